@@ -1,0 +1,13 @@
+"""Real servers, mounts and rails, for the tests and the benchmarks. conftest.py is the guide."""
+
+from .lab import Lab
+from .mount import Mount
+from .process import (OTHER_USER, USER, Daemon, User, acting_as, forbid_io_uring, plaitfs, run,
+                      wait_until)
+from .rails import Rail
+from .sandbox import BIN, BUILD, IN_GUEST, SLOWDOWN, SOURCE, TRANSPORT, program
+from .server import Server
+
+__all__ = ["BIN", "BUILD", "IN_GUEST", "OTHER_USER", "SLOWDOWN", "SOURCE", "TRANSPORT", "USER",
+           "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as", "forbid_io_uring",
+           "plaitfs", "program", "run", "wait_until"]
