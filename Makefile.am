@@ -47,7 +47,7 @@ check_PROGRAMS =
 check_LIBRARIES =
 man_MANS =
 CLEANFILES = mount.plaitfs $(man_MANS)
-EXTRA_DIST = $(man_MANS:=.scd)
+EXTRA_DIST = $(man_MANS:=.scd) .ci .clang-format .clang-tidy scripts setup.cfg
 TESTS = $(check_PROGRAMS)
 
 include src/util/Makefile.am
@@ -75,6 +75,10 @@ all-local:
 install-exec-hook:
 	$(MKDIR_P) '$(DESTDIR)$(mounthelperdir)'
 	$(LN_S) -f '$(bindir)/plaitfs' '$(DESTDIR)$(mounthelperdir)/mount.plaitfs'
+
+dist-hook:
+	chmod -R u+w '$(distdir)'
+	find '$(distdir)' -name __pycache__ -prune -exec rm -r {} +
 
 uninstall-hook:
 	rm -f '$(DESTDIR)$(mounthelperdir)/mount.plaitfs'

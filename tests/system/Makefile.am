@@ -1,1 +1,2 @@
-EXTRA_DIST += tests/system/pytest.ini
+EXTRA_DIST += tests/system/pytest.ini tests/system/harness \
+	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/system/*.py))
