@@ -1,0 +1,9 @@
+libutil_a_SOURCES += src/util/base.c src/util/base.h
+libutil_a_SOURCES += src/util/cursor.h
+libutil_a_SOURCES += src/util/hash.c src/util/hash.h
+libutil_a_SOURCES += src/util/key.c src/util/key.h
+libutil_a_SOURCES += src/util/list.h
+libutil_a_SOURCES += src/util/log.c src/util/log.h
+libutil_a_SOURCES += src/util/loop.c src/util/loop.h
+libutil_a_SOURCES += src/util/thread.c src/util/thread.h
+libutil_a_SOURCES += src/util/url.c src/util/url.h

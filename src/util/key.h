@@ -1,0 +1,16 @@
+/* Shared secrets, and the codes that prove knowledge of one. */
+#pragma once
+
+#include "util/base.h"
+
+#define KEY_SIZE 32
+#define MAC_SIZE 32
+
+struct key {
+	uint8_t bytes[KEY_SIZE];
+};
+
+/* HMAC-SHA-256. Thread-safe, and allocates nothing. */
+void key_mac(const struct key *key, const void *message, size_t length, uint8_t mac[MAC_SIZE]);
+/* Compares in constant time. */
+bool secret_equal(const void *a, const void *b, size_t length);
