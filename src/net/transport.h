@@ -1,0 +1,153 @@
+/* The table behind which RDMA, TCP and the simulator's in-memory transport stand.
+ *
+ * A link is a reliable, ordered connection that carries messages, and lets the end that accepted it
+ * read and write buffers that the end that dialled has exposed. A transport belongs to one loop,
+ * with all its links. No callback runs from inside a call to the table, unless that call says so.
+ * Sends and transfers are batched: the transport flushes them before the loop next sleeps. */
+#pragma once
+
+#include "net/limits.h"
+#include "net/pool.h"
+#include "util/url.h"
+
+#define LINK_INTRO_SIZE 32u
+#define LINK_WINDOW_MIN 4u
+#define LINK_WINDOW_MAX 256u
+#define LINK_DEVICE_MAX 64u
+
+struct link;
+struct listener;
+
+/* What the dialler says before there is a connection. It is opaque to the transport. */
+struct link_intro {
+	uint8_t bytes[LINK_INTRO_SIZE];
+};
+
+/* How the server names a client's buffer. Adding n to `address` names its n-th byte. */
+struct remote_buffer {
+	uint64_t address;
+	uint32_t key;
+};
+
+struct transfer {
+	/* Exactly once. With 0, a read's bytes have arrived, or a write's buffer is free again. An
+	 * error comes only from inside close(). It may call anything, close() included. */
+	void (*done)(struct transfer *transfer, int error);
+	enum bulk_direction direction;
+	void *data; /* in the transport's pool */
+	uint32_t length;
+	struct remote_buffer remote;
+	struct list link; /* the transport's */
+};
+
+/* Any of these but `locate` may close the link, or any other. */
+struct link_events {
+	/* Messages may be sent from now on. Comes before the first `received`. */
+	void (*established)(void *owner);
+	/* The bytes are valid during the call. The receive counts as posted again as soon as the
+	 * call begins: the transport reposts it before any later send leaves. */
+	void (*received)(void *owner, const void *message, size_t length);
+	/* reserve(), which had returned NULL, is worth calling again. */
+	void (*writable)(void *owner);
+	/* Bulk bytes arrived, so the peer is alive. Not every transport can tell. */
+	void (*progressed)(void *owner);
+	/* The dialling end, on transports that move bulk data in software: the memory for a part of
+	 * the buffer exposed under `tag`, or NULL if the peer has no right to it. */
+	void *(*locate)(void *owner, uint32_t tag, uint64_t offset, uint32_t length,
+	                enum bulk_direction direction);
+	/* At most once, and the last event. The owner must close the link, now or later. `reason`
+	 * is a phrase for the log, such as "connection refused". */
+	void (*failed)(void *owner, int error, const char *reason);
+};
+
+/* The fields are complete once the link is established. */
+struct link {
+	const struct transport_ops *ops;
+	const struct link_events *events;
+	void *owner;
+	/* The receives that each end keeps posted, from LINK_WINDOW_MIN to LINK_WINDOW_MAX. */
+	unsigned window, peer_window;
+	union address local, remote;
+	char device[LINK_DEVICE_MAX]; /* the RDMA device, or empty */
+};
+
+/* Someone at the door. It may move to another thread, and must be given to accept() or refuse(). */
+struct knock {
+	const struct transport_ops *ops;
+	enum scheme scheme;
+	struct link_intro intro;
+	union address remote;
+};
+
+struct transport {
+	const struct transport_ops *ops;
+	struct loop *loop;
+	struct pool *pool; /* NULL on a transport that only listens */
+};
+
+struct transport_ops {
+	/* After every link and listener has gone. */
+	void (*free)(struct transport *transport);
+
+	/* A wildcard address covers both families, and devices that appear later. A listener whose
+	 * device is removed listens again when it returns. */
+	int (*listen)(struct transport *transport, const union address *address,
+	              void (*knocked)(void *owner, struct knock *knock), void *owner,
+	              struct listener **listener, struct failure *failure);
+	void (*unlisten)(struct listener *listener);
+	/* On any transport of the knock's scheme. The knock is consumed, on an error too. */
+	int (*accept)(struct transport *transport, struct knock *knock,
+	              const struct link_events *events, void *owner, struct link **link,
+	              struct failure *failure);
+	/* On any thread. */
+	void (*refuse)(struct knock *knock);
+	/* `from` may be all zeros. The caller keeps the deadline. */
+	int (*dial)(struct transport *transport, const union address *to, const union address *from,
+	            const struct link_intro *intro, const struct link_events *events, void *owner,
+	            struct link **link, struct failure *failure);
+
+	/* Room for one message of NET_MESSAGE_MAX bytes, or NULL until `writable`. send() takes
+	 * what was written there, and must come before any other call on the link. It needs a
+	 * credit. */
+	void *(*reserve)(struct link *link);
+	void (*send)(struct link *link, size_t length);
+	/* Names a buffer in the pool for the peer. `tag` comes back through `locate`. */
+	struct remote_buffer (*expose)(struct link *link, void *data, uint32_t tag);
+	/* Any number may be queued. A message sent after a BULK_TO_CLIENT transfer was queued
+	 * arrives after its bytes. */
+	void (*transfer)(struct link *link, struct transfer *transfer);
+
+	/* The fence. When it returns, the peer can reach no local memory through this link, every
+	 * unfinished transfer has had its `done`, and no event will come. Messages still queued may
+	 * be lost. */
+	void (*close)(struct link *link);
+};
+
+/* Makes one loop's transport. It opens no device and cannot fail: listen() and dial() say why. */
+struct transport_maker {
+	struct transport *(*make)(void *context, struct loop *loop, struct pool *pool);
+	void *context;
+};
+
+struct transport *transport_tcp_new(void *context, struct loop *loop, struct pool *pool);
+struct transport *transport_rdma_new(void *context, struct loop *loop, struct pool *pool);
+
+struct rdma_port_info {
+	char device[LINK_DEVICE_MAX];
+	unsigned port;
+	bool active;
+	const char *fabric; /* "InfiniBand", "RoCE" or "iWARP" */
+	char interface[16]; /* the network interface, or empty */
+	unsigned mtu;
+	union address addresses[8]; /* the interface's, but not IPv6 link-local ones */
+	unsigned address_count;
+};
+
+/* Fills in at most `capacity` of this machine's RDMA ports, and returns how many. May block. */
+unsigned transport_rdma_ports(struct rdma_port_info *ports, unsigned capacity);
+
+/* The size for each of `pool_count` pools: `wanted`, or less if RLIMIT_MEMLOCK would not let every
+ * device register them all, `extra_registrations` more times over, beside the connections' own
+ * buffers. If not even `least` fits it returns `wanted`, and RDMA fails naming the limit. */
+size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count,
+                                unsigned extra_registrations);
