@@ -1,5 +1,6 @@
 """Real servers, mounts and rails, for the tests and the benchmarks. conftest.py is the guide."""
 
+from .checks import assert_same, fails_with, noise, opened
 from .lab import Lab
 from .mount import Mount
 from .process import (OTHER_USER, USER, Daemon, User, acting_as, forbid_io_uring, plaitfs, run,
@@ -9,5 +10,6 @@ from .sandbox import BIN, BUILD, IN_GUEST, SLOWDOWN, SOURCE, TRANSPORT, program
 from .server import Server
 
 __all__ = ["BIN", "BUILD", "IN_GUEST", "OTHER_USER", "SLOWDOWN", "SOURCE", "TRANSPORT", "USER",
-           "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as", "forbid_io_uring",
-           "plaitfs", "program", "run", "wait_until"]
+           "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as", "assert_same",
+           "fails_with", "forbid_io_uring", "noise", "opened", "plaitfs", "program", "run",
+           "wait_until"]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 MNT_FORCE = 1
 MNT_DETACH = 2
 MS_BIND = 4096
+KEEP_SIZE = 1
+PUNCH_HOLE = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -26,6 +28,10 @@ def call(name: str, *args: object) -> int:
 def mount(source: str | Path, target: str | Path, kind: str | None, options: str = "",
           flags: int = 0) -> None:
     call("mount", source, target, kind, ctypes.c_ulong(flags), options)
+
+
+def fallocate(fd: int, mode: int, offset: int, length: int) -> None:
+    call("fallocate", fd, mode, ctypes.c_long(offset), ctypes.c_long(length))
 
 
 class MountEntry(NamedTuple):
