@@ -7,3 +7,5 @@ libutil_a_SOURCES += src/util/log.c src/util/log.h
 libutil_a_SOURCES += src/util/loop.c src/util/loop.h
 libutil_a_SOURCES += src/util/thread.c src/util/thread.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
+libutil_a_SOURCES += src/util/control.h
+libutil_a_SOURCES += src/util/keyfile.h
