@@ -19,6 +19,8 @@ int pool_new(struct loop *loop, size_t size, struct pool **pool);
 void pool_free(struct pool *pool);
 void *pool_base(const struct pool *pool);
 size_t pool_size(const struct pool *pool);
+/* The bytes that are out. */
+size_t pool_used(const struct pool *pool);
 
 /* NULL if there is no room, or if others are waiting. Prefers low addresses, which are warm. */
 void *pool_get(struct pool *pool, size_t size);
