@@ -1,6 +1,8 @@
 /* The sizes that both ends of a connection build on. */
 #pragma once
 
+#include <string.h>
+
 #include "util/base.h"
 
 #define NET_MESSAGE_MAX 8192u                   /* one message, header included */
@@ -20,6 +22,11 @@
 struct net_id {
 	uint8_t bytes[NET_ID_SIZE];
 };
+
+static inline bool net_id_equal(const struct net_id *a, const struct net_id *b)
+{
+	return memcmp(a->bytes, b->bytes, NET_ID_SIZE) == 0;
+}
 
 /* Which way a request's bulk data goes. */
 enum bulk_direction {

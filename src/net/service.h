@@ -78,6 +78,7 @@ struct service_config {
 	size_t scratch_size;
 
 	unsigned queue_depth;
+	uint32_t transfer_max; /* from NET_TRANSFER_MIN, or 0; a small pool lowers it further */
 	unsigned session_timeout_ms, handshake_timeout_ms;
 	unsigned max_sessions, max_connections, max_handshakes;
 
@@ -97,7 +98,7 @@ struct pool *service_pool(struct service *service, unsigned thread);
 
 /* From any thread. Stops listening and starting calls, lets running calls finish and their replies
  * leave, and ends every session. Then `stopped` runs, on one of the loops. Call service_free()
- * after that, once the loops have stopped. */
+ * after that, once the loops have stopped and before they are freed. */
 void service_stop(struct service *service, void (*stopped)(void *owner));
 void service_free(struct service *service);
 

@@ -5,18 +5,13 @@
  * process, and the server still runs a REQUEST_KEEP request at most once. */
 #pragma once
 
+#include "net/policy.h"
 #include "net/transport.h"
 #include "util/key.h"
 
 struct session;
 struct lane;
-
-enum policy {
-	POLICY_ROUND_ROBIN,
-	POLICY_MIN_INFLIGHT,
-	POLICY_MIN_LATENCY,
-	POLICY_COUNT
-};
+struct route;
 
 enum path_state {
 	PATH_CONNECTING,
@@ -27,8 +22,6 @@ enum path_state {
 	PATH_STATE_COUNT
 };
 
-const char *policy_name(enum policy policy);
-int policy_parse(const char *name, enum policy *policy);
 const char *path_state_name(enum path_state state);
 
 /* What the server said of itself in a handshake. */
@@ -74,6 +67,13 @@ enum request_flag {
 	REQUEST_STANDING = BIT(3),
 };
 
+enum request_stage {
+	STAGE_WAITING, /* for a slot */
+	STAGE_READY,   /* for a path and a credit */
+	STAGE_SENT,
+	STAGE_FAILED, /* and `done` is about to run */
+};
+
 struct request {
 	/* `reply` is valid during the call, and `bulk_length` bytes of the bulk buffer were filled.
 	 * The errors are -ENOTRECOVERABLE (the server cannot know whether it ran), -ETIMEDOUT
@@ -96,6 +96,13 @@ struct request {
 
 	/* The rest is the lane's, and lane_submit() sets it up. */
 	struct list link;
+	enum request_stage stage;
+	struct route *route;
+	uint64_t sequence, submitted_ns;
+	uint32_t attempt;
+	uint16_t slot;
+	bool canceled;
+	int error;
 };
 
 /* Call before the loops run. */
@@ -103,7 +110,7 @@ int session_new(const struct session_config *config, struct session **session,
                 struct failure *failure);
 /* From any thread. Fails every request with -ESHUTDOWN, later ones too, says goodbye to the server
  * if it can be reached within a moment, and closes everything. Then `closed` runs, on one of the
- * loops. Call session_free() after that, once the loops have stopped. */
+ * loops. Call session_free() after that, once the loops have stopped and before they are freed. */
 void session_close(struct session *session, void (*closed)(void *owner));
 void session_free(struct session *session);
 
@@ -112,7 +119,8 @@ struct lane *session_lane(struct session *session, unsigned index);
 /* These are for the lane's own thread. */
 struct pool *lane_pool(struct lane *lane);
 void lane_submit(struct lane *lane, struct request *request);
-/* The request is never sent again. It ends with -ECANCELED once fenced, or with its reply. */
+/* The request is never sent again. One that is out on a live path ends with its reply, unless it is
+ * a standing one. Any other ends with -ECANCELED, at once or as soon as its path falls silent. */
 void lane_cancel(struct lane *lane, struct request *request);
 /* The paths that the policy chooses among at present: 0 in an outage, silent ones left out. */
 unsigned lane_usable_paths(const struct lane *lane);

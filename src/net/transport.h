@@ -108,7 +108,7 @@ struct transport_ops {
 
 	/* Room for one message of NET_MESSAGE_MAX bytes, or NULL until `writable`. send() takes
 	 * what was written there, and must come before any other call on the link. It needs a
-	 * credit. */
+	 * credit. A link always has room for its first two messages, the handshake's. */
 	void *(*reserve)(struct link *link);
 	void (*send)(struct link *link, size_t length);
 	/* Names a buffer in the pool for the peer. `tag` comes back through `locate`. */
@@ -128,6 +128,12 @@ struct transport_maker {
 	struct transport *(*make)(void *context, struct loop *loop, struct pool *pool);
 	void *context;
 };
+
+/* One for each scheme, or NULL where there is no maker. */
+void transports_make(struct transport *transports[SCHEME_COUNT],
+                     const struct transport_maker makers[SCHEME_COUNT], struct loop *loop,
+                     struct pool *pool);
+void transports_free(struct transport *transports[SCHEME_COUNT]);
 
 struct transport *transport_tcp_new(void *context, struct loop *loop, struct pool *pool);
 struct transport *transport_rdma_new(void *context, struct loop *loop, struct pool *pool);

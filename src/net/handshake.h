@@ -1,0 +1,77 @@
+/* The four messages that open a connection, and their proofs. No I/O.
+ *
+ *	client                          server
+ *	HELLO      ------------------>
+ *	           <------------------  CHALLENGE
+ *	PROOF      ------------------>
+ *	           <------------------  WELCOME
+ *
+ * Each end folds the intro and every body into a transcript, and each proof is a code over all of
+ * it so far. Readers ignore bytes past the fields that they know, but the proofs cover those too.
+ * They return -EPROTO for a malformed body and -EACCES for a wrong proof. */
+#pragma once
+
+#include "net/transport.h"
+#include "util/cursor.h"
+#include "util/key.h"
+
+#define NET_VERSION 1u
+#define NET_FEATURES UINT64_C(0)
+#define NET_LABEL_MAX 256u
+#define HANDSHAKE_NONCE_SIZE 16u
+
+struct handshake {
+	struct key transcript;
+};
+
+struct hello {
+	uint16_t oldest_version, newest_version;
+	uint64_t net_features, features;
+	uint8_t nonce[HANDSHAKE_NONCE_SIZE];
+	/* A lane has one connection on each path, so a later dial replaces an earlier one. */
+	uint8_t path;
+	uint64_t dial;
+	char target[NET_TARGET_MAX];
+	char label[NET_LABEL_MAX];
+};
+
+struct challenge {
+	uint16_t version;
+	uint8_t nonce[HANDSHAKE_NONCE_SIZE];
+	struct net_id server;
+};
+
+struct welcome {
+	uint32_t queue_depth, transfer_max;
+	uint64_t net_features, features;
+	struct net_id boot;
+	uint64_t incarnation;
+	uint64_t epoch; /* of the lane's ledger */
+};
+
+/* A session's id is public. It is derived from a secret token and the target, so that any server
+ * process can tell the session's owner from another holder of the key, with nothing stored. */
+struct net_id handshake_session_id(const struct key *token, const char *target);
+
+struct link_intro intro_make(const struct net_id *session, unsigned lane);
+int intro_parse(const struct link_intro *intro, struct net_id *session, unsigned *lane);
+
+void handshake_init(struct handshake *handshake, const struct link_intro *intro);
+
+/* Each writer must be empty, and each reader holds one frame's body. */
+void handshake_write_hello(struct handshake *handshake, struct writer *writer,
+                           const struct hello *hello);
+int handshake_read_hello(struct handshake *handshake, struct reader reader, struct hello *hello);
+void handshake_write_challenge(struct handshake *handshake, struct writer *writer,
+                               const struct challenge *challenge);
+int handshake_read_challenge(struct handshake *handshake, struct reader reader,
+                             struct challenge *challenge);
+void handshake_write_proof(struct handshake *handshake, struct writer *writer,
+                           const struct key *key, const struct key *token);
+/* Returns the index of the key that was proved. */
+int handshake_read_proof(struct handshake *handshake, struct reader reader, const struct key *keys,
+                         unsigned key_count, struct key *token);
+void handshake_write_welcome(struct handshake *handshake, struct writer *writer,
+                             const struct key *key, const struct welcome *welcome);
+int handshake_read_welcome(struct handshake *handshake, struct reader reader, const struct key *key,
+                           struct welcome *welcome);
