@@ -1,0 +1,143 @@
+/* The file operations: one row each, saying what the request and the reply carry. */
+#pragma once
+
+#include "proto/types.h"
+
+/* The numbers are part of the protocol. `file` is an id that the client chose: never 0, and never
+ * used twice in a session. */
+enum op {
+	/* The root of what was mounted. Reply flags: ATTACH_*. Data: the server's RDMA and
+	 * explicitly configured URLs, numeric, each followed by a newline. */
+	OP_ATTACH,
+	/* A standing request. `offset` is the number of the last notice that the client has, 0 at
+	 * first. The reply waits for later ones; its `offset` is the number of its last. */
+	OP_NOTICES,
+	OP_LOOKUP,
+	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
+	 * node, or empty: a file gets a long grant only while it is there. `file` may be 0, and is
+	 * set only when the program used a descriptor. */
+	OP_GETATTR,
+	OP_SETATTR,
+	OP_READLINK,
+	OP_MKNOD,
+	OP_MKDIR,
+	OP_SYMLINK, /* data: the target */
+	OP_LINK,    /* node2 gets `name` in `node` */
+	OP_UNLINK,
+	OP_RMDIR,
+	OP_RENAME, /* (node, name) to (node2, name2); flags as for renameat2 */
+	/* Flags: OPEN_*. With OPEN_CHECK it is ESTALE, and does nothing, if the node is not at its
+	 * place, or its size is not `length` (unless truncating), or the session has a notice after
+	 * number `offset` that a directory or symbolic link lost its name.
+	 * The reply's `offset` is the contents' version: equal versions mean equal bytes, and 0
+	 * means that the server cannot tell. With OPEN_CONTENTS, the data is the whole file, if it
+	 * is small and its version is not `offset2`; otherwise, and in a repeated reply, it is
+	 * empty. */
+	OP_OPEN,
+	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular
+	 * file, unless OPEN_EXCLUSIVE makes that EEXIST. */
+	OP_CREATE,
+	/* Opens `file` again with the access that the ticket proves, checking no permission.
+	 * Harmless if it is open. With RECLAIM_LOCKED it is ENOLCK if the file's locks are past
+	 * reclaiming. */
+	OP_RECLAIM,
+	OP_RELEASE, /* harmless if the file is not open */
+	OP_READ,    /* short only at the end of the file */
+	/* Flags: WRITE_*. The reply says where it wrote and how much: less only before an error. */
+	OP_WRITE,
+	OP_FSYNC,     /* flags: FSYNC_DATA_ONLY; with `file` 0, the node is a directory */
+	OP_FALLOCATE, /* flags as for fallocate */
+	OP_LSEEK,     /* flags: SEEK_DATA or SEEK_HOLE */
+	OP_COPY,      /* (file, offset) to (file2, offset2); it may copy less */
+	/* From `offset` on, with "." and "..". Flags: READDIR_PLUS. Reply flags: READDIR_END. Data:
+	 * `struct listed`s. The attributes are the directory's. */
+	OP_READDIR,
+	OP_STATFS,
+	/* With `length` 0, these two reply with the `length` that is needed. */
+	OP_GETXATTR,
+	OP_LISTXATTR,
+	OP_SETXATTR, /* flags as for setxattr */
+	OP_REMOVEXATTR,
+	/* Never waits: a conflict is EAGAIN. Flags: LOCK_*. An owner's locks on a node are one set,
+	 * whichever file took them, and last until they are unlocked or the session ends. */
+	OP_LOCK,
+	OP_TEST_LOCK, /* replies with a conflicting lock, or LOCK_TYPE_NONE */
+	OP_COUNT
+};
+
+enum {
+	ATTACH_READ_ONLY = BIT(0),
+	ATTACH_USES_GROUPS = BIT(1), /* otherwise the caller's groups need not be sent */
+
+	NOTICES_MISSED = BIT(0), /* in a reply: anything may have changed */
+
+	OPEN_READ = BIT(0),
+	OPEN_WRITE = BIT(1),
+	OPEN_EXECUTE = BIT(2), /* reading, on the strength of execute permission */
+	OPEN_TRUNCATE = BIT(3),
+	OPEN_EXCLUSIVE = BIT(4),
+	OPEN_CHECK = BIT(5),
+	OPEN_CONTENTS = BIT(6),
+	OPEN_APPEND = BIT(7), /* matters to an append-only file alone */
+	CREATED = BIT(0),
+	RECLAIM_LOCKED = BIT(0),
+
+	WRITE_APPEND = BIT(0),
+	WRITE_SYNC_DATA = BIT(1),
+	WRITE_SYNC_ALL = BIT(2),
+	FSYNC_DATA_ONLY = BIT(0),
+
+	READDIR_PLUS = BIT(0),
+	READDIR_END = BIT(0),
+
+	LOCK_FLOCK = BIT(0),
+	LOCK_RECLAIM = BIT(1), /* allowed during the grace period; ENOLCK if past reclaiming */
+	LOCK_WAITING = BIT(2), /* on a conflict, send NOTICE_UNLOCKED when it may have ended */
+};
+
+/* In every request's header. */
+enum hint {
+	HINT_WATCH = BIT(0), /* the client hears notices, and would like long grants */
+};
+
+/* Fields are encoded in the order of their bits. */
+enum field {
+	HAS_CALLER = BIT(0),
+	HAS_NODE = BIT(1),
+	HAS_NAME = BIT(2), /* one component; never "." or ".." */
+	HAS_NODE2 = BIT(3),
+	HAS_NAME2 = BIT(4),
+	HAS_PLACE = BIT(5), /* node2 and name, or neither */
+	HAS_XATTR = BIT(6), /* name, as an attribute's */
+	HAS_FILE = BIT(7),
+	HAS_FILE2 = BIT(8),
+	HAS_OFFSET = BIT(9),
+	HAS_OFFSET2 = BIT(10),
+	HAS_LENGTH = BIT(11),
+	HAS_FLAGS = BIT(12),
+	HAS_MODE = BIT(13), /* mode, umask and rdev */
+	HAS_CHANGE = BIT(14),
+	HAS_LOCK = BIT(15),
+	HAS_TICKET = BIT(16),
+	HAS_ENTRY = BIT(17),
+	HAS_ATTRIBUTES = BIT(18), /* entry.attributes alone */
+	HAS_PARENT = BIT(19),     /* the attributes of `node` afterwards; mode 0 if unknown */
+	HAS_SPACE = BIT(20),
+	/* The rest of the message, or the request's bulk buffer if it has one. A request whose
+	 * reply has data gives the most that it will take in `length`, if it has that field. */
+	HAS_DATA = BIT(21),
+};
+
+enum op_trait {
+	OP_KEPT = BIT(0),     /* must not run twice, nor late */
+	OP_REDOABLE = BIT(1), /* but may run again when its outcome is unknown */
+	OP_MODIFIES = BIT(2), /* always refused on a read-only export */
+};
+
+struct op_info {
+	const char *name;
+	uint32_t request_fields, reply_fields;
+	unsigned traits;
+};
+
+extern const struct op_info op_table[OP_COUNT];

@@ -1,0 +1,162 @@
+/* The values that file messages are made of. Errno values, mode bits and the flags of renameat2,
+ * fallocate, lseek and setxattr travel as Linux numbers them on x86 and Arm. */
+#pragma once
+
+#include <time.h>
+
+#include "util/cursor.h"
+
+#define PROTO_FEATURES UINT64_C(0) /* none is optional yet */
+
+#define HANDLE_MAX 176u
+#define TICKET_MAX 48u
+#define FILE_NAME_MAX 255u
+#define SYMLINK_TARGET_MAX 4095u
+#define XATTR_VALUE_MAX 65536u
+#define GROUPS_MAX 512u
+/* Data up to this size rides inside the message. */
+#define INLINE_DATA_MAX 4096u
+#define LOCK_END_OF_FILE ((uint64_t)INT64_MAX)
+
+#define GRANT_LONG_MS 60000u
+#define GRANT_SHORT_MS 1000u
+
+/* A reply's status is 0, an errno, or one of these, which the client deals with itself. In each
+ * case nothing was done. */
+enum {
+	STATUS_ERRNO_MAX = 511,
+	/* A handle is genuine, but the server must be shown its object again, by lookups from the
+	 * root. It is ESTALE to a client that has tried. */
+	STATUS_LOST = 1001,
+	/* The server does not know the open file: reclaim it. */
+	STATUS_NOT_OPEN = 1002,
+	/* No new lock while clients reclaim theirs: ask again shortly. */
+	STATUS_GRACE = 1003,
+};
+
+/* Bytes that belong to someone else. In a decoded message they lie in the message, and a name is
+ * followed by a NUL. */
+struct span {
+	const char *at;
+	uint32_t length;
+};
+
+static inline struct span span_of(const void *bytes, size_t length)
+{
+	return (struct span){bytes, (uint32_t)length};
+}
+
+static inline struct span span_of_text(const char *text)
+{
+	return span_of(text, strlen(text));
+}
+
+static inline bool span_equal(struct span a, struct span b)
+{
+	return a.length == b.length && (!a.length || !memcmp(a.at, b.at, a.length));
+}
+
+struct caller {
+	uint32_t uid, gid;
+	uint32_t group_count;
+	const void *groups; /* little-endian 32-bit ids, perhaps unaligned: see caller_group() */
+};
+
+static inline uint32_t caller_group(const struct caller *caller, uint32_t index)
+{
+	struct reader reader =
+		reader_of((const uint32_t *)caller->groups + index, sizeof(uint32_t));
+
+	return read_u32(&reader);
+}
+
+/* Why a grant is short. */
+enum grant_limit {
+	LIMIT_NONE,
+	LIMIT_LINKS,      /* the file has several names, or none */
+	LIMIT_UNPLACED,   /* the request did not say where the file is, or it is no longer there */
+	LIMIT_FILESYSTEM, /* others can change it unseen, as on a cluster file system */
+	LIMIT_WATCHES,    /* the server is out of watches */
+	LIMIT_NO_NOTICES, /* the server cannot watch at all, or was not asked to */
+	LIMIT_COUNT
+};
+
+struct attributes {
+	uint64_t ino; /* stable, and unique within the export */
+	uint64_t size, blocks, rdev;
+	struct timespec atime, mtime, ctime;
+	uint32_t mode, nlink, uid, gid;
+	uint32_t grant_ms; /* how long they, and a directory's listing, may be cached */
+	uint8_t limit;     /* enum grant_limit */
+};
+
+/* What a name leads to. One object always has the same handle, and no other object ever has it. */
+struct entry {
+	struct span handle;
+	struct attributes attributes;
+	uint32_t name_grant_ms;
+};
+
+enum change_bit {
+	CHANGE_MODE = BIT(0),
+	CHANGE_UID = BIT(1),
+	CHANGE_GID = BIT(2),
+	CHANGE_SIZE = BIT(3),
+	CHANGE_ATIME = BIT(4),
+	CHANGE_MTIME = BIT(5),
+	CHANGE_ATIME_NOW = BIT(6),
+	CHANGE_MTIME_NOW = BIT(7),
+	CHANGE_ALL = BIT(8) - 1,
+};
+
+/* With no bit set it means chown(-1, -1), which is how the kernel asks for set-id bits to be
+ * cleared before a write: that is allowed to anyone who may write, and does nothing for anyone
+ * else. */
+struct change {
+	uint32_t bits;
+	uint32_t mode, uid, gid;
+	uint64_t size;
+	struct timespec atime, mtime;
+};
+
+enum lock_type {
+	LOCK_TYPE_NONE,
+	LOCK_TYPE_READ,
+	LOCK_TYPE_WRITE
+};
+
+struct lock {
+	uint64_t owner;
+	uint64_t start, end; /* inclusive */
+	uint32_t pid;        /* on the client; 0 in a reply about anyone else's lock */
+	uint8_t type;        /* enum lock_type; LOCK_TYPE_NONE unlocks */
+};
+
+/* One name in the data of a READDIR reply. */
+struct listed {
+	uint64_t next_offset; /* the backing directory's own */
+	uint64_t ino;
+	uint8_t type; /* DT_* */
+	struct span name;
+	bool has_entry;
+	struct entry entry;
+};
+
+enum notice_kind {
+	/* In directory `ino`, `name` was made, removed or replaced. So the directory changed too.
+	 */
+	NOTICE_NAME,
+	/* Of `name` in directory `ino`, or of `ino` itself if there is no name. */
+	NOTICE_ATTRIBUTES,
+	NOTICE_CONTENTS, /* and attributes */
+	/* A lock on `ino` was released, and this session had been refused one there. */
+	NOTICE_UNLOCKED,
+	NOTICE_KIND_COUNT
+};
+
+/* One change in the data of a NOTICES reply. */
+struct notice {
+	uint8_t kind;
+	uint64_t ino;
+	struct span name;
+};
