@@ -1,0 +1,1 @@
+libplaitfuse_a_SOURCES += src/fuse/mount.h

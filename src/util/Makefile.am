@@ -9,3 +9,4 @@ libutil_a_SOURCES += src/util/thread.c src/util/thread.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
 libutil_a_SOURCES += src/util/control.h
 libutil_a_SOURCES += src/util/keyfile.h
+libutil_a_SOURCES += src/util/histogram.h

@@ -1,0 +1,41 @@
+/* What a client has been doing. */
+#pragma once
+
+#include "client/client.h"
+#include "util/histogram.h"
+
+#define STATS_CALLERS_MAX 64
+#define STATS_RUNNING_MAX 8
+
+struct op_stats {
+	_Atomic uint64_t count, errors; /* requests sent, and those that failed */
+	struct histogram latency;
+};
+
+/* Totals for one thread of one program, since it became one of the recently busy. */
+struct caller_stats {
+	uint32_t tid, uid;
+	uint64_t requests, bytes;
+};
+
+struct running_call {
+	enum op op;
+	uint32_t tid, uid;
+	uint64_t age_us;
+	char name[FILE_NAME_MAX + 1]; /* raw bytes; empty if unknown */
+};
+
+struct client_stats {
+	struct op_stats ops[OP_COUNT]; /* the standing request for notices is not counted */
+	uint64_t nodes, open_files, pending_write_bytes;
+	enum cache_mode cache;
+	uint64_t notices, notice_overflows;
+	uint64_t grants[LIMIT_COUNT]; /* attributes received, by what limited their grant */
+	char cache_fallback[128];     /* why things are cached for 1 s of late, or empty */
+	unsigned caller_count, running_count;
+	struct caller_stats callers[STATS_CALLERS_MAX];
+	struct running_call running[STATS_RUNNING_MAX]; /* oldest first */
+};
+
+/* Not on a lane's thread. It needs no server, so it answers in an outage too. */
+void client_get_stats(struct client *client, struct client_stats *stats);
