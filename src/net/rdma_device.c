@@ -28,14 +28,19 @@ static struct timespec nodes_changed(void)
 }
 
 /* librdmacm keeps a device open until it lists them again and finds it gone. Drivers that cannot
- * take a device from a process, such as Soft-RoCE, hold up its removal until then. */
+ * take a device from a process, such as Soft-RoCE, hold up its removal until then. (librdmacm
+ * ignores an empty list, so a machine's last such device is held until another appears.) */
 static void sweep(struct timer *timer)
 {
 	struct rdma_transport *transport = container_of(timer, struct rdma_transport, sweep);
 	struct timespec known = transport->devices_changed, now = nodes_changed();
 
-	if (now.tv_sec != known.tv_sec || now.tv_nsec != known.tv_nsec)
-		rdma_free_devices(rdma_get_devices(NULL));
+	if (now.tv_sec != known.tv_sec || now.tv_nsec != known.tv_nsec) {
+		struct ibv_context **devices = rdma_get_devices(NULL);
+
+		if (devices)
+			rdma_free_devices(devices);
+	}
 	transport->devices_changed = now;
 	timer_start(transport->base.loop, timer, SWEEP_NS);
 }

@@ -2,11 +2,14 @@
 #include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "net/rdma_private.h"
+
+#define GIDS_MAX 512
 
 unsigned rdma_device_count(void)
 {
@@ -55,18 +58,17 @@ static void add_interface(struct rdma_port_info *port, const char *name, struct 
 }
 
 /* On Ethernet each GID names its interface, which may be a VLAN or a bond. */
-static void add_gid_interfaces(struct rdma_port_info *port, const char *sysfs, struct ifaddrs *all)
+static void add_gid_interfaces(struct rdma_port_info *port, struct ibv_context *verbs,
+                               struct ifaddrs *all)
 {
-	char pattern[PATH_MAX], name[sizeof(port->interface) + 1];
-	glob_t found;
+	struct ibv_gid_entry *gids = xcalloc(GIDS_MAX, sizeof(*gids));
+	ssize_t count = ibv_query_gid_table(verbs, gids, GIDS_MAX, 0);
+	char name[IF_NAMESIZE];
 
-	snprintf(pattern, sizeof(pattern), "%s/ports/%u/gid_attrs/ndevs/*", sysfs, port->port);
-	if (glob(pattern, 0, NULL, &found))
-		return;
-	for (size_t i = 0; i < found.gl_pathc; i++)
-		if (read_word(found.gl_pathv[i], name, sizeof(name)))
+	for (ssize_t i = 0; i < count; i++)
+		if (gids[i].port_num == port->port && if_indextoname(gids[i].ndev_ifindex, name))
 			add_interface(port, name, all);
-	globfree(&found);
+	free(gids);
 }
 
 /* IP over InfiniBand interfaces belong to the same PCI function, and count ports from 0. */
@@ -105,7 +107,7 @@ static bool describe_port(struct ibv_context *verbs, uint8_t number, struct ifad
 	if (device->transport_type == IBV_TRANSPORT_IWARP)
 		port->fabric = "iWARP";
 	snprintf(port->device, sizeof(port->device), "%s", ibv_get_device_name(device));
-	add_gid_interfaces(port, device->ibdev_path, all);
+	add_gid_interfaces(port, verbs, all);
 	if (!port->interface[0])
 		add_sibling_interfaces(port, device->ibdev_path, all);
 	return true;

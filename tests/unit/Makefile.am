@@ -1,3 +1,12 @@
 check_LIBRARIES += libunit.a
 libunit_a_SOURCES = tests/unit/unit.c tests/unit/unit.h
 
+
+check_PROGRAMS += tests/unit/test_transport
+tests_unit_test_transport_SOURCES = tests/unit/test_transport.c tests/unit/links.c tests/unit/links.h \
+	tests/unit/transport_rdma.c tests/unit/transport_tcp.c
+tests_unit_test_transport_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=rdma_create_event_channel,--wrap=rdma_create_id,--wrap=rdma_migrate_id \
+	-Wl,--wrap=rdma_resolve_addr,--wrap=rdma_resolve_route,--wrap=rdma_create_qp \
+	-Wl,--wrap=rdma_connect,--wrap=rdma_accept,--wrap=rdma_get_cm_event,--wrap=ibv_alloc_pd \
+	-Wl,--wrap=ibv_create_comp_channel,--wrap=ibv_create_cq,--wrap=ibv_reg_mr,--wrap=ibv_reg_mr_iova2
