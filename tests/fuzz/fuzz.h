@@ -1,0 +1,7 @@
+/* A fuzz target defines this function, which returns 0, and REQUIREs what must hold. It is linked
+ * with libFuzzer by scripts/fuzz, and otherwise with a main() that replays its corpus. */
+#pragma once
+
+#include "util/base.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
