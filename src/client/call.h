@@ -1,0 +1,145 @@
+/* One file operation in progress.
+ *
+ * Make a call with call_new(), fill in who is asking, and give it to one of the functions in
+ * names.h, file.h, io.h or lock.h, all on the lane's thread. Its `done` then runs exactly once,
+ * perhaps before that function returns, and the call is gone when `done` returns.
+ *
+ * On its way a call takes its place in its file's order, gets memory for bulk data, waits for its
+ * turn, has its file reopened if the server forgot it, and is sent. Each wait is a `call_state`. */
+#pragma once
+
+#include "client/client.h"
+
+struct client_lane;
+struct directory;
+struct file;
+struct node;
+
+/* Half open. */
+struct extent {
+	uint64_t start, end;
+};
+
+/* When a request left, so that its reply can be told apart from later changes. */
+struct asked {
+	uint64_t stamp, at_ns;
+};
+
+enum call_state {
+	CALL_WORKING,
+	CALL_AWAITING_MEMORY,
+	CALL_AWAITING_TURN,
+	CALL_AWAITING_RECOVERY,
+	CALL_AWAITING_GRACE,
+	CALL_AWAITING_LOCK,
+	CALL_AWAITING_PIECES,
+	CALL_SENT,
+};
+
+struct call {
+	struct client_lane *lane;
+	void (*done)(struct call *call);
+	void *context;
+	uint32_t tid; /* who is asking, with request.caller */
+	struct file_request request;
+	/* Optional: after a refusal, brings the caller's groups up to date, and says if they
+	 * changed. */
+	bool (*recheck_caller)(struct call *call);
+
+	/* For `done`. The reply's spans are valid until it returns. */
+	int error;
+	struct file_reply reply;
+	struct asked asked;
+	struct node *found;  /* with one more lookup counted */
+	struct file *opened; /* to be given to client_release() */
+	bool pages_are_current, attributes_changed;
+
+	/* The rest is private to src/client. */
+	enum call_state state;
+	bool cancelled;
+	bool patient;  /* outage_timeout does not apply */
+	bool raw;      /* sent as it is, and its status is not acted on */
+	bool recovers; /* part of reopening its file, so it must not wait for that */
+	bool unsure;   /* it may or may not have taken effect */
+	unsigned recoveries;
+	uint64_t started_ns;
+	struct node *node, *node2; /* referenced, as are the files */
+	struct file *file, *file2;
+	unsigned file_opens, file2_opens; /* as they were when the request left */
+
+	/* Runs at the call's turn. Returning false takes the call over. */
+	bool (*prepare)(struct call *call);
+	/* Runs when it has a result. Returning false takes the call over. */
+	bool (*finish)(struct call *call);
+	void (*resume)(struct call *call); /* see call_resume() */
+
+	struct node *subject; /* whose order it is in: see order.h */
+	struct extent awaits, holds;
+	bool blocked;
+
+	char *bulk; /* within `memory`, or the parent's */
+	void *memory, *held_data;
+	size_t memory_size;
+
+	/* Reads and writes. */
+	struct extent extent;
+	uint64_t moved, writes_done;
+	bool is_split, is_behind;
+	unsigned helpers_left;
+	int helper_error;
+	struct directory *directory; /* Listings. */
+	/* Locks. */
+	uint64_t retry_ns, lock_wakes;
+	bool converts, holder_is_closing;
+
+	struct call *parent;
+	struct list children;
+	struct list lane_link, child_link, order_link, wait_link, behind_link;
+	struct request net;
+	struct pool_wait memory_wait;
+	struct post post;
+	struct timer timer;
+
+	/* From here on, not cleared between uses. */
+	char name[FILE_NAME_MAX + 1], name2[FILE_NAME_MAX + 1];
+	uint8_t head[REQUEST_HEAD_MAX];
+	uint32_t groups[GROUPS_MAX];
+	char inline_data[INLINE_DATA_MAX];
+};
+
+unsigned client_lane_count(const struct client *client);
+struct client_lane *client_lane(struct client *client, unsigned index);
+struct loop *client_lane_loop(struct client_lane *lane);
+struct pool *client_lane_pool(struct client_lane *lane);
+
+struct call *call_new(struct client_lane *lane, void (*done)(struct call *), void *context);
+/* Copies the caller, groups included. */
+void call_set_caller(struct call *call, uint32_t tid, const struct caller *caller);
+/* The call ends with -EINTR as soon as that is safe, and may or may not have taken effect. Only a
+ * lock can still succeed. Its `done` may run before this returns. */
+void call_cancel(struct call *call);
+
+/* What follows is for the functions that start calls. */
+
+/* Another call for the same caller, which is cancelled with this one. */
+struct call *call_new_child(struct call *parent, enum op op, void (*done)(struct call *));
+void call_set_node(struct call *call, enum op op, struct node *node);
+void call_set_node2(struct call *call, struct node *node);
+void call_set_file(struct call *call, enum op op, struct file *file);
+/* These return false, having ended the call, if the name is too long. */
+bool call_set_name(struct call *call, const char *name);
+bool call_set_name2(struct call *call, const char *name);
+/* Says where `node` was last seen, if anywhere. With the client's lock held. */
+void call_set_place(struct call *call);
+
+/* request.data need only be valid until call_start() returns. */
+void call_start(struct call *call);
+/* Waits for the call's turn, and then dispatches it. */
+void call_take_turn(struct call *call);
+/* Prepares and sends it, now or again. */
+void call_dispatch(struct call *call);
+void call_end(struct call *call, int error);
+/* Runs `done` now, although the call goes on. */
+void call_answer_early(struct call *call);
+/* From any thread: has the call's own lane run `resume`. */
+void call_resume(struct call *call, void (*resume)(struct call *));

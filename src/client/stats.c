@@ -1,0 +1,119 @@
+#include <stdio.h>
+
+#include "client/core.h"
+#include "client/file.h"
+#include "client/send.h"
+
+#define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
+
+struct survey {
+	struct client_lane *lane;
+	struct client_stats *stats;
+};
+
+void stats_count_caller(struct call *call)
+{
+	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
+
+	if (caller->tid != call->tid)
+		*caller = (struct caller_stats){.tid = call->tid, .uid = call->request.caller.uid};
+	caller->requests++;
+	caller->bytes += call->extent.end - call->extent.start;
+}
+
+static void add_caller(struct client_stats *stats, const struct caller_stats *caller)
+{
+	struct caller_stats *sum = stats->callers, *end = sum + stats->caller_count;
+
+	while (sum < end && sum->tid != caller->tid)
+		sum++;
+	if (sum == stats->callers + STATS_CALLERS_MAX)
+		return;
+	if (sum == end)
+		stats->callers[stats->caller_count++] =
+			(struct caller_stats){caller->tid, caller->uid, 0, 0};
+	sum->requests += caller->requests;
+	sum->bytes += caller->bytes;
+}
+
+static void add_running(struct client_stats *stats, const struct call *call)
+{
+	uint64_t age_us = (loop_now_ns(call->lane->loop) - call->started_ns) / NS_PER_US;
+	const struct node *node = call->file ? call->file->node : call->node;
+	unsigned at = 0;
+
+	while (at < stats->running_count && stats->running[at].age_us >= age_us)
+		at++;
+	if (at == STATS_RUNNING_MAX)
+		return;
+	stats->running_count = MIN(stats->running_count + 1, STATS_RUNNING_MAX);
+
+	struct running_call *running = &stats->running[at];
+
+	memmove(running + 1, running, (stats->running_count - at - 1) * sizeof(*running));
+	*running = (struct running_call){call->request.op, call->tid, call->request.caller.uid,
+	                                 age_us, ""};
+	snprintf(running->name, sizeof(running->name), "%s",
+	         call->name[0] || !node || !node->name ? call->name : node->name);
+}
+
+static void survey_lane(void *context)
+{
+	struct survey *survey = context;
+	struct client_lane *lane = survey->lane;
+
+	for (unsigned i = 0; i < STATS_CALLERS_MAX; i++)
+		if (lane->callers[i].tid)
+			add_caller(survey->stats, &lane->callers[i]);
+	client_lock(lane->client);
+	list_for_each(call, &lane->running, struct call, lane_link)
+		if (call->request.op != OP_NOTICES && !call->parent)
+			add_running(survey->stats, call);
+	client_unlock(lane->client);
+}
+
+static const char *fallback_reason(const struct client *client)
+{
+	static const char *const reasons[LIMIT_COUNT] = {
+		[LIMIT_FILESYSTEM] =
+			"the exported file system can change without the server seeing it",
+		[LIMIT_WATCHES] = "the server has run out of watches",
+		[LIMIT_NO_NOTICES] = "the server cannot watch for changes",
+	};
+	const struct cache *cache = &client->cache;
+
+	if (client->cache_mode != CACHE_AUTO)
+		return "";
+	for (int limit = 0; limit < LIMIT_COUNT; limit++)
+		if (reasons[limit] && cache->grants[limit] &&
+		    monotonic_ns() < cache->limited_ns[limit] + FALLBACK_SHOWN_NS)
+			return reasons[limit];
+	return cache->wake && !cache->names_expire ? "this kernel cannot expire names" : "";
+}
+
+void client_get_stats(struct client *client, struct client_stats *stats)
+{
+	memset(stats, 0, sizeof(*stats));
+	for (unsigned i = 0; i < client->lane_count; i++) {
+		struct client_lane *lane = &client->lanes[i];
+
+		for (enum op op = 0; op < OP_COUNT; op++) {
+			stats->ops[op].count += lane->ops[op].count;
+			stats->ops[op].errors += lane->ops[op].errors;
+			histogram_merge(&stats->ops[op].latency, &lane->ops[op].latency);
+		}
+		loop_call(lane->loop, survey_lane, &(struct survey){lane, stats});
+	}
+	stats->cache = client->cache_mode;
+	stats->pending_write_bytes = client->behind_bytes;
+
+	client_lock(client);
+	stats->nodes = client->nodes_by_ino.count;
+	stats->open_files = client->file_count;
+	stats->notices = client->cache.notices;
+	stats->notice_overflows = client->cache.overflows;
+	memcpy(stats->grants, client->cache.grants, sizeof(stats->grants));
+	snprintf(stats->cache_fallback, sizeof(stats->cache_fallback), "%s",
+	         fallback_reason(client));
+	client_unlock(client);
+}
