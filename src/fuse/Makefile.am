@@ -1,1 +1,13 @@
-libplaitfuse_a_SOURCES += src/fuse/mount.h
+libplaitfuse_a_SOURCES += src/fuse/attribute_ops.c
+libplaitfuse_a_SOURCES += src/fuse/bridge.h
+libplaitfuse_a_SOURCES += src/fuse/callers.c src/fuse/callers.h
+libplaitfuse_a_SOURCES += src/fuse/directory_ops.c
+libplaitfuse_a_SOURCES += src/fuse/file_ops.c
+libplaitfuse_a_SOURCES += src/fuse/invalidator.c src/fuse/invalidator.h
+libplaitfuse_a_SOURCES += src/fuse/job.c src/fuse/job.h
+libplaitfuse_a_SOURCES += src/fuse/lock_ops.c
+libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h
+libplaitfuse_a_SOURCES += src/fuse/name_ops.c
+libplaitfuse_a_SOURCES += src/fuse/negotiate.c src/fuse/negotiate.h
+libplaitfuse_a_SOURCES += src/fuse/retries.c src/fuse/retries.h
+libplaitfuse_a_SOURCES += src/fuse/station.c src/fuse/station.h

@@ -1,0 +1,26 @@
+/* What a request does not say about the thread that made it, and /proc does. */
+#pragma once
+
+#include "proto/types.h"
+
+#define GROUPS_CACHE_SIZE 16
+
+struct fuse_req;
+
+/* Reading a thread's groups costs as much as a round trip, so each station remembers some. The
+ * kernel checks permissions against the true groups first, so outdated ones grant nothing. */
+struct groups_cache {
+	struct remembered_groups {
+		uint32_t tid, uid, gid, count;
+		uint64_t read_ns;
+		uint32_t groups[GROUPS_MAX];
+	} threads[GROUPS_CACHE_SIZE];
+	bool changed; /* the last reading differed from what was remembered */
+};
+
+/* Fills in caller->groups, valid until the next call. Returns true if they come from memory. */
+bool caller_find_groups(struct groups_cache *cache, struct fuse_req *request, struct caller *caller,
+                        bool fresh, uint64_t now_ns);
+
+/* Whether the thread has a signal pending that will end it. */
+bool caller_is_being_killed(uint32_t tid);

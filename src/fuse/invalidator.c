@@ -1,0 +1,227 @@
+#include "fuse/invalidator.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fuse/negotiate.h"
+
+/* A program stores a name's grant when it wakes with our reply, which can be after we have expired
+ * that name. So a name that was granted lately is expired again after each of these delays. */
+static const uint64_t repeat_delays_ns[] = {30 * NS_PER_MS, NS_PER_S};
+#define ROUNDS ARRAY_SIZE(repeat_delays_ns)
+/* Past this many, new names wait for the oldest to be repeated, early. */
+#define REPEATS_MAX 8192
+
+struct repeat {
+	struct list link;
+	uint64_t due_ns;
+	fuse_ino_t parent;
+	char name[];
+};
+
+struct invalidator {
+	struct mount *mount;
+	pthread_t thread;
+
+	pthread_mutex_t lock;
+	pthread_cond_t roused;
+	struct list jobs;
+	bool has_stale, stopping;
+
+	/* The thread's own. */
+	struct list repeats[ROUNDS];
+	size_t repeat_count;
+};
+
+void invalidate_attributes(struct mount *mount, const struct node *node)
+{
+	fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, node), -1, 0);
+}
+
+static void drop_pages(struct mount *mount, const struct node *node, uint64_t offset)
+{
+	fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, node), (off_t)offset, 0);
+}
+
+/* Invalidating a name instead would break getcwd and detach mounts below it. */
+static void expire_name(struct mount *mount, fuse_ino_t parent, const char *name)
+{
+	fuse_lowlevel_notify_expire_entry(mount->session, parent, name, strlen(name),
+	                                  FUSE_LL_EXPIRE_ONLY);
+}
+
+static void schedule(struct invalidator *invalidator, struct repeat *repeat, size_t round)
+{
+	if (round == ROUNDS) {
+		invalidator->repeat_count--;
+		free(repeat);
+		return;
+	}
+	repeat->due_ns = monotonic_ns() + repeat_delays_ns[round];
+	list_append(&invalidator->repeats[round], &repeat->link);
+}
+
+/* Returns when the next is due. */
+static uint64_t run_repeats(struct invalidator *invalidator)
+{
+	uint64_t now_ns = monotonic_ns(), next_ns = UINT64_MAX;
+
+	for (size_t round = 0; round < ROUNDS; round++) {
+		list_for_each(repeat, &invalidator->repeats[round], struct repeat, link) {
+			if (repeat->due_ns > now_ns && invalidator->repeat_count < REPEATS_MAX) {
+				next_ns = MIN(next_ns, repeat->due_ns);
+				break;
+			}
+			list_remove(&repeat->link);
+			expire_name(invalidator->mount, repeat->parent, repeat->name);
+			schedule(invalidator, repeat, round + 1);
+		}
+	}
+	return next_ns;
+}
+
+static void drop_stale(struct invalidator *invalidator, const struct stale *stale)
+{
+	struct mount *mount = invalidator->mount;
+
+	if (stale->parts & STALE_NAME)
+		expire_name(mount, node_to_id(mount, stale->parent), stale->name);
+	if (stale->parts & STALE_PAGES)
+		drop_pages(mount, stale->node, 0);
+	else
+		invalidate_attributes(mount, stale->node);
+
+	if ((stale->parts & STALE_NAME) && stale->name_is_new) {
+		size_t size = strlen(stale->name) + 1;
+		struct repeat *repeat = xmalloc(sizeof(*repeat) + size);
+
+		repeat->parent = node_to_id(mount, stale->parent);
+		memcpy(repeat->name, stale->name, size);
+		invalidator->repeat_count++;
+		schedule(invalidator, repeat, 0);
+	}
+}
+
+static void job_returned(struct post *post)
+{
+	struct job *job = container_of(post, struct job, post);
+
+	job->after_drop(job);
+}
+
+/* Returns false when it is time to stop. Programs wait for the jobs, so those go first. */
+static bool serve_jobs(struct invalidator *invalidator, uint64_t sleep_until_ns)
+{
+	pthread_mutex_lock(&invalidator->lock);
+	while (list_is_empty(&invalidator->jobs) && !invalidator->has_stale &&
+	       !invalidator->stopping &&
+	       condition_wait_until(&invalidator->roused, &invalidator->lock, sleep_until_ns))
+		;
+
+	struct list jobs;
+	bool stopping = invalidator->stopping;
+
+	list_init(&jobs);
+	list_splice(&jobs, &invalidator->jobs);
+	invalidator->has_stale = false;
+	pthread_mutex_unlock(&invalidator->lock);
+
+	for (struct job *job; (job = list_pop(&jobs, struct job, invalidator_link));) {
+		drop_pages(invalidator->mount, job->node, job->drop_offset);
+		loop_post(job->station->loop, &job->post);
+	}
+	return !stopping;
+}
+
+static void *run(void *context)
+{
+	struct invalidator *invalidator = context;
+	struct client *client = invalidator->mount->client;
+	uint64_t sleep_until_ns = 0;
+	struct stale stale;
+
+	while (serve_jobs(invalidator, sleep_until_ns)) {
+		bool took = client_take_stale(client, &stale);
+
+		if (took) {
+			drop_stale(invalidator, &stale);
+			client_return_stale(client, &stale);
+		}
+		sleep_until_ns = run_repeats(invalidator);
+		if (took)
+			sleep_until_ns = 0;
+	}
+	return NULL;
+}
+
+static void rouse(void *context)
+{
+	struct invalidator *invalidator = context;
+
+	pthread_mutex_lock(&invalidator->lock);
+	invalidator->has_stale = true;
+	pthread_cond_signal(&invalidator->roused);
+	pthread_mutex_unlock(&invalidator->lock);
+}
+
+void invalidator_drop_pages(struct job *job, uint64_t offset, void (*after)(struct job *))
+{
+	struct invalidator *invalidator = job->station->mount->invalidator;
+
+	job->drop_offset = offset;
+	job->after_drop = after;
+	job->post.run = job_returned;
+	loop_expect_work(job->station->loop);
+	pthread_mutex_lock(&invalidator->lock);
+
+	bool stopping = invalidator->stopping;
+
+	if (!stopping) {
+		list_append(&invalidator->jobs, &job->invalidator_link);
+		pthread_cond_signal(&invalidator->roused);
+	}
+	pthread_mutex_unlock(&invalidator->lock);
+	if (stopping)
+		after(job);
+}
+
+int invalidator_new(struct mount *mount, struct invalidator **out)
+{
+	struct invalidator *invalidator = xcalloc(1, sizeof(*invalidator));
+
+	invalidator->mount = mount;
+	pthread_mutex_init(&invalidator->lock, NULL);
+	pthread_cond_init(&invalidator->roused, NULL);
+	list_init(&invalidator->jobs);
+	for (size_t round = 0; round < ROUNDS; round++)
+		list_init(&invalidator->repeats[round]);
+
+	int error = thread_start(&invalidator->thread, "invalidator", run, invalidator);
+
+	if (error) {
+		invalidator_free(invalidator);
+		return error;
+	}
+	client_report_stale(mount->client, rouse, invalidator, kernel_expires_names(mount));
+	*out = invalidator;
+	return 0;
+}
+
+void invalidator_stop(struct invalidator *invalidator)
+{
+	pthread_mutex_lock(&invalidator->lock);
+	invalidator->stopping = true;
+	pthread_cond_signal(&invalidator->roused);
+	pthread_mutex_unlock(&invalidator->lock);
+	pthread_join(invalidator->thread, NULL);
+}
+
+void invalidator_free(struct invalidator *invalidator)
+{
+	for (size_t round = 0; round < ROUNDS; round++)
+		list_for_each(repeat, &invalidator->repeats[round], struct repeat, link)
+			free(repeat);
+	pthread_cond_destroy(&invalidator->roused);
+	pthread_mutex_destroy(&invalidator->lock);
+	free(invalidator);
+}

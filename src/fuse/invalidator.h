@@ -1,0 +1,17 @@
+/* Telling the kernel what to drop from its caches. That can wait for a lock whose holder waits for
+ * one of our replies, so it has a thread of its own. */
+#pragma once
+
+#include "fuse/job.h"
+
+int invalidator_new(struct mount *mount, struct invalidator **invalidator);
+/* Needs the stations still reading. Afterwards jobs pass through with nothing dropped. */
+void invalidator_stop(struct invalidator *invalidator);
+/* After the client is freed. */
+void invalidator_free(struct invalidator *invalidator);
+
+/* Writes back and drops job->node's pages from `offset` on, and its attributes. Then `after` runs
+ * on the job's station. */
+void invalidator_drop_pages(struct job *job, uint64_t offset, void (*after)(struct job *));
+/* This alone never waits, so a station may do it itself. */
+void invalidate_attributes(struct mount *mount, const struct node *node);

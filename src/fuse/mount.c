@@ -1,0 +1,186 @@
+/* A mount's life: the kernel's mount, the threads that serve it, and the order in which they end.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fuse/invalidator.h"
+#include "fuse/negotiate.h"
+#include "fuse/station.h"
+#include "util/log.h"
+
+#define DRAIN_NS (3 * NS_PER_S)
+
+/* While this thread mounts, libfuse's words become the failure instead of a line of their own. */
+static _Thread_local struct failure *libfuse_failure;
+
+PRINTF_LIKE(2, 0)
+static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
+{
+	struct failure line;
+
+	vsnprintf(line.text, sizeof(line.text), format, arguments);
+	line.text[strcspn(line.text, "\n")] = '\0';
+	if (libfuse_failure)
+		*libfuse_failure = line;
+	else
+		log_warning("%s", line.text);
+}
+
+/* The caller frees the result. */
+static char *kernel_options(const struct mount_config *config)
+{
+	const struct {
+		bool wanted;
+		const char *option;
+	} choices[] = {
+		/* A cached name never reaches the server, so the kernel must check permissions too.
+	         */
+		{true, "default_permissions,subtype=plaitfs"},
+		{config->read_only || config->client.cache == CACHE_STATIC, "ro"},
+		{config->sync, "sync"},
+		{config->dirsync, "dirsync"},
+		{config->allow_other, "allow_other"},
+		{config->suid, "suid"},
+		{config->dev, "dev"},
+		{config->noexec, "noexec"},
+		{config->noatime, "noatime"},
+	};
+	char *options = NULL, source[NET_TARGET_MAX + URL_TEXT_MAX];
+
+	for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
+		if (choices[i].wanted)
+			REQUIRE(fuse_opt_add_opt(&options, choices[i].option) == 0);
+	snprintf(source, sizeof(source), "fsname=%s", config->source);
+	REQUIRE(fuse_opt_add_opt_escaped(&options, source) == 0);
+	return options;
+}
+
+static int mount_in_kernel(struct mount *mount, const struct mount_config *config,
+                           struct failure *failure)
+{
+	char program[] = "plaitfs", flag[] = "-o",
+	     *words[] = {program, flag, kernel_options(config)};
+	struct fuse_args arguments = FUSE_ARGS_INIT(ARRAY_SIZE(words), words);
+	struct failure cause = {"fusermount3 refused"};
+	struct fuse_lowlevel_ops ops = {0};
+
+	negotiate_ops_add(&ops);
+	name_ops_add(&ops);
+	attribute_ops_add(&ops);
+	directory_ops_add(&ops);
+	file_ops_add(&ops);
+	lock_ops_add(&ops);
+
+	fuse_set_log_func(log_for_libfuse);
+	libfuse_failure = &cause;
+	mount->session = fuse_session_new(&arguments, &ops, sizeof(ops), mount);
+	mount->mounted = mount->session && !fuse_session_mount(mount->session, mount->directory);
+	libfuse_failure = NULL;
+	fuse_opt_free_args(&arguments);
+	free(words[2]);
+	if (!mount->mounted)
+		return fail(failure, -EIO, "cannot mount on %s: %s", mount->directory, cause.text);
+	return 0;
+}
+
+int mount_new(const struct mount_config *config, struct mount **out, struct failure *failure)
+{
+	struct stat stat_buffer;
+	int error = stat(config->directory, &stat_buffer) ? -errno
+	            : S_ISDIR(stat_buffer.st_mode)        ? 0
+	                                                  : -ENOTDIR;
+
+	if (error)
+		return fail(failure, error, "cannot mount on %s: %s", config->directory,
+		            error_text(error));
+
+	struct mount *mount = xcalloc(1, sizeof(*mount));
+
+	mount->directory = xstrdup(config->directory);
+	mount->cache = config->client.cache;
+	mount->sync = config->sync;
+	retries_init(&mount->retries);
+	sem_init(&mount->ended, 0, 0);
+	error = client_new(&config->client, &mount->client, failure);
+	if (!error) {
+		mount->io_max = client_io_max(mount->client);
+		error = mount_in_kernel(mount, config, failure);
+	}
+	if (error) {
+		mount_free(mount);
+		return error;
+	}
+	*out = mount;
+	return 0;
+}
+
+int mount_start(struct mount *mount, struct failure *failure)
+{
+	struct stat root;
+	int error = negotiate(mount, failure);
+
+	if (error)
+		return error;
+	error = invalidator_new(mount, &mount->invalidator);
+	if (!error) {
+		/* All before any starts, since each tells the others of interrupts. */
+		mount->station_count = client_lane_count(mount->client);
+		mount->stations = xcalloc(mount->station_count, sizeof(*mount->stations));
+		for (unsigned i = 0; i < mount->station_count; i++)
+			station_init(&mount->stations[i], mount, i);
+	}
+	for (unsigned i = 0; !error && i < mount->station_count; i++)
+		error = station_start(&mount->stations[i]);
+	if (!error && stat(mount->directory, &root))
+		error = -errno;
+	if (error)
+		return fail(failure, error, "the mount at %s does not work: %s", mount->directory,
+		            error_text(error));
+	negotiate_read_ahead(root.st_dev);
+	return 0;
+}
+
+void mount_wait(struct mount *mount)
+{
+	semaphore_wait(&mount->ended);
+}
+
+void mount_interrupt(struct mount *mount)
+{
+	sem_post(&mount->ended);
+}
+
+int mount_free(struct mount *mount)
+{
+	/* The invalidator may be waiting, in the kernel, for a reply. So calls are made to end
+	 * first, and the stations go on reading until it has stopped. */
+	size_t lost = mount->client ? client_close(mount->client, DRAIN_NS) : 0;
+
+	if (lost)
+		log_error("%s: unmounted with %zu written bytes that the server has not confirmed",
+		          mount->directory, lost);
+	if (mount->invalidator)
+		invalidator_stop(mount->invalidator);
+	for (unsigned i = 0; i < mount->station_count; i++)
+		station_stop(&mount->stations[i]);
+	if (mount->client)
+		client_free(mount->client);
+	if (mount->invalidator)
+		invalidator_free(mount->invalidator);
+	if (mount->mounted)
+		fuse_session_unmount(mount->session);
+	if (mount->session)
+		fuse_session_destroy(mount->session);
+	retries_fini(&mount->retries);
+	sem_destroy(&mount->ended);
+	free(mount->stations);
+	free(mount->directory);
+	free(mount);
+	return lost ? -EIO : 0;
+}
+
+struct client *mount_client(struct mount *mount)
+{
+	return mount->client;
+}
