@@ -1,25 +1,20 @@
 /* What plaitfsd is asked to do: its command line and server.conf, checked and with keys read. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "net/limits.h"
+#include "util/config.h"
 #include "util/key.h"
-#include "util/url.h"
+#include "util/subnet.h"
 
 #define SETTINGS_LISTEN_MAX NET_PATHS_MAX
 #define SETTINGS_EXPORTS_MAX 1024u
 #define SETTINGS_THREADS_MAX 64u
 
-struct subnet {
-	union address address;
-	unsigned prefix_length;
-};
-
 /* What the holder of one key may do. */
 struct grant {
 	char *name; /* of its [access] section, or empty */
 	char *key_file;
+	unsigned line; /* where the config names it, or 0 */
 	struct key key;
 	struct subnet *clients; /* none admits every address */
 	unsigned client_count;
@@ -37,9 +32,9 @@ struct export_settings {
 
 /* The command line. Its texts point into argv. */
 struct arguments {
-	const char *config_file, *directory, *key_file, *state_dir;
+	const char *config_file, *directory, *key_file, *state_dir, *queue_depth, *threads;
 	const char *listen[SETTINGS_LISTEN_MAX];
-	unsigned listen_count, queue_depth, threads;
+	unsigned listen_count;
 	bool read_only, no_root_squash, check, verbose;
 };
 
@@ -70,6 +65,9 @@ struct settings *settings_from_command_line(int argc, char **argv, struct argume
  * is logged and left out. It waits for the disk and for DNS, so never on a loop. */
 int settings_load(const struct arguments *arguments, const struct settings *running,
                   struct settings **settings, struct failure *failure);
+/* The part of that which asks nothing of the machine: the text alone, with no key read. */
+int settings_parse(const struct config *config, struct settings **settings,
+                   struct failure *failure);
 void settings_free(struct settings *settings);
 
 /* The export that "/EXPORT[/SUBDIR]" names, or NULL. *subdirectory is the rest of `target`, with no

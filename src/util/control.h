@@ -6,10 +6,9 @@
  * guessed, callers find them by listing, and both ends check who the other is. */
 #pragma once
 
-#include <jansson.h>
 #include <sys/types.h>
 
-#include "util/base.h"
+#include "util/json.h"
 
 #define CONTROL_SERVER "server" /* the name that every plaitfsd uses */
 #define CONTROL_NAME_MAX 48
@@ -46,12 +45,3 @@ size_t control_list(const char *name, struct control_address **addresses);
  * not answer this user), -ETIMEDOUT, and -EREMOTEIO (the command failed). `pid` may be NULL. */
 int control_call(const struct control_address *address, uid_t owner, const json_t *request,
                  json_t **reply, pid_t *pid, struct failure *failure);
-
-/* A JSON string for any bytes, such as a file's name or a peer's words: see text_escape(). */
-json_t *json_text(const char *text);
-/* A member that is a string, or "". */
-const char *json_get_text(const json_t *object, const char *key);
-/* A member that is a whole number and not negative, or 0. */
-uint64_t json_get_count(const json_t *object, const char *key);
-void json_set_text(json_t *object, const char *key, const char *text);
-void json_set_count(json_t *object, const char *key, uint64_t count);
