@@ -77,6 +77,7 @@ struct config_filler {
 };
 
 const struct config_key *config_find_key(const struct config_key *keys, const char *name);
+const char *config_nearest_key(const struct config_key *keys, const char *name);
 int config_fill(struct config_filler *filler, const char *name, const char *text,
                 struct failure *failure);
 int config_apply(const struct config *config, const struct config_section *section,

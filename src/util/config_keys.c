@@ -71,19 +71,23 @@ const struct config_key *config_find_key(const struct config_key *keys, const ch
 	return NULL;
 }
 
+const char *config_nearest_key(const struct config_key *keys, const char *name)
+{
+	struct spelling spelling = {.word = name};
+
+	for (; keys->name; keys++)
+		spelling_consider(&spelling, keys->name);
+	return spelling.nearest;
+}
+
 int config_fill(struct config_filler *filler, const char *name, const char *text,
                 struct failure *failure)
 {
 	const struct config_key *key = config_find_key(filler->keys, name);
 
-	if (!key) {
-		struct spelling spelling = {.word = name};
-
-		for (key = filler->keys; key->name; key++)
-			spelling_consider(&spelling, key->name);
+	if (!key)
 		return fail(failure, -EINVAL, "unknown key '%.80s'; the nearest is '%s'", name,
-		            spelling.nearest);
-	}
+		            config_nearest_key(filler->keys, name));
 	REQUIRE(key - filler->keys < CONFIG_KEYS_MAX);
 
 	uint64_t bit = UINT64_C(1) << (key - filler->keys);

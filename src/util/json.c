@@ -15,6 +15,19 @@ json_t *json_text(const char *text)
 	return string;
 }
 
+json_t *json_hex(const void *bytes, size_t length)
+{
+	char *digits = xcalloc(1, 2 * length + 1);
+
+	for (size_t i = 0; i < length; i++)
+		snprintf(digits + 2 * i, 3, "%02x", ((const uint8_t *)bytes)[i]);
+
+	json_t *string = json_string(digits);
+
+	free(digits);
+	return string;
+}
+
 static json_t *json_count(uint64_t count)
 {
 	return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));

@@ -7,6 +7,8 @@
 
 /* A JSON string for any bytes, such as a file's name or a peer's words: see text_escape(). */
 json_t *json_text(const char *text);
+/* A JSON string of two hexadecimal digits for each byte. */
+json_t *json_hex(const void *bytes, size_t length);
 /* A member that is a string, or "". */
 const char *json_get_text(const json_t *object, const char *key);
 /* A member that is a whole number and not negative, or 0. */

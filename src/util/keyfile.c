@@ -19,7 +19,7 @@ static unsigned digit_value(char digit)
 	return (unsigned)(digit <= '9' ? digit - '0' : tolower(digit) - 'a' + 10);
 }
 
-static bool key_from_text(struct key *key, const char *text, size_t length)
+bool key_from_text(struct key *key, const char *text, size_t length)
 {
 	const char *digits = text + (strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3);
 

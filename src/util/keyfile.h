@@ -3,6 +3,8 @@
 
 #include "util/key.h"
 
+/* From the `length` bytes of such a file, which a NUL follows. */
+bool key_from_text(struct key *key, const char *text, size_t length);
 /* The error is -ENOENT for a missing file. One that others can read or write is refused. */
 int keyfile_read(const char *path, struct key *key, struct failure *failure);
 /* Makes a new key, and any missing directories. The file appears whole, or not at all. An existing
