@@ -1,0 +1,30 @@
+# All but main() is a library, so that the unit tests can reach it.
+noinst_LIBRARIES += libcli.a
+libcli_a_SOURCES =
+libcli_a_SOURCES += src/cli/agent.c src/cli/agent.h
+libcli_a_SOURCES += src/cli/background.c src/cli/background.h
+libcli_a_SOURCES += src/cli/clients.c
+libcli_a_SOURCES += src/cli/command.c src/cli/command.h
+libcli_a_SOURCES += src/cli/doctor.c
+libcli_a_SOURCES += src/cli/doctor_machine.c
+libcli_a_SOURCES += src/cli/evict.c
+libcli_a_SOURCES += src/cli/findings.c src/cli/findings.h
+libcli_a_SOURCES += src/cli/keygen.c
+libcli_a_SOURCES += src/cli/metrics.c
+libcli_a_SOURCES += src/cli/mount.c
+libcli_a_SOURCES += src/cli/mounts.c src/cli/mounts.h
+libcli_a_SOURCES += src/cli/options.c src/cli/options.h
+libcli_a_SOURCES += src/cli/page.c src/cli/page.h
+libcli_a_SOURCES += src/cli/path.c
+libcli_a_SOURCES += src/cli/probe.c src/cli/probe.h
+libcli_a_SOURCES += src/cli/rates.c src/cli/rates.h
+libcli_a_SOURCES += src/cli/servers.c src/cli/servers.h
+libcli_a_SOURCES += src/cli/set.c
+libcli_a_SOURCES += src/cli/status.c
+libcli_a_SOURCES += src/cli/top.c
+libcli_a_SOURCES += src/cli/top_view.c src/cli/top_view.h
+libcli_a_SOURCES += src/cli/umount.c
+
+#bin_PROGRAMS += plaitfs
+#plaitfs_SOURCES = src/cli/main.c
+#plaitfs_LDADD = libcli.a $(PRODUCT_LIBS)

@@ -11,3 +11,4 @@ libnet_a_SOURCES += src/net/tcp.c src/net/tcp_listen.c src/net/tcp_private.h src
 libnet_a_SOURCES += src/net/rdma.c src/net/rdma.h src/net/rdma_connect.c src/net/rdma_device.c \
 	src/net/rdma_endpoint.c src/net/rdma_listen.c src/net/rdma_memory.c src/net/rdma_ports.c \
 	src/net/rdma_private.h src/net/rdma_queue.c src/net/rdma_send.c
+libnet_a_SOURCES += src/net/rdma_report.c src/net/rdma_report.h

@@ -140,7 +140,7 @@ struct settings *settings_new(void)
 		.queue_depth = NET_QUEUE_DEPTH_DEFAULT,
 		.threads = (unsigned)MIN(MAX(cores / 2, 1), 16),
 		.session_timeout_ms = 60000,
-		.grace_period_ms = 10000,
+		.grace_period_ms = 5000,
 		.handshake_timeout_ms = 5000,
 		.max_connections = 16384,
 		.max_handshakes = 256,

@@ -1,0 +1,63 @@
+/* The commands of plaitfs, a file each. They return the exit status. */
+#pragma once
+
+#include <stdlib.h>
+
+#include <string.h>
+
+#include "util/log.h"
+#include "util/usage.h"
+
+#define GO_ON (-1)
+
+/* What a command may accept beyond --help and --version. */
+enum flag {
+	FLAG_JSON = BIT(0),
+	FLAG_OPTIONS = BIT(1),
+	FLAG_CONFIG = BIT(2),
+	FLAG_FOREGROUND = BIT(3),
+	FLAG_VERBOSE = BIT(4),
+	FLAG_FORCE = BIT(5),
+	FLAG_LAZY = BIT(6),
+	FLAG_INTERVAL = BIT(7),
+	FLAG_COUNT = BIT(8),
+	FLAG_OUTPUT = BIT(9),
+	FLAG_BAN = BIT(10),
+	/* From mount(8), to its helper. */
+	FLAG_SLOPPY = BIT(11),
+	FLAG_FAKE = BIT(12),
+	FLAG_NO_MTAB = BIT(13),
+	FLAG_TYPE = BIT(14),
+};
+
+/* A command line, taken apart. */
+struct invocation {
+	char name[32];  /* such as "plaitfs mount" */
+	unsigned flags; /* those given */
+	char *options;  /* every -o, joined with commas */
+	const char *config, *interval, *count, *output;
+	char **operands; /* ends with NULL */
+	int operand_count;
+};
+
+struct command {
+	const char *name;
+	const char *operands; /* as the usage line shows them */
+	const char *summary;
+	const char *details; /* may be NULL */
+	const char *example;
+	unsigned flags;
+	int least_operands, most_operands;
+	int (*run)(const struct invocation *invocation);
+};
+
+extern const struct command clients_command, doctor_command, evict_command, keygen_command,
+	metrics_command, mount_command, mount_helper_command, path_command, set_command,
+	status_command, top_command, umount_command;
+
+/* Parses the arguments after argv[0] and runs the command, under the name in `invocation`. */
+int command_run(const struct command *command, struct invocation *invocation, int argc,
+                char **argv);
+/* Logs the failure and returns EXIT_FAILURE. */
+int command_failed(const struct failure *failure);
+int command_print_version(void);

@@ -1,0 +1,231 @@
+#include "cli/mounts.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/files.h"
+
+#define MOUNT_TABLE "/proc/self/mountinfo"
+#define TYPE_FIELD " - fuse.plaitfs "
+#define LINKS_MAX 40
+
+/* The kernel writes a space, tab, newline or backslash as \ooo. */
+static char *unescape(const char *field)
+{
+	char *text = xstrdup(field), *out = text;
+
+	for (; *field; out++) {
+		if (*field == '\\' && strspn(field + 1, "01234567") >= 3) {
+			*out = (char)((field[1] - '0') << 6 | (field[2] - '0') << 3 |
+			              (field[3] - '0'));
+			field += 4;
+		} else {
+			*out = *field++;
+		}
+	}
+	*out = '\0';
+	return text;
+}
+
+/* ID PARENT MAJOR:MINOR ROOT DIRECTORY OPTIONS [TAG]... - TYPE SOURCE OPTIONS */
+static void take_line(struct mounts *mounts, char *line)
+{
+	char *tail = strstr(line, TYPE_FIELD), *fields[5], *colon;
+
+	if (!tail)
+		return;
+	tail += strlen(TYPE_FIELD);
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+		fields[i] = strsep(&line, " ");
+
+	const char *source = strsep(&tail, " "), *owner = tail ? strstr(tail, "user_id=") : NULL;
+	struct mounted mounted = {.directory = unescape(fields[4]), .source = unescape(source)};
+
+	mounted.major = (unsigned)strtoul(fields[2], &colon, 10);
+	mounted.minor = (unsigned)strtoul(colon + 1, NULL, 10);
+	mounted.owner = owner ? (uid_t)strtoul(owner + strlen("user_id="), NULL, 10) : 0;
+	mounts->all = xrealloc(mounts->all, (mounts->count + 1) * sizeof(mounted));
+	mounts->all[mounts->count++] = mounted;
+}
+
+int mounts_read(struct mounts *mounts, struct failure *failure)
+{
+	char *text;
+	int error = read_file(MOUNT_TABLE, 256 * MIB, &text, NULL);
+
+	*mounts = (struct mounts){0};
+	if (error)
+		return fail(failure, error, "cannot read " MOUNT_TABLE ": %s", error_text(error));
+	for (char *rest = text; rest;)
+		take_line(mounts, strsep(&rest, "\n"));
+	free(text);
+	return 0;
+}
+
+static void mounted_fini(struct mounted *mounted)
+{
+	free(mounted->directory);
+	free(mounted->source);
+}
+
+void mounts_fini(struct mounts *mounts)
+{
+	for (size_t i = 0; i < mounts->count; i++)
+		mounted_fini(&mounts->all[i]);
+	free(mounts->all);
+}
+
+/* The last one mounted is the one on top. */
+static const struct mounted *mount_holding(const struct mounts *mounts, const char *path)
+{
+	for (size_t i = mounts->count; i--;) {
+		size_t length = strlen(mounts->all[i].directory);
+
+		if (!strncmp(path, mounts->all[i].directory, length) &&
+		    (!path[length] || path[length] == '/'))
+			return &mounts->all[i];
+	}
+	return NULL;
+}
+
+const struct mounted *mounts_at(const struct mounts *mounts, const char *directory)
+{
+	const struct mounted *mounted = mount_holding(mounts, directory);
+
+	return mounted && !strcmp(mounted->directory, directory) ? mounted : NULL;
+}
+
+static void replace(char **text, char *fresh)
+{
+	free(*text);
+	*text = fresh;
+}
+
+char *mounts_resolve(const struct mounts *mounts, const char *path)
+{
+	char *done = xstrdup(""), *pending = path_absolute(NULL, path), *rest = pending;
+	char target[PATH_MAX];
+
+	for (unsigned links = 0; rest;) {
+		const char *name = strsep(&rest, "/");
+
+		if (!strcmp(name, "..") && *done)
+			*strrchr(done, '/') = '\0';
+		if (!*name || !strcmp(name, ".") || !strcmp(name, ".."))
+			continue;
+		replace(&done, xasprintf("%s/%s", done, name));
+		if (links == LINKS_MAX || mount_holding(mounts, done))
+			continue;
+
+		ssize_t length = readlink(done, target, sizeof(target));
+
+		if (length <= 0)
+			continue;
+		links++;
+		*(target[0] == '/' ? done : strrchr(done, '/')) = '\0';
+		replace(&pending, xasprintf("%.*s/%s", (int)length, target, rest ? rest : ""));
+		rest = pending;
+	}
+	free(pending);
+	if (!*done)
+		replace(&done, xstrdup("/"));
+	return done;
+}
+
+static bool has_device(const struct mounted *all, size_t count, const struct mounted *wanted)
+{
+	for (size_t i = 0; i < count; i++)
+		if (all[i].major == wanted->major && all[i].minor == wanted->minor)
+			return true;
+	return false;
+}
+
+int mounts_select(struct mounts *mounts, const char *path, bool inside, struct failure *failure)
+{
+	const struct mounted *chosen = NULL;
+	int error = mounts_read(mounts, failure);
+	size_t kept = 0;
+
+	if (!error && path) {
+		char *resolved = mounts_resolve(mounts, path);
+
+		chosen = inside ? mount_holding(mounts, resolved) : mounts_at(mounts, resolved);
+		if (!chosen)
+			error = fail(failure, -ENOENT, "%s is not a plaitfs mount", resolved);
+		free(resolved);
+	}
+	for (size_t i = 0; i < mounts->count; i++) {
+		struct mounted *mounted = &mounts->all[i];
+
+		if (path ? mounted == chosen : !has_device(mounts->all, kept, mounted))
+			mounts->all[kept++] = *mounted;
+		else
+			mounted_fini(mounted);
+	}
+	mounts->count = kept;
+	return error;
+}
+
+void mounted_control_name(const struct mounted *mounted, char name[CONTROL_NAME_MAX])
+{
+	snprintf(name, CONTROL_NAME_MAX, "mount/%u:%u", mounted->major, mounted->minor);
+}
+
+int mounted_call(const struct mounted *mounted, json_t *request, json_t **reply, pid_t *pid,
+                 struct failure *failure)
+{
+	struct control_address *addresses;
+	char name[CONTROL_NAME_MAX];
+	json_t *answer = NULL;
+	int error = -ECONNREFUSED;
+
+	mounted_control_name(mounted, name);
+
+	size_t count = control_list(name, &addresses);
+
+	for (size_t i = 0; i < count && error == -ECONNREFUSED; i++)
+		error = control_call(&addresses[i], mounted->owner, request, &answer, pid, failure);
+	free(addresses);
+	json_decref(request);
+	if (reply)
+		*reply = answer;
+	else
+		json_decref(answer);
+	if (error == -ECONNREFUSED)
+		failure_set(failure,
+		            "its process has ended, or is in another network namespace; "
+		            "if it has ended, run: plaitfs umount %s",
+		            mounted->directory);
+	return error ? fail(failure, error, "%s: %s", mounted->directory, failure->text) : 0;
+}
+
+json_t *mounted_status(const struct mounted *mounted)
+{
+	struct failure failure;
+	json_t *status;
+
+	if (mounted_call(mounted, json_pack("{ss}", "command", "status"), &status, NULL, &failure))
+		status = json_pack("{so}", "error", json_text(failure.text));
+	json_set_text(status, "directory", mounted->directory);
+	json_set_text(status, "source", mounted->source);
+	return status;
+}
+
+bool mounted_is_ours(const struct mounted *mounted)
+{
+	return !geteuid() || mounted->owner == geteuid();
+}
+
+bool status_is_connected(const json_t *status)
+{
+	const json_t *path;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, "paths"), i, path)
+		if (!strcmp(json_get_text(path, "state"), "connected"))
+			return true;
+	return false;
+}

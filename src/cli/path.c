@@ -1,0 +1,54 @@
+#include "cli/command.h"
+#include "cli/mounts.h"
+#include "util/spelling.h"
+#include "util/url.h"
+
+static const char *const actions[] = {"add", "remove", "disconnect", "reconnect"};
+
+static json_t *make_request(const char *action, const struct url *url)
+{
+	json_t *addresses = json_array();
+	char text[ADDRESS_TEXT_MAX];
+
+	for (unsigned i = 0; i < url->address_count; i++)
+		json_array_append_new(addresses,
+		                      json_text(address_format(&url->addresses[i], text)));
+	return json_pack("{ss ss so so}", "command", "path", "action", action, "url",
+	                 json_text(url->text), "addresses", addresses);
+}
+
+static int run(const struct invocation *invocation)
+{
+	struct failure failure;
+	struct mounts mounts;
+	struct url url;
+	int action = spelling_choose("action", invocation->operands[0], actions,
+	                             ARRAY_SIZE(actions), &failure);
+
+	if (action < 0 || url_parse(&url, invocation->operands[2], &failure))
+		return usage_error(invocation->name, "%s", failure.text);
+	/* A path that is there already can be named even when DNS has forgotten it. */
+	if (url_resolve(&url, &failure) && action == 0)
+		return command_failed(&failure);
+
+	int error = mounts_select(&mounts, invocation->operands[1], false, &failure);
+
+	if (!error)
+		error = mounted_call(mounts.all, make_request(actions[action], &url), NULL, NULL,
+		                     &failure);
+	mounts_fini(&mounts);
+	return error ? command_failed(&failure) : EXIT_SUCCESS;
+}
+
+const struct command path_command = {
+	.name = "path",
+	.operands = "add|remove|disconnect|reconnect DIR URL",
+	.summary = "Change a mount's paths while it runs",
+	.details =
+		"Calls in flight move to the other paths. It does not wait for a path to connect:\n"
+		"plaitfs status shows the result. Reconnecting adopts a changed queue depth.\n",
+	.example = "plaitfs path add /mnt/data rdma://store-ib1",
+	.least_operands = 3,
+	.most_operands = 3,
+	.run = run,
+};

@@ -1,0 +1,102 @@
+#include "cli/command.h"
+#include "cli/mounts.h"
+#include "cli/page.h"
+#include "util/units.h"
+
+static void print_paths(struct page *page, const json_t *paths)
+{
+	struct table table = table_of("lllrrrrr", "PATH", "DEVICE", "STATE", "RTT", "INFLIGHT",
+	                              "READ", "WRITTEN", "FAILOVERS");
+	const json_t *path;
+	size_t i;
+
+	json_array_foreach(paths, i, path) {
+		table_add_text(&table, json_get_text(path, "url"));
+		table_add_text(&table, json_get_text(path, "device"));
+		table_add_state(&table, path);
+		table_add_time(&table, (double)json_get_count(path, "rtt_us"));
+		table_add_count(&table, (double)json_get_count(path, "inflight"));
+		table_add_size(&table, (double)json_get_count(path, "read_bytes"));
+		table_add_size(&table, (double)json_get_count(path, "written_bytes"));
+		table_add_count(&table, (double)json_get_count(path, "failovers"));
+	}
+	table_print(&table, page);
+	json_array_foreach(paths, i, path)
+		if (*json_get_text(path, "reason"))
+			page_line(page, STYLE_WARNING, "%s: %s", json_get_text(path, "url"),
+			          json_get_text(path, "reason"));
+}
+
+static void print_status(struct page *page, const json_t *status)
+{
+	uint64_t pending = json_get_count(status, "pending_write_bytes");
+	char size[UNITS_TEXT_MAX];
+
+	if (page->lines)
+		page_gap(page);
+	page_line(page, STYLE_BOLD, "%s on %s", json_get_text(status, "source"),
+	          json_get_text(status, "directory"));
+	if (json_object_get(status, "error")) {
+		page_line(page, STYLE_BAD, "%s", json_get_text(status, "error"));
+		return;
+	}
+	page_line(page, STYLE_PLAIN, "policy %s, lanes %ju, queue depth %ju, cache %s%s",
+	          json_get_text(status, "policy"), (uintmax_t)json_get_count(status, "lanes"),
+	          (uintmax_t)json_get_count(status, "queue_depth"), json_get_text(status, "cache"),
+	          json_is_true(json_object_get(status, "read_only")) ? ", read-only" : "");
+	print_paths(page, json_object_get(status, "paths"));
+	if (!status_is_connected(status))
+		page_line(page, STYLE_BAD, "No path is up. %s of writes are waiting.",
+		          format_size((double)pending, size));
+	else if (*json_get_text(status, "rdma_problem"))
+		page_line(page, STYLE_WARNING, "RDMA is not in use: %s",
+		          json_get_text(status, "rdma_problem"));
+	if (*json_get_text(status, "cache_fallback"))
+		page_line(page, STYLE_WARNING, "Caching has fallen back to 1 s: %s",
+		          json_get_text(status, "cache_fallback"));
+}
+
+static int run(const struct invocation *invocation)
+{
+	const char *directory = invocation->operands[0];
+	bool json = invocation->flags & FLAG_JSON;
+	struct page page = page_of_stdout();
+	json_t *all = json_array();
+	int result = EXIT_SUCCESS;
+	struct failure failure;
+	struct mounts mounts;
+
+	if (mounts_select(&mounts, directory, true, &failure))
+		result = command_failed(&failure);
+	else if (!mounts.count && !json)
+		page_line(&page, STYLE_PLAIN, "Nothing is mounted with plaitfs.");
+	for (size_t i = 0; i < mounts.count; i++) {
+		json_t *status = mounted_status(&mounts.all[i]);
+		bool failed = json_object_get(status, "error");
+
+		if (failed && (directory || mounted_is_ours(&mounts.all[i])))
+			result = EXIT_FAILURE;
+		if (failed && directory)
+			log_error("%s", json_get_text(status, "error"));
+		else if (!json)
+			print_status(&page, status);
+		json_array_append_new(all, status);
+	}
+	if (json && !(directory && result))
+		print_json(json_incref(directory ? json_array_get(all, 0) : all));
+	json_decref(all);
+	mounts_fini(&mounts);
+	return result;
+}
+
+const struct command status_command = {
+	.name = "status",
+	.operands = "[DIR]",
+	.summary = "Show a mount's paths, or every mount's",
+	.details = "It answers during an outage too. With --json it prints an object for DIR, and\n"
+		   "otherwise an array of them.\n",
+	.example = "plaitfs status /mnt/data",
+	.flags = FLAG_JSON,
+	.most_operands = 1,
+	.run = run,
+};
