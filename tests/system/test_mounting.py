@@ -148,10 +148,8 @@ def test_bad_server_config_line_is_named(lab):
 
 @pytest.mark.also_in_guest
 def test_ipv6_path_carries_data(lab, rails):
-    # Soft-RoCE cannot cable IPv6 between two devices of one kernel, so both ends use the server's.
     address = rails[0].address6
     server = lab.server(listen=[f"{TRANSPORT}://[{address}]"])
-    mount = lab.mount(server, source=f"[{address}]:/",
-                      paths=[server.listen[0] + (f"?from=[{address}]" if IN_GUEST else "")])
+    mount = lab.mount(server, source=f"[{address}]:/")
     (mount / "file").write_bytes(b"6" * 100_000)
     assert (server.directory / "file").read_bytes() == b"6" * 100_000

@@ -26,9 +26,9 @@ class Rail:
             input=f"{table}\ndelete {table}\n{table} {{\nchain input {{ {chain} }}\n}}\n")
         self._filtered = True
 
-    def cut(self) -> None:
-        """Drop every packet, and tell nobody."""
-        self._filter("drop")
+    def cut(self, towards: str | None = None) -> None:
+        """Drop every packet, or those towards the "server" or the "client", and tell nobody."""
+        self._filter(f"iifname {self.links[towards]} drop" if towards else "drop")
 
     def reset(self) -> None:
         """Fail loudly: answer TCP with resets and, in the guest, remove the server's device."""
