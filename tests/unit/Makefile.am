@@ -10,3 +10,7 @@ tests_unit_test_transport_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=rdma_resolve_addr,--wrap=rdma_resolve_route,--wrap=rdma_create_qp \
 	-Wl,--wrap=rdma_connect,--wrap=rdma_accept,--wrap=rdma_get_cm_event,--wrap=ibv_alloc_pd \
 	-Wl,--wrap=ibv_create_comp_channel,--wrap=ibv_create_cq,--wrap=ibv_reg_mr,--wrap=ibv_reg_mr_iova2
+
+check_PROGRAMS += tests/unit/test_util tests/unit/test_messages tests/unit/test_held_locks
+check_PROGRAMS += tests/unit/test_broken_server
+libunit_a_SOURCES += tests/unit/mock_server.c tests/unit/mock_server.h

@@ -1,0 +1,189 @@
+/* The client against a server that has the key and gets its replies wrong. */
+#include <sys/stat.h>
+
+#include "client/directory.h"
+#include "client/file.h"
+#include "client/io.h"
+#include "client/lock.h"
+#include "client/names.h"
+#include "unit/mock_server.h"
+#include "unit/unit.h"
+#include "util/log.h"
+
+static struct client *client;
+static struct node *node;
+static struct file *file;
+static char bytes[MIB];
+static struct file_reply lie;
+
+static void look_up(struct call *call)
+{
+	client_lookup(call, client_root_node(client), "file");
+}
+static void open_it(struct call *call)
+{
+	client_open(call, node, OPEN_READ | OPEN_WRITE);
+}
+static void get_attributes(struct call *call)
+{
+	client_getattr(call, node);
+}
+static void read_link(struct call *call)
+{
+	client_readlink(call, node);
+}
+static void get_xattr(struct call *call)
+{
+	client_getxattr(call, node, "user.a", 10);
+}
+static void read_small(struct call *call)
+{
+	client_read(call, file, 0, 10);
+}
+static void read_large(struct call *call)
+{
+	client_read(call, file, 0, MIB);
+}
+static void write_small(struct call *call)
+{
+	client_write(call, file, 0, span_of(bytes, 10), false, 0);
+}
+static void write_large(struct call *call)
+{
+	client_write(call, file, 0, span_of(bytes, MIB), false, 0);
+}
+static void write_behind(struct call *call)
+{
+	client_write(call, file, 0, span_of(bytes, 10), false, WRITE_BEHIND);
+}
+static void copy(struct call *call)
+{
+	client_copy(call, file, 0, file, 100, 10);
+}
+static void flush(struct call *call)
+{
+	client_flush(call, file, 1);
+}
+static void test_lock(struct call *call)
+{
+	client_test_lock(call, file, &(struct lock){.type = LOCK_TYPE_READ});
+}
+static void create(struct call *call)
+{
+	client_create(call, client_root_node(client), "new", OPEN_WRITE, 0600, 0);
+}
+
+static void list(struct call *call)
+{
+	struct directory_use use;
+
+	client_fetch_names(call, directory_new(call->lane, client_root_node(client), &use), 0,
+	                   true);
+}
+
+static void (*const calls[])(struct call *) = {
+	look_up,     open_it,     get_attributes, read_link, get_xattr, read_small, read_large,
+	write_small, write_large, copy,           test_lock, create,    list};
+
+static void start_with_an_open_file(void)
+{
+	log_set_level(LOG_LEVEL_ERROR);
+	client = mock_start();
+	node = mock_run(look_up).found;
+	file = mock_run(open_it).opened;
+	ck_assert_ptr_nonnull(file);
+}
+
+static bool answer_with_the_lie(struct service_call *call, const struct file_request *request,
+                                struct file_reply *reply)
+{
+	*reply = lie;
+	return false;
+}
+
+static int error_when_told(void (*call)(struct call *), struct file_reply reply)
+{
+	lie = reply;
+	mock_answer = answer_with_the_lie;
+	return mock_run(call).error;
+}
+
+TEST(reply_that_contradicts_its_request_is_an_io_error)
+{
+	struct entry directory = {span_of_text("d"), {.mode = S_IFDIR}};
+
+	start_with_an_open_file();
+	ck_assert_int_eq(
+		error_when_told(read_small, (struct file_reply){.data = span_of(bytes, 11)}), -EIO);
+	ck_assert_int_eq(
+		error_when_told(get_xattr, (struct file_reply){.data = span_of(bytes, 11)}), -EIO);
+	ck_assert_int_eq(error_when_told(write_small, (struct file_reply){.length = 11}), -EIO);
+	ck_assert_int_eq(error_when_told(write_large, (struct file_reply){.length = 0}), -EIO);
+	ck_assert_int_eq(error_when_told(copy, (struct file_reply){.length = 11}), -EIO);
+	ck_assert_int_eq(
+		error_when_told(read_link, (struct file_reply){.data = span_of("a\0b", 3)}), -EIO);
+	ck_assert_int_eq(error_when_told(get_attributes, (struct file_reply){.entry = directory}),
+	                 -EIO);
+	ck_assert_int_eq(error_when_told(create, (struct file_reply){.entry = directory}), -EIO);
+	ck_assert_int_eq(error_when_told(list, (struct file_reply){.entry = directory}), -EIO);
+	ck_assert_int_eq(error_when_told(look_up, (struct file_reply){.status = 600}), -EIO);
+	ck_assert_int_eq(
+		error_when_told(read_small, (struct file_reply){.status = STATUS_NOT_OPEN}), -EIO);
+	mock_stop();
+}
+
+static bool answer_with_noise(struct service_call *call, const struct file_request *request,
+                              struct file_reply *reply)
+{
+	static uint64_t seed;
+	struct writer writer = writer_of(call->reply, NET_BODY_MAX);
+	uint32_t bulk_length = 0;
+
+	memset(call->reply, 0, NET_BODY_MAX);
+	reply_encode(&writer, request->op, reply);
+	for (uint64_t flips = hash_number(seed++) % 4; flips; flips--, seed += 2)
+		call->reply[4 + hash_number(seed) % writer.length] = (uint8_t)hash_number(seed + 1);
+	if (hash_number(seed++) % 3 == 0)
+		writer.length = hash_number(seed++) % NET_BODY_MAX;
+	if (call->direction == BULK_TO_CLIENT)
+		bulk_length = hash_number(seed++) % (call->bulk_length + 1);
+	service_reply(call, writer.length, MIN(writer.length, NET_KEPT_MAX), bulk_length);
+	return true;
+}
+
+TEST_LOOP(damaged_reply_gives_a_result_or_an_io_error, ARRAY_SIZE(calls))
+{
+	unsigned refused = 0;
+
+	start_with_an_open_file();
+	mock_answer = answer_with_noise;
+	for (int round = 0; round < 100; round++) {
+		struct outcome outcome = mock_run(calls[_i]);
+
+		ck_assert(outcome.error == 0 || outcome.error == -EIO);
+		refused += outcome.error != 0;
+	}
+	ck_assert_uint_gt(refused, 0);
+	mock_stop();
+}
+
+static bool take_three_bytes_then_fill_up(struct service_call *call,
+                                          const struct file_request *request,
+                                          struct file_reply *reply)
+{
+	reply->length = 3;
+	reply->status = request->offset < 6 ? 0 : ENOSPC;
+	return false;
+}
+
+TEST(short_write_goes_on_to_its_error_which_a_close_reports)
+{
+	start_with_an_open_file();
+	mock_answer = take_three_bytes_then_fill_up;
+	ck_assert_uint_eq(mock_run(write_small).reply.length, 6);
+	ck_assert_int_eq(mock_run(flush).error, 0);
+	ck_assert_uint_eq(mock_run(write_behind).reply.length, 10);
+	ck_assert_int_eq(mock_run(flush).error, -ENOSPC);
+	ck_assert_int_eq(mock_run(write_behind).error, -ENOSPC);
+	mock_stop();
+}
