@@ -25,6 +25,6 @@ libcli_a_SOURCES += src/cli/top.c
 libcli_a_SOURCES += src/cli/top_view.c src/cli/top_view.h
 libcli_a_SOURCES += src/cli/umount.c
 
-#bin_PROGRAMS += plaitfs
-#plaitfs_SOURCES = src/cli/main.c
-#plaitfs_LDADD = libcli.a $(PRODUCT_LIBS)
+bin_PROGRAMS += plaitfs
+plaitfs_SOURCES = src/cli/main.c
+plaitfs_LDADD = libcli.a $(PRODUCT_LIBS)

@@ -110,7 +110,7 @@ static int error_when_told(void (*call)(struct call *), struct file_reply reply)
 
 TEST(reply_that_contradicts_its_request_is_an_io_error)
 {
-	struct entry directory = {span_of_text("d"), {.mode = S_IFDIR}};
+	struct entry directory = {span_of_text("d"), {.mode = S_IFDIR}, 0};
 
 	start_with_an_open_file();
 	ck_assert_int_eq(

@@ -9,7 +9,12 @@
  * in the first process, for a debugger. */
 #pragma once
 
+/* Check has an old macro by the name of one of ours, which it does not need. */
+#include "util/base.h"
+#pragma push_macro("fail")
+#undef fail
 #include <check.h>
+#pragma pop_macro("fail")
 
 #define UNIT_TIMEOUT_S 30
 
