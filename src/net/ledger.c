@@ -13,11 +13,12 @@ struct record {
 	_Atomic uint64_t mark;
 	uint64_t length;
 	uint8_t reply[NET_KEPT_MAX];
+	uint64_t seal; /* the epoch, so that a record that was cut off or wiped is noticed */
 };
 
 struct ledger {
-	_Atomic uint64_t magic;
-	uint64_t epoch;
+	uint64_t magic, epoch;
+	_Atomic uint64_t sealed_count;
 	struct record records[];
 };
 
@@ -41,17 +42,32 @@ unsigned ledger_slot_count(size_t size)
 	return (unsigned)MIN(count, NET_QUEUE_DEPTH_MAX + 1);
 }
 
+static bool is_whole(const struct ledger *ledger, unsigned slot_count)
+{
+	if (ledger->magic != LEDGER_MAGIC || !ledger->epoch || !ledger->sealed_count ||
+	    ledger->sealed_count > slot_count)
+		return false;
+	for (unsigned slot = 0; slot < ledger->sealed_count; slot++)
+		if (ledger->records[slot].seal != ledger->epoch)
+			return false;
+	return true;
+}
+
 struct ledger *ledger_attach(void *memory, size_t size, uint64_t new_epoch)
 {
 	struct ledger *ledger = memory;
+	unsigned slot_count = ledger_slot_count(size);
 
-	if (ledger->magic != LEDGER_MAGIC || !ledger->epoch) {
-		commit(&ledger->magic, 0);
-		for (unsigned slot = 0; slot < ledger_slot_count(size); slot++)
-			commit(&ledger->records[slot].mark, 0);
+	if (!is_whole(ledger, slot_count)) {
+		commit(&ledger->sealed_count, 0);
+		ledger->magic = LEDGER_MAGIC;
 		ledger->epoch = new_epoch;
-		commit(&ledger->magic, LEDGER_MAGIC);
 	}
+	for (uint64_t slot = ledger->sealed_count; slot < slot_count; slot++) {
+		commit(&ledger->records[slot].mark, 0);
+		ledger->records[slot].seal = ledger->epoch;
+	}
+	commit(&ledger->sealed_count, slot_count);
 	return ledger;
 }
 

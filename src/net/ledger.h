@@ -15,8 +15,9 @@ enum ledger_verdict {
 size_t ledger_size(unsigned slot_count);
 unsigned ledger_slot_count(size_t size);
 
-/* Takes up the ledger in this memory. If there is none, starts one with this epoch, which is not 0.
- * A client that sees another epoch knows that its earlier requests are forgotten. */
+/* Takes up the ledger in this memory. If there is none, or it is damaged, starts one with this
+ * epoch, which is not 0. A client that sees another epoch knows that its earlier requests are
+ * forgotten. */
 struct ledger *ledger_attach(void *memory, size_t size, uint64_t new_epoch);
 uint64_t ledger_epoch(const struct ledger *ledger);
 

@@ -182,10 +182,18 @@ static void copy_path(struct route *route, const struct session *session, const 
 	route->key = session->config.key;
 }
 
+static void unlock_and_tell(struct session *session, bool changed)
+{
+	pthread_mutex_unlock(&session->lock);
+	if (changed && session->config.paths_changed)
+		session->config.paths_changed(session->config.owner);
+}
+
 bool paths_apply(struct lane *lane)
 {
 	struct session *session = lane->session;
 	unsigned to_start = 0;
+	bool changed = false;
 
 	pthread_mutex_lock(&session->lock);
 
@@ -209,8 +217,9 @@ bool paths_apply(struct lane *lane)
 		copy_path(route, session, path);
 		if (is_in_use(path))
 			to_start |= BIT(i);
+		changed = true;
 	}
-	pthread_mutex_unlock(&session->lock);
+	unlock_and_tell(session, changed && lane->index == 0);
 	if (closing)
 		return false;
 
@@ -231,13 +240,6 @@ static struct path *lock_path(struct route *route)
 
 	pthread_mutex_lock(&session->lock);
 	return path->generation == route->generation && !session->closing ? path : NULL;
-}
-
-static void unlock_and_tell(struct session *session, bool changed)
-{
-	pthread_mutex_unlock(&session->lock);
-	if (changed && session->config.paths_changed)
-		session->config.paths_changed(session->config.owner);
 }
 
 /* A server that lost its state directory has a new id. It is taken for the old one only where the
@@ -293,6 +295,8 @@ static int admit(struct session *session, struct path *path, const struct route 
 	if (welcome->incarnation != session->incarnation) {
 		session->incarnation = welcome->incarnation;
 		session->era++;
+		for_each_path(stale, session)
+			stale->up_lanes = 0;
 		session_wake_lanes(session);
 	}
 	session->server = route->server;

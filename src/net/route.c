@@ -8,6 +8,9 @@
 #define BACKOFF_FIRST_NS (50 * NS_PER_MS)
 #define BACKOFF_DOUBLINGS 5u
 #define STABLE_NS (2 * NS_PER_S) /* a connection that lasts this long clears the back-off */
+#define TCP_DIAL_NS (5 * NS_PER_S)
+#define BRISK_DIAL_NS (2200 * NS_PER_MS)
+#define PATIENT_DIAL_NS (8 * NS_PER_S)
 #define HANDSHAKE_NS (10 * NS_PER_S)
 #define GOODBYE_NS NS_PER_S
 
@@ -307,14 +310,20 @@ static const struct link_events route_events = {
 
 /* A mended path should be found within about two seconds. TCP repeats its SYN that often for the
  * first five. RDMA's connection manager repeats itself only after four, so its attempts are cut
- * short; but a loaded machine can need longer, so the first and every eighth are patient. */
+ * short. But a loaded machine needs longer: a working path's round trip shows by how much, and
+ * where there is none, the first attempt and every eighth are patient. */
 static uint64_t dial_timeout_ns(const struct route *route)
 {
-	bool first = !route->failed_attempts && !route->incarnation;
+	const struct lane *lane = route->lane;
 
 	if (route->scheme == SCHEME_TCP)
-		return 5 * NS_PER_S;
-	return first || route->failed_attempts % 8 == 7 ? 8 * NS_PER_S : 2200 * NS_PER_MS;
+		return TCP_DIAL_NS;
+	if (!route->failed_attempts && !route->incarnation)
+		return PATIENT_DIAL_NS;
+	if (lane->usable_count)
+		return MIN(BRISK_DIAL_NS + 16 * heartbeat_latency_ns(lane->usable[0]),
+		           PATIENT_DIAL_NS);
+	return route->failed_attempts % 8 == 7 ? PATIENT_DIAL_NS : BRISK_DIAL_NS;
 }
 
 static void dial(struct route *route)

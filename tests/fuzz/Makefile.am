@@ -7,3 +7,5 @@ EXTRA_DIST += tests/fuzz/corpus
 
 check_PROGRAMS += tests/fuzz/fuzz_frame
 tests_fuzz_fuzz_frame_LDADD = $(FUZZ_LIBS)
+check_PROGRAMS += tests/fuzz/fuzz_handshake
+tests_fuzz_fuzz_handshake_LDADD = libsim.a $(FUZZ_LIBS)

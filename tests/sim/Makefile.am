@@ -1,7 +1,12 @@
 check_LIBRARIES += libsim.a
-libsim_a_SOURCES = tests/sim/client.c tests/sim/fabric.c tests/sim/fabric.h tests/sim/server.c \
-	tests/sim/sim.c tests/sim/sim.h
+libsim_a_SOURCES = tests/sim/client.c tests/sim/fabric.c tests/sim/fabric.h tests/sim/mock.c \
+	tests/sim/mock.h tests/sim/server.c tests/sim/sim.c tests/sim/sim.h
 SIM_LIBS = libsim.a $(LDADD)
 
-check_PROGRAMS += tests/sim/test_seeds
+check_PROGRAMS += tests/sim/test_access tests/sim/test_faults tests/sim/test_paths \
+	tests/sim/test_requests tests/sim/test_seeds
+tests_sim_test_access_LDADD = $(SIM_LIBS)
+tests_sim_test_faults_LDADD = $(SIM_LIBS)
+tests_sim_test_paths_LDADD = $(SIM_LIBS)
+tests_sim_test_requests_LDADD = $(SIM_LIBS)
 tests_sim_test_seeds_LDADD = $(SIM_LIBS)

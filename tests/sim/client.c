@@ -126,6 +126,14 @@ struct op *sim_submit(struct sim *sim, struct op model)
 	return op;
 }
 
+struct op *sim_call(struct sim *sim, struct op model)
+{
+	struct op *op = sim_submit(sim, model);
+
+	SIM_AWAIT(sim, op->done, MS(60000));
+	return op;
+}
+
 void sim_cancel(struct op *op)
 {
 	if (op->done)

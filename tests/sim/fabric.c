@@ -56,11 +56,12 @@ void fabric_abort(const char *file, int line, const char *format, ...)
 {
 	va_list arguments;
 
-	fprintf(stderr, "%s:%d: ", file, line);
+	printf("%s:%d: ", file, line);
 	va_start(arguments, format);
-	vfprintf(stderr, format, arguments);
+	vprintf(format, arguments);
 	va_end(arguments);
-	fputc('\n', stderr);
+	putchar('\n');
+	fflush(stdout);
 	abort();
 }
 
@@ -246,6 +247,19 @@ void fabric_kill(struct host *host, bool silently)
 		}
 	}
 	host->dead = true;
+}
+
+void fabric_forget_host(struct host *host)
+{
+	struct fabric *fabric = host->fabric;
+
+	list_for_each(wire, &fabric->wires, struct wire, link)
+		for (struct end *end = wire->ends; end < wire->ends + 2; end++)
+			if (end->host == host)
+				end->host = &fabric->nobody;
+	for (unsigned i = 0; i < FABRIC_RAILS; i++)
+		if (fabric->rails[i].server == host)
+			fabric->rails[i].server = &fabric->nobody;
 }
 
 static bool is_exposed(const struct fabric *fabric, uint64_t address)
@@ -623,8 +637,9 @@ void fabric_init(struct fabric *fabric, uint64_t seed)
 	*fabric = (struct fabric){.now_ns = NS_PER_S, .random = hash_number(seed)};
 	list_init(&fabric->wires);
 	list_init(&fabric->retired);
+	fabric->nobody = (struct host){.fabric = fabric, .dead = true};
 	for (unsigned i = 0; i < FABRIC_RAILS; i++)
-		fabric->rails[i].latency_ns = 20 * NS_PER_US;
+		fabric->rails[i] = (struct rail){&fabric->nobody, .latency_ns = 20 * NS_PER_US};
 }
 
 void fabric_fini(struct fabric *fabric)

@@ -89,6 +89,7 @@ struct fabric {
 	/* Sees each frame before it leaves, and may damage its wire. */
 	void (*tap)(void *context, struct wire *wire, const struct frame *frame);
 	void *tap_context;
+	struct host nobody; /* a dead one */
 	uint8_t outgoing[NET_MESSAGE_MAX];
 };
 
@@ -105,6 +106,8 @@ void fabric_mend(struct fabric *fabric, unsigned rail);
 void fabric_reset(struct fabric *fabric, unsigned rail);
 /* What the host has sent still arrives; then its peers get a reset, or with `silently` nothing. */
 void fabric_kill(struct host *host, bool silently);
+/* Call before freeing a host whose links are closed. */
+void fabric_forget_host(struct host *host);
 /* Whether a server could still be given access to this client buffer. */
 bool fabric_can_reach(const struct fabric *fabric, const void *buffer);
 

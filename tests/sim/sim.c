@@ -2,6 +2,8 @@
 #include "sim/sim.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "net/service_private.h"
 #include "net/session_private.h"
@@ -112,6 +114,42 @@ void sim_run(struct sim *sim, uint64_t duration_ns)
 
 	while (sim_step(sim, deadline_ns))
 		;
+}
+
+static void spring_trap(void *context, struct wire *wire, const struct frame *frame)
+{
+	struct sim *sim = context;
+
+	if (frame->type == sim->trap_type) {
+		sim->fabric.tap = NULL;
+		sim->trap(wire);
+	}
+}
+
+void sim_trap(struct sim *sim, enum frame_type type, void (*damage)(struct wire *wire))
+{
+	sim->trap_type = type;
+	sim->trap = damage;
+	sim->fabric.tap = spring_trap;
+	sim->fabric.tap_context = sim;
+}
+
+void sim_keep_log(void)
+{
+	log_set_level(LOG_LEVEL_INFO);
+	dup2(memfd_create("log", 0), STDERR_FILENO);
+}
+
+unsigned sim_log_count(const char *phrase)
+{
+	static char text[64 * KIB];
+	ssize_t length = pread(STDERR_FILENO, text, sizeof(text) - 1, 0);
+	unsigned count = 0;
+
+	text[MAX(length, 0)] = '\0';
+	for (const char *at = text; (at = strstr(at, phrase)); at++)
+		count++;
+	return count;
 }
 
 struct sim *sim_new(uint64_t seed)

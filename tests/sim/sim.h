@@ -67,6 +67,8 @@ struct sim {
 	struct fabric fabric;
 	struct list actors, servers, ledgers;
 	uint64_t steps;
+	enum frame_type trap_type;
+	void (*trap)(struct wire *wire);
 
 	/* Change these before starting the half that they belong to. */
 	struct session_config client_config;
@@ -108,6 +110,13 @@ void sim_run(struct sim *sim, uint64_t duration_ns);
 	INSIST(sim_step(sim, deadline_ns), "still not %s after %llu ms", #condition, \
 	       (unsigned long long)((timeout_ns) / NS_PER_MS))
 
+/* Damages the wire that carries the next frame of this type, just before the frame leaves. */
+void sim_trap(struct sim *sim, enum frame_type type, void (*damage)(struct wire *wire));
+
+/* From now on the log is kept, and sim_log_count() counts the lines that hold a phrase. */
+void sim_keep_log(void);
+unsigned sim_log_count(const char *phrase);
+
 void sim_add_actor(struct sim *sim, struct actor *actor);
 void sim_remove_actor(struct actor *actor);
 void sim_freeze(struct sim *sim, struct actor *actors, unsigned count, uint64_t duration_ns);
@@ -125,6 +134,8 @@ struct path_status sim_path(struct sim *sim, unsigned rail);
 bool sim_is_connected(struct sim *sim, unsigned rail);
 /* Submits a copy, once it has a buffer. The copy lasts as long as the simulator. */
 struct op *sim_submit(struct sim *sim, struct op op);
+/* Submits it and waits for its end. */
+struct op *sim_call(struct sim *sim, struct op op);
 void sim_cancel(struct op *op);
 /* The bytes that an operation moves. */
 void op_fill(const struct op *op, void *buffer);
