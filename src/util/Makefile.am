@@ -17,3 +17,4 @@ libutil_a_SOURCES += src/util/thread.c src/util/thread.h
 libutil_a_SOURCES += src/util/units.c src/util/units.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
 libutil_a_SOURCES += src/util/usage.c src/util/usage.h
+libutil_a_SOURCES += src/util/workers.c src/util/workers.h

@@ -1,0 +1,36 @@
+/* The time after a restart in which clients take their locks again, and nobody takes a new one.
+ *
+ * A tenant that may hold locks has an empty file in state_dir/locks. Only those found there at the
+ * start may reclaim, and with none there is no grace period. */
+#pragma once
+
+#include <pthread.h>
+
+#include "server/state.h"
+
+struct grace {
+	int directory_fd;
+	pthread_mutex_t mutex;
+	struct net_id *claimants;
+	size_t count;
+	uint64_t until_ns, latest_ns;
+};
+
+int grace_init(struct grace *grace, const struct state *state, unsigned period_ms,
+               struct failure *failure);
+void grace_fini(struct grace *grace);
+
+bool grace_is_running(struct grace *grace);
+/* Whether this tenant may still reclaim. A yes keeps the period open a little longer. */
+bool grace_admits(struct grace *grace, const struct net_id *token);
+/* The tenant's session has ended, so its earlier locks are not coming back. */
+void grace_dismiss(struct grace *grace, const struct net_id *token);
+
+/* The rest are for workers, and switch to the server's identity. */
+
+/* Records, or stops recording, that the tenant may hold locks. */
+void grace_enrol(struct grace *grace, const struct net_id *token);
+void grace_strike(struct grace *grace, const struct net_id *token);
+/* Once the period is over, strikes off those who did not come back for their locks. */
+void grace_conclude(struct grace *grace,
+                    bool (*holds_locks)(void *context, const struct net_id *token), void *context);

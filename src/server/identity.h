@@ -1,0 +1,34 @@
+/* Whom a thread acts as. A root server's workers take on each caller's ids, so that the backing
+ * file system decides what is allowed. Any other server acts as itself, and these do nothing.
+ *
+ * A loop's thread must never change its identity: the kernel refuses RDMA commands from a thread
+ * whose credentials are not the very ones that opened the device. */
+#pragma once
+
+#include "proto/types.h"
+
+#define NOBODY_ID 65534u
+
+/* What the holder of a key may do. */
+struct rules {
+	bool read_only, root_squash, all_squash;
+	uint32_t anon_uid, anon_gid;
+};
+
+/* Gives up every capability that serving does not need. Call before any thread starts and before
+ * any RDMA device is opened. With `keep_admin`, identity_use_admin() can work. */
+int identity_init(bool keep_admin, struct failure *failure);
+/* Whether the server acts as its callers. */
+bool identity_switches(void);
+
+uint32_t rules_uid(const struct rules *rules, uint32_t uid);
+uint32_t rules_gid(const struct rules *rules, uint32_t gid);
+
+/* The rest are for workers, and cost nothing when they change nothing. */
+int identity_become(const struct caller *caller, const struct rules *rules);
+/* For writing data: never root, so that set-id bits clear and reserved blocks stay reserved. */
+int identity_become_writer(uint32_t uid, uint32_t gid);
+/* Harmless on a loop. */
+void identity_become_server(void);
+/* Turns CAP_SYS_ADMIN on or off for this thread, if the server has kept it. */
+void identity_use_admin(bool use);

@@ -1,0 +1,63 @@
+/* The file server: all that plaitfsd is, but for its signals. One to a process.
+ *
+ * The main loop listens, reads the kernel's change events and keeps house. Each shift is a loop
+ * that serves some of the clients' lanes. Workers make the calls that may wait for the disk. */
+#pragma once
+
+#include "net/service.h"
+#include "server/addresses.h"
+#include "server/catalog.h"
+#include "server/grace.h"
+#include "server/ledgers.h"
+#include "server/ring.h"
+#include "server/watches.h"
+#include "util/histogram.h"
+
+struct op_counters {
+	_Atomic uint64_t count, errors;
+	_Atomic uint64_t handed_off; /* to a worker */
+	struct histogram latency;
+};
+
+struct shift {
+	struct loop *loop;
+	struct ring *ring; /* NULL where io_uring is forbidden */
+	struct op_counters ops[OP_COUNT];
+	_Atomic uint64_t read_bytes, written_bytes;
+};
+
+struct server {
+	struct loop *main_loop;
+	struct shift *shifts;
+	struct loop **loops; /* the shifts' */
+	unsigned shift_count;
+	struct workers *workers;
+	struct service *service;
+	struct addresses addresses;
+
+	pthread_mutex_t catalog_mutex; /* also guards the tenants' addresses */
+	struct catalog *catalog;
+
+	char *state_dir;
+	struct state state;
+	struct ledgers ledgers;
+	struct grace grace;
+
+	struct file_budget file_budget;
+	struct descriptors descriptors;
+	struct places places;
+	struct roster roster;
+	struct watches watches;
+
+	struct timer chore_timer;
+	struct work chores;
+};
+
+/* Takes over the settings, even if it fails. It drops capabilities, so no other thread may exist
+ * yet. Once it returns the server is listening, and serves while `main_loop` runs. */
+int server_new(struct settings *settings, struct loop *main_loop, struct server **server,
+               struct failure *failure);
+/* Lets running calls finish, ends every session, and then stops the main loop. */
+void server_stop(struct server *server);
+/* Once the main loop has stopped. */
+void server_free(struct server *server);

@@ -1,0 +1,58 @@
+/* A client's session, as the file server sees it. */
+#pragma once
+
+#include "server/identity.h"
+#include "server/locks.h"
+#include "server/mailbox.h"
+
+struct tenant {
+	struct server *server;
+	uint64_t serial;
+	struct net_id id;
+	/* Stands for the session, its key and its target together, so that what a session leaves
+	 * behind is of no use to someone who has only overheard its id. */
+	struct net_id token;
+	char *target, *label;
+	const char *subdirectory; /* the end of `target` */
+	struct key key;
+	struct tree *tree;
+
+	/* These follow a reload. */
+	pthread_mutex_t mutex;
+	struct rules rules;
+	char *access_name;
+	union address addresses[NET_PATHS_MAX]; /* that it has connected from */
+	unsigned address_count;
+	atomic_bool direct_io;
+	atomic_uint watch_limit;
+
+	struct files files;
+	struct locks locks;
+	struct mailbox mailbox;
+	atomic_bool enrolled; /* for the grace period */
+	atomic_bool warned_of_limit;
+	_Atomic uint64_t read_bytes, written_bytes;
+
+	/* The roster's. */
+	unsigned seat;
+	struct list seat_link;
+	/* The watches'. */
+	struct list interests;
+	atomic_uint interest_count;
+
+	struct work departure;
+	bool may_return;
+};
+
+struct peer;
+
+/* On the roster, with the default rules. It takes a reference to the tree. */
+struct tenant *tenant_new(struct server *server, const struct peer *peer, const struct key *key,
+                          struct tree *tree, size_t subdirectory_at);
+/* With no call running. A worker then releases all that it held. With `may_return`, the server is
+ * stopping, and the next one should let it reclaim its locks. */
+void tenant_end(struct tenant *tenant, bool may_return);
+
+struct rules tenant_rules(struct tenant *tenant);
+/* Logs, once for each tenant, that it has reached a limit. */
+void tenant_warn_of_limit(struct tenant *tenant, const char *setting);

@@ -1,0 +1,284 @@
+#include "util/workers.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "util/thread.h"
+
+#define POLL_NS (50 * NS_PER_US)
+#define STALL_NS NS_PER_MS
+
+struct worker {
+	struct workers *pool;
+	pthread_t thread;
+	sem_t wake;
+	_Atomic(struct work *) given;
+	bool asleep;
+	bool counted; /* among the pool's `brisk` */
+	uint64_t began_ns;
+	struct list link; /* in `idle` or `brisk`, or in neither */
+	struct list pool_link;
+};
+
+struct workers {
+	pthread_mutex_t mutex;
+	struct list quick, slow; /* waiting work */
+	struct list all;
+	struct list idle;  /* the most recently busy first */
+	struct list brisk; /* at ordinary work and not yet stalled, the oldest first */
+	unsigned count, limit, idle_count, brisk_count, brisk_limit;
+
+	/* The overseer notices stalls. It ticks only while work waits. */
+	pthread_t overseer;
+	pthread_cond_t changed;
+	bool overseeing, stopping, stopped;
+};
+
+static _Thread_local bool is_worker;
+
+bool thread_may_block(void)
+{
+	return is_worker;
+}
+
+static void stop_counting(struct workers *pool, struct worker *worker)
+{
+	if (worker->counted) {
+		worker->counted = false;
+		list_remove(&worker->link);
+		pool->brisk_count--;
+	}
+}
+
+static void enqueue(struct workers *pool, struct work *work)
+{
+	list_append(work->slow ? &pool->slow : &pool->quick, &work->link);
+}
+
+static bool work_waits(const struct workers *pool)
+{
+	return !list_is_empty(&pool->quick) || !list_is_empty(&pool->slow);
+}
+
+static struct list *startable_queue(struct workers *pool)
+{
+	if (!list_is_empty(&pool->quick) && pool->brisk_count < pool->brisk_limit)
+		return &pool->quick;
+	return list_is_empty(&pool->slow) ? NULL : &pool->slow;
+}
+
+static void *worker_main(void *context);
+
+static struct worker *take_worker(struct workers *pool)
+{
+	struct worker *worker = list_pop(&pool->idle, struct worker, link);
+
+	if (worker) {
+		pool->idle_count--;
+		return worker;
+	}
+	if (pool->count == pool->limit)
+		return NULL;
+	worker = xcalloc(1, sizeof(*worker));
+	worker->pool = pool;
+	sem_init(&worker->wake, 0, 0);
+	if (thread_start(&worker->thread, "worker", worker_main, worker)) {
+		free(worker);
+		return NULL;
+	}
+	list_append(&pool->all, &worker->pool_link);
+	pool->count++;
+	return worker;
+}
+
+/* Starts whatever may start, and releases the mutex. */
+static void dispatch_and_unlock(struct workers *pool)
+{
+	struct worker *sleeper = NULL, *worker;
+
+	for (struct list *queue; (queue = startable_queue(pool)) && (worker = take_worker(pool));) {
+		struct work *work = list_pop(queue, struct work, link);
+
+		if (!work->slow) {
+			worker->counted = true;
+			worker->began_ns = monotonic_ns();
+			list_append(&pool->brisk, &worker->link);
+			pool->brisk_count++;
+		}
+		worker->given = work;
+		if (worker->asleep) {
+			worker->asleep = false;
+			if (sleeper)
+				sem_post(&sleeper->wake);
+			sleeper = worker;
+		}
+	}
+	if (work_waits(pool) ? !pool->overseeing : pool->stopping) {
+		pool->overseeing = true;
+		pthread_cond_signal(&pool->changed);
+	}
+	pthread_mutex_unlock(&pool->mutex);
+	if (sleeper)
+		sem_post(&sleeper->wake);
+}
+
+void workers_submit(struct workers *pool, struct work *work)
+{
+	struct strand *strand = work->strand;
+
+	pthread_mutex_lock(&pool->mutex);
+	if (strand && strand->busy) {
+		list_append(&strand->waiting, &work->link);
+	} else {
+		if (strand)
+			strand->busy = true;
+		enqueue(pool, work);
+	}
+	dispatch_and_unlock(pool);
+}
+
+static void finish(struct worker *worker, struct strand *strand)
+{
+	struct workers *pool = worker->pool;
+
+	pthread_mutex_lock(&pool->mutex);
+	if (strand) {
+		struct work *next = list_pop(&strand->waiting, struct work, link);
+
+		strand->busy = next != NULL;
+		if (next)
+			enqueue(pool, next);
+	}
+	worker->given = NULL;
+	stop_counting(pool, worker);
+	list_prepend(&pool->idle, &worker->link);
+	pool->idle_count++;
+	dispatch_and_unlock(pool);
+}
+
+/* NULL once the pool has stopped. */
+static struct work *await_work(struct worker *worker, bool poll)
+{
+	struct workers *pool = worker->pool;
+
+	for (uint64_t until_ns = poll ? monotonic_ns() + POLL_NS : 0;
+	     !worker->given && monotonic_ns() < until_ns;)
+		sched_yield();
+	if (worker->given)
+		return worker->given;
+
+	pthread_mutex_lock(&pool->mutex);
+
+	bool must_sleep = worker->asleep = !worker->given && !pool->stopped;
+
+	pthread_mutex_unlock(&pool->mutex);
+	if (must_sleep)
+		semaphore_wait(&worker->wake);
+	return worker->given;
+}
+
+static void *worker_main(void *context)
+{
+	struct worker *worker = context;
+	bool poll = false;
+
+	is_worker = true;
+	for (struct work *work; (work = await_work(worker, poll));) {
+		struct strand *strand = work->strand;
+		struct loop *loop = work->loop;
+
+		poll = loop && !work->slow;
+		work->run(work);
+		/* Idle before the answer leaves, so that the next request finds this thread. */
+		finish(worker, strand);
+		if (loop)
+			loop_post(loop, &work->done);
+	}
+	return NULL;
+}
+
+static void *overseer_main(void *context)
+{
+	struct workers *pool = context;
+
+	pthread_mutex_lock(&pool->mutex);
+	while (!pool->stopping || work_waits(pool) || pool->idle_count < pool->count) {
+		pool->overseeing = work_waits(pool);
+		if (!pool->overseeing) {
+			pthread_cond_wait(&pool->changed, &pool->mutex);
+			if (!pool->overseeing)
+				continue;
+		}
+		condition_wait_until(&pool->changed, &pool->mutex, monotonic_ns() + STALL_NS);
+
+		uint64_t now_ns = monotonic_ns();
+
+		list_for_each(worker, &pool->brisk, struct worker, link)
+			if (now_ns - worker->began_ns >= STALL_NS)
+				stop_counting(pool, worker);
+		dispatch_and_unlock(pool);
+		pthread_mutex_lock(&pool->mutex);
+	}
+	pool->stopped = true;
+	list_for_each(worker, &pool->all, struct worker, pool_link)
+		if (worker->asleep)
+			sem_post(&worker->wake);
+	pthread_mutex_unlock(&pool->mutex);
+	return NULL;
+}
+
+int workers_new(unsigned thread_limit, struct workers **workers)
+{
+	struct workers *pool = xcalloc(1, sizeof(*pool));
+	cpu_set_t cores;
+
+	pthread_mutex_init(&pool->mutex, NULL);
+	pthread_cond_init(&pool->changed, NULL);
+	list_init(&pool->quick);
+	list_init(&pool->slow);
+	list_init(&pool->all);
+	list_init(&pool->idle);
+	list_init(&pool->brisk);
+	pool->limit = thread_limit;
+	pool->brisk_limit = 1;
+	if (!sched_getaffinity(0, sizeof(cores), &cores))
+		pool->brisk_limit = (unsigned)MAX(CPU_COUNT(&cores) / 2, 1);
+
+	int error = thread_start(&pool->overseer, "overseer", overseer_main, pool);
+
+	if (error)
+		free(pool);
+	else
+		*workers = pool;
+	return error;
+}
+
+void workers_free(struct workers *pool)
+{
+	if (!pool)
+		return;
+	pthread_mutex_lock(&pool->mutex);
+	pool->stopping = true;
+	pthread_cond_signal(&pool->changed);
+	pthread_mutex_unlock(&pool->mutex);
+	pthread_join(pool->overseer, NULL);
+	list_for_each(worker, &pool->all, struct worker, pool_link)
+		pthread_join(worker->thread, NULL);
+	list_for_each(worker, &pool->all, struct worker, pool_link) {
+		sem_destroy(&worker->wake);
+		free(worker);
+	}
+	pthread_cond_destroy(&pool->changed);
+	pthread_mutex_destroy(&pool->mutex);
+	free(pool);
+}
+
+unsigned workers_thread_count(struct workers *pool)
+{
+	pthread_mutex_lock(&pool->mutex);
+
+	unsigned count = pool->count;
+
+	pthread_mutex_unlock(&pool->mutex);
+	return count;
+}
