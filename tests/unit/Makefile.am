@@ -20,3 +20,4 @@ check_PROGRAMS += tests/unit/test_handshake
 check_PROGRAMS += tests/unit/test_ledger
 check_PROGRAMS += tests/unit/test_policy
 check_PROGRAMS += tests/unit/test_pool
+check_PROGRAMS += tests/unit/test_lanes
