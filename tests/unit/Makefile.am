@@ -21,3 +21,7 @@ check_PROGRAMS += tests/unit/test_ledger
 check_PROGRAMS += tests/unit/test_policy
 check_PROGRAMS += tests/unit/test_pool
 check_PROGRAMS += tests/unit/test_lanes
+check_PROGRAMS += tests/unit/test_config tests/unit/test_settings
+check_PROGRAMS += tests/unit/test_options tests/unit/test_rates
+tests_unit_test_options_LDADD = libcli.a $(LDADD)
+tests_unit_test_rates_LDADD = libcli.a $(LDADD)

@@ -1,0 +1,132 @@
+mount.plaitfs(8)
+
+# NAME
+
+mount.plaitfs - mount a plaitfs export, and the mount options
+
+# SYNOPSIS
+
+*mount -t plaitfs* _host_:/_export_[/_subdir_] _dir_ [*-o* _option_,...]
+
+*mount.plaitfs* _host_:/_export_[/_subdir_] _dir_ [*-sfnv*] [*-o* _option_,...]
+
+# DESCRIPTION
+
+*mount*(8) runs this for the type *plaitfs*, and so do _/etc/fstab_, systemd and
+autofs. It does what *plaitfs mount* does. The mount table shows the type as
+*fuse.plaitfs*.
+
+With no *path*, the client dials _host_ (or _host_:_port_) over TCP, learns the
+server's RDMA and configured addresses, and adds each that answers as the same
+server. Over loopback it dials nothing else. With *path*, it dials those alone,
+and _host_ is only a label.
+
+# MOUNT OPTIONS
+
+Each is also a key in *plaitfs-client.conf*(5), and the command line wins. If an
+option is repeated, the last counts. Put double quotes round a value that has a
+comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
+
+*path=*_url_
+	A route to the server, up to 16 of them: *rdma://*_host_[:_port_] or
+	*tcp://*_host_[:_port_], perhaps with *?from=*_source-address_. The mount
+	comes up when any one answers. A path whose name does not resolve is left
+	out, with a warning. TCP paths stand by while an RDMA path is up.
+
+*key_file=*_file_
+	The export's key. The default is _/etc/plaitfs/key_ for root, and
+	_~/.config/plaitfs/key_ for others.
+
+*policy=*_name_
+	How each request's path is chosen: *round-robin*, *min-inflight* (the
+	default) or *min-latency*.
+
+*lanes=*_n_
+	Threads, each with its own connection on each path, from 1 to 64. The default
+	is one for each four cores, from 1 to 8.
+
+*heartbeat=*_time_
+	How often an idle path is tested. The default is 200ms, or a quarter of
+	*path_timeout* if that is less.
+
+*path_timeout=*_time_
+	A path silent for this long, while another is alive, loses its requests to
+	that one. The default is 800ms, or four heartbeats if that is more.
+
+*max_reconnects=*_n_
+	Failed attempts in a row after which a path stays disconnected until
+	*plaitfs path reconnect*. The default is *unlimited*.
+
+*outage_timeout=*_time_
+	With no path up for this long, calls fail with EIO. The default, 0, waits for
+	ever.
+
+*cache=*_mode_
+	*auto* (the default) caches for as long as the server can vouch. *none* caches
+	no name, attribute or listing, and drops a file's pages at each open. *static*
+	is your promise that the tree does not change: the mount is read-only, and
+	caches everything without limit.
+
+## Generic options
+
+*ro*, *rw*, *noexec*, *exec*, *noatime*, *atime*, *dirsync*
+	As in *mount*(8).
+
+*sync*, *async*
+	With *sync*, each write waits for the server.
+
+*suid*, *nosuid*, *dev*, *nodev*
+	The defaults are *nosuid* and *nodev*.
+
+*allow_other*
+	Let other users in, subject to the files' permissions. It is the default for
+	root, who can say *allow_other=no*. Other users need *user_allow_other* in
+	_/etc/fuse.conf_.
+
+*defaults*, *auto*, *noauto*, *\_netdev*, *nofail*, *user*, *nouser*, *users*, *owner*, *group*, *comment=*, *x-*...
+	Left to *mount*(8) and systemd.
+
+*relatime*, *norelatime*, *strictatime*, *nostrictatime*, *diratime*, *nodiratime*, *lazytime*, *nolazytime*
+	Accepted, but the server's own file system decides about access times.
+
+*default_permissions*
+	Always on.
+
+*remount* is refused: use *plaitfs set*, or unmount and mount again.
+
+# OPTIONS
+
+*-o*, *--options* _list_
+	Mount options.
+
+*-s*, *--sloppy*
+	Skip unknown mount options.
+
+*-f*, *--fake*
+	Check the options and the key file, and mount nothing. (To *plaitfs mount*,
+	*-f* means foreground.)
+
+*-v*, *--verbose*
+	Name the paths and the key file, and log more.
+
+*-n*, *--no-mtab*; *-t*, *--type* _type_
+	Accepted for *mount*(8).
+
+*-h*, *--help*; *-V*, *--version*
+	Print the help or the version.
+
+# EXIT STATUS
+
+0 for success, 1 for a mistake on the command line, and 32 if the mount failed.
+
+# EXAMPLES
+
+In _/etc/fstab_, mounted at first use:
+
+```
+store:/data /mnt/data plaitfs _netdev,nofail,x-systemd.automount 0 0
+```
+
+# SEE ALSO
+
+*plaitfs*(1), *plaitfs-client.conf*(5), *plaitfsd*(8), *fstab*(5)

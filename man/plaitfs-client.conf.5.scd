@@ -1,0 +1,51 @@
+plaitfs-client.conf(5)
+
+# NAME
+
+plaitfs-client.conf - default options for plaitfs mounts
+
+# SYNOPSIS
+
+_/etc/plaitfs/client.conf_
+
+_~/.config/plaitfs/client.conf_
+
+# DESCRIPTION
+
+The file is optional. Other users than root read their own if it exists, and
+otherwise the one in _/etc_. Its syntax is that of *plaitfs-server.conf*(5).
+
+*[defaults]*
+	For every mount.
+
+*[server* _host_*]*
+	For mounts of _host_:/_export_, with _host_ as it is typed, in any letter case.
+	Write an IPv6 address without its brackets.
+
+The keys are the mount options of *mount.plaitfs*(8), by the same names: *path*,
+*key_file*, *policy*, *lanes*, *heartbeat*, *path_timeout*, *max_reconnects*,
+*outage_timeout* and *cache*. A generic option takes yes or no, as in *ro* = yes.
+
+A [server] section overrides [defaults], and the command line overrides both.
+Only *path* may be repeated, and paths given in one place replace all those from
+the place before.
+
+The file is read when a mount is made. *plaitfs set* and *plaitfs path* change a
+mount that is running.
+
+# EXAMPLES
+
+```
+[defaults]
+key_file = /etc/plaitfs/key
+
+[server store]
+path = rdma://store-ib0
+path = rdma://store-ib1
+path = tcp://store
+policy = min-inflight
+```
+
+# SEE ALSO
+
+*mount.plaitfs*(8), *plaitfs*(1), *plaitfs-server.conf*(5)

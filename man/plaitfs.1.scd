@@ -1,0 +1,220 @@
+plaitfs(1)
+
+# NAME
+
+plaitfs - mount a remote directory over RDMA, and watch it
+
+# SYNOPSIS
+
+*plaitfs* _command_ [_option_]... [_argument_]...
+
+# DESCRIPTION
+
+plaitfs mounts a directory that *plaitfsd*(8) exports, over every RDMA rail that
+the two machines share, with TCP standing by. A _path_ is one route to the
+server, and is named by a URL: *rdma://*_host_[:_port_] or
+*tcp://*_host_[:_port_], perhaps followed by *?from=*_source-address_. An IPv6
+address goes in brackets. The default ports are 7621 (TCP) and 7622 (RDMA).
+
+Every command takes *-h*, *--help* and *-V*, *--version*. Commands that name a
+mounted _dir_ never touch it, so they work during an outage. A mount or a server
+answers only its own user and root, within its own network namespace.
+
+# COMMANDS
+
+## plaitfs keygen [_file_]
+
+Make a key, with mode 0600. An existing file is never replaced. With no _file_
+it makes the default key.
+
+## plaitfs mount _host_:/_export_[/_subdir_] _dir_
+
+Mount an export. It returns once the mount works and a path is up, or fails with
+the cause and leaves nothing mounted. It says why when it cannot use RDMA. The
+mount's process logs to syslog, and unmounts on SIGTERM.
+
+*-o*, *--options* _list_
+	Mount options, separated by commas: see *mount.plaitfs*(8).
+
+*-c*, *--config* _file_
+	Read _file_ in place of *plaitfs-client.conf*(5).
+
+*-f*, *--foreground*
+	Stay in the foreground, and log to standard error.
+
+*-v*, *--verbose*
+	Name the paths and the key file, and log more.
+
+## plaitfs umount _dir_
+
+Unmount, and wait for the mount's process to end. *umount*(8) and
+*fusermount3 -u* work too.
+
+*-f*, *--force*
+	Fail the calls that are waiting, and unmount even if the mount is in use.
+	Writes that have not reached the server may be lost.
+
+*-l*, *--lazy*
+	Detach now, and finish when the last file is closed.
+
+## plaitfs status [_dir_]
+
+Show the paths of the mount that holds _dir_, or of every mount, and why RDMA is
+not in use if it is not. A path's state is *connecting*, *connected*,
+*reconnecting*, *disconnected* (by command, or after *max_reconnects*) or
+*halted* (the server's queue depth changed). The table shows a connected TCP
+path as *standby* while RDMA is up.
+
+*--json*
+	Print an object for _dir_, or else an array of them: see *JSON*.
+
+## plaitfs top [_dir_]
+
+A live view: each path's throughput and its history, operations a second with
+their median and 99th-percentile latency, waits for credits and slots, the
+busiest processes and users, and the slowest calls still running. *q* quits, and
+*n* shows the next mount. Without a terminal it prints a line for each mount and
+interval.
+
+*-i*, *--interval* _time_
+	The time between updates. The default is 1s.
+
+*-n*, *--count* _n_
+	Print _n_ updates as lines, and stop.
+
+*--json*
+	Print an object for each mount and interval: see *JSON*.
+
+## plaitfs path add|remove|disconnect|reconnect _dir_ _url_
+
+Change a mount's paths while it runs. Calls in flight move to the other paths.
+The last path cannot be removed. The command does not wait for a path to
+connect. *reconnect* also adopts a changed queue depth.
+
+## plaitfs set _dir_ _name_=_value_...
+
+*policy=*_name_
+	Change the policy: see *mount.plaitfs*(8).
+
+*key_file=*_file_
+	Reconnect every path with another key. While a path is up, the key is tried
+	first, and nothing changes if the server refuses it.
+
+## plaitfs doctor [_host_:/_export_]
+
+Check FUSE, RDMA ports and their addresses, the locked-memory limit, io_uring,
+the client's config and the key, and give a cure for each fault. Given an export,
+also try each path with a small and a large transfer, which shows up an MTU
+mismatch and changes nothing on the server. The exit status is 1 if a check
+failed; warnings do not count.
+
+*-o*, *--options* _list_; *-c*, *--config* _file_
+	As for *plaitfs mount*.
+
+*--json*
+	Print an object with *ok* and *checks*, each of which has *check*, *result*
+	(ok, warning or failed), *detail* and *cure*.
+
+## plaitfs clients
+
+On a server, list each client with its id, paths, traffic, open files and locks.
+
+*--json*
+	Print an array of them.
+
+## plaitfs evict _client_
+
+On a server, end a client's session, which closes its files and frees its locks.
+_client_ is at least four digits of its id, its name or one of its addresses, and
+must fit exactly one. A client that is alive starts a new session, and its files
+that held locks answer EIO. To keep a machine out for good, remove its key.
+
+*--ban*
+	Refuse that mount until the server restarts.
+
+## plaitfs metrics [_dir_]
+
+Print counters and latency histograms in Prometheus's text format, for one mount
+or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
+
+*--output* _file_
+	Replace _file_ in one step, as node_exporter's textfile collector needs.
+
+*--json*
+	Print the same samples as an object, by metric.
+
+# JSON
+
+Bytes of a name that are not printable UTF-8 appear as \\x_NN_. Fields may be
+added, but are not removed or renamed.
+
+## status
+
+*source*, *directory*, *pid*, *session*, *read_only*, *policy*, *lanes*, *queue_depth*, *max_message_size*
+	The mount and its settings. A mount that does not answer has *source*,
+	*directory* and *error* alone.
+
+*paths*
+	In the order given, each with *url*, *transport*, *device*, *address*,
+	*state*, *reason*, *standby*, *inflight*, *requests*, *read_bytes*,
+	*written_bytes*, *failovers* (requests moved off it), *reconnects* and
+	*rtt_us*.
+
+*rdma_problem*, *rdma*
+	Why RDMA is not in use, or empty; and counts of work given to the devices.
+
+*ops*
+	By operation: *count* (requests sent), *errors*, and *latency*, which has
+	*total_ns* and *buckets*. Bucket _i_ counts what took under 2^_i_
+	microseconds and is in no earlier bucket.
+
+*credit_waits*, *slot_waits*
+	Requests that had to wait.
+
+*cache*, *cache_fallback*, *grants*, *notices*, *notice_overflows*
+	The cache mode; why things are cached for only 1 s, or empty; attributes
+	received, by what limited their caching; and the server's change notices.
+
+*nodes*, *open_files*, *pending_write_bytes*
+	What the client holds now.
+
+*callers*, *running*
+	Busy threads (*tid*, *uid*, *requests*, *bytes*), and the oldest calls (*tid*,
+	*uid*, *op*, *name*, *age_us*).
+
+## top
+
+*source*, *directory*, *policy*, *rdma_problem*, *requests_per_s*, *median_us*,
+*p99_us*, *credit_waits_per_s* and *slot_waits_per_s*, and the arrays *paths*
+(with *read_bytes_per_s* and *written_bytes_per_s*), *ops*, *processes*, *users*
+and *running*.
+
+# EXIT STATUS
+
+0 for success, 1 for a failure, and 2 for a mistake on the command line.
+
+# ENVIRONMENT
+
+*NO_COLOR*
+	Unless empty, no colour is used even on a terminal.
+
+*XDG_CONFIG_HOME*
+	Stands in for _~/.config_.
+
+# FILES
+
+_/etc/plaitfs/key_, _~/.config/plaitfs/key_
+	The default key, for root and for other users.
+
+# EXAMPLES
+
+```
+plaitfs mount store:/data /mnt/data
+plaitfs status /mnt/data
+plaitfs path disconnect /mnt/data rdma://store-ib0
+plaitfs umount /mnt/data
+```
+
+# SEE ALSO
+
+*mount.plaitfs*(8), *plaitfs-client.conf*(5), *plaitfsd*(8)
