@@ -135,8 +135,8 @@ revoked. _NAME_ shows in *plaitfs clients*.
 *clients*, *read_only*, *root_squash*, *all_squash*, *anon_uid* and *anon_gid* are
 as above. Each replaces the export's value, which applies where one is left out.
 
-A client gets the first rules that match both its key and its address: the
-[access] sections in order, and then the export's own.
+A client gets the first rules that match both its key and its address:
+the [access] sections in order, and then the export's own.
 
 # EXAMPLES
 

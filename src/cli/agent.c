@@ -237,22 +237,19 @@ static int run_quit(void *owner, const json_t *request, json_t *reply, struct fa
 	return 0;
 }
 
+const struct control_command agent_commands[] = {
+	{"status", run_status}, {"set", run_set}, {"path", run_path}, {"quit", run_quit}, {0},
+};
+
 int agent_start(struct agent *agent, struct failure *failure)
 {
-	static const struct control_command commands[] = {
-		{"status", run_status},
-		{"set", run_set},
-		{"path", run_path},
-		{"quit", run_quit},
-		{0},
-	};
 	char name[CONTROL_NAME_MAX];
 	struct mounts mounts;
 	int error = mounts_select(&mounts, agent->config->directory, false, failure);
 
 	if (!error) {
 		mounted_control_name(mounts.all, name);
-		error = control_start(name, commands, agent, &agent->control, failure);
+		error = control_start(name, agent_commands, agent, &agent->control, failure);
 	}
 	mounts_fini(&mounts);
 	return error;

@@ -10,6 +10,9 @@ struct agent {
 	struct control *control;
 };
 
+/* Their owner is a struct agent. */
+extern const struct control_command agent_commands[];
+
 /* Once the mount is in the mount table. */
 int agent_start(struct agent *agent, struct failure *failure);
 void agent_stop(struct agent *agent);

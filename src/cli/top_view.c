@@ -12,7 +12,7 @@
 
 #define GRAPH_LEVELS 8
 #define GRAPH_WIDTH_MIN 8
-#define PATH_FIGURES_WIDTH 42 /* the columns between a path's URL and its graph */
+#define PATH_FIGURES_WIDTH 37 /* the columns between a path's URL and its graph */
 #define HEADING_LINES 2       /* a gap and a table's headings */
 
 static double throughput(const json_t *path)
@@ -56,7 +56,9 @@ static void add_graph(struct table *table, const json_t *history, const char *ur
 
 static void draw_paths(struct page *page, const json_t *history, const json_t *paths)
 {
-	struct table table = table_of("llrrl", "PATH", "STATE", "READ/s", "WRITTEN/s", "HISTORY");
+	/* The headings are as wide as any value, so that the graphs stay in place. */
+	struct table table =
+		table_of("llrrl", "PATH", "STATE       ", "  READ/s", "WRITTEN/s", "HISTORY");
 	size_t used = 0, i;
 	const json_t *path;
 

@@ -1,4 +1,5 @@
-/* Any bytes as server.conf, as client.conf and as -o's list. No name is resolved, and no file read. */
+/* Any bytes as server.conf, as client.conf and as -o's list. No name is resolved, and no file read.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +9,8 @@
 
 static void check_refusal(const struct failure *failure)
 {
-	REQUIRE(!strncmp(failure->text, "/f:", 3) && failure->text[3] >= '1' && failure->text[3] <= '9');
+	REQUIRE(!strncmp(failure->text, "/f:", 3) && failure->text[3] >= '1' &&
+	        failure->text[3] <= '9');
 }
 
 static void read_as_server(const struct config *config)

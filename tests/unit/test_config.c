@@ -32,8 +32,10 @@ static int load_bytes(const char *text, size_t length)
 	int error = config_parse(&config, "/etc/x.conf", text, length, &failure);
 
 	for (size_t i = 0; !error && i < config.section_count; i++) {
-		error = MIN(config_section_kind(&config, &config.sections[i], kinds, 2, &failure), 0);
-		error = error ? error : config_apply(&config, &config.sections[i], keys, &target, &failure);
+		error = MIN(config_section_kind(&config, &config.sections[i], kinds, 2, &failure),
+		            0);
+		error = error ? error
+		              : config_apply(&config, &config.sections[i], keys, &target, &failure);
 	}
 	return error;
 }
@@ -95,7 +97,8 @@ TEST(long_lines_are_read_whole)
 
 static const char *const faults[][2] = {
 	{"count = 1\n", "1: a key must come after a [section] line"},
-	{"[server]\r\n\r\nreadonly = no\r\n", "3: unknown key 'readonly'; the nearest is 'read_only'"},
+	{"[server]\r\n\r\nreadonly = no\r\n",
+         "3: unknown key 'readonly'; the nearest is 'read_only'"},
 	{"[server]\ncuont = 1\n", "2: unknown key 'cuont'; the nearest is 'count'"},
 	{"[server]\ncount = 1\nCOUNT = 1\n", "3: count is given twice, and takes one value"},
 	{"[server]\ncount =  # none\n", "2: count needs a value"},

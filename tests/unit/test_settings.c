@@ -76,7 +76,8 @@ TEST(access_section_inherits_the_rules_that_it_leaves_out)
 
 TEST(default_key_does_not_open_an_export_that_has_others)
 {
-	ck_assert_int_eq(load("[export a]\ndirectory = /a\n[access x]\nexport = a\nkey_file = /x\n"), 0);
+	ck_assert_int_eq(
+		load("[export a]\ndirectory = /a\n[access x]\nexport = a\nkey_file = /x\n"), 0);
 	ck_assert_uint_eq(settings->exports[0].grant_count, 1);
 	ck_assert_str_eq(settings->exports[0].grants[0].key_file, "/x");
 }
@@ -98,9 +99,10 @@ TEST(specific_rules_come_before_the_exports_own_for_one_key)
 
 TEST(clients_match_by_prefix_in_both_families)
 {
-	ck_assert_int_eq(load("[export a]\ndirectory = /a\nclients = 198.18.0.0/15, fd00:1::/33\n"
-	                      "clients = ::ffff:10.0.0.1\n[export b]\ndirectory = /b\nclients = *\n"),
-	                 0);
+	ck_assert_int_eq(
+		load("[export a]\ndirectory = /a\nclients = 198.18.0.0/15, fd00:1::/33\n"
+	             "clients = ::ffff:10.0.0.1\n[export b]\ndirectory = /b\nclients = *\n"),
+		0);
 
 	const struct grant *grant = settings->exports[0].grants;
 
@@ -116,8 +118,10 @@ TEST(target_names_an_export_by_a_whole_component)
 {
 	const char *rest;
 
-	ck_assert_int_eq(load("[export data]\ndirectory = /a\n[export data2]\ndirectory = /b\n"), 0);
-	ck_assert_ptr_eq(settings_find_export(settings, "//data2//x/y", &rest), &settings->exports[1]);
+	ck_assert_int_eq(load("[export data]\ndirectory = /a\n[export data2]\ndirectory = /b\n"),
+	                 0);
+	ck_assert_ptr_eq(settings_find_export(settings, "//data2//x/y", &rest),
+	                 &settings->exports[1]);
 	ck_assert_str_eq(rest, "x/y");
 	ck_assert_ptr_null(settings_find_export(settings, "/dat", &rest));
 	ck_assert_ptr_null(settings_find_export(settings, "/", &rest));
