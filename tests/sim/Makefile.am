@@ -1,6 +1,7 @@
 check_LIBRARIES += libsim.a
 libsim_a_SOURCES = tests/sim/client.c tests/sim/fabric.c tests/sim/fabric.h tests/sim/mock.c \
-	tests/sim/mock.h tests/sim/server.c tests/sim/sim.c tests/sim/sim.h
+	tests/sim/mock.h tests/sim/server.c tests/sim/sim.c tests/sim/sim.h tests/sim/wire.c \
+	tests/sim/wire.h
 SIM_LIBS = libsim.a $(LDADD)
 
 check_PROGRAMS += tests/sim/test_access tests/sim/test_faults tests/sim/test_paths \
