@@ -54,6 +54,9 @@ static void check_credits(const struct wire *wire)
 	if (route->open && conn->open) {
 		check_direction(client, &route->credits, server, &conn->credits);
 		check_direction(server, &conn->credits, client, &route->credits);
+		INSIST(route->credits.available || conn->credits.available ||
+		               client->credits_coming || server->credits_coming,
+		       "both ends are out of credits for good");
 	}
 }
 

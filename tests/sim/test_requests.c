@@ -148,6 +148,28 @@ TEST(after_a_reboot_every_mutation_that_was_sent_is_unknown)
 	sim_free(sim);
 }
 
+static void deliver_late_to_client(struct wire *wire)
+{
+	wire_hold(wire, SIDE_CLIENT, MS(500));
+}
+
+TEST(late_welcome_from_a_dead_server_does_not_displace_the_living_one)
+{
+	struct sim *sim = sim_new(0);
+
+	sim_start(sim, 0);
+	sim_trap(sim, FRAME_WELCOME, deliver_late_to_client);
+	sim_add_path(sim, 0, 0);
+	sim_run(sim, MS(1));
+	restart(sim, true);
+	sim_add_path(sim, 1, 0);
+	SIM_AWAIT(sim, sim_is_connected(sim, 1), MS(1));
+	await_end(sim_submit(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = MS(500)}), 0, 1);
+	ck_assert(sim_is_connected(sim, 0));
+	ck_assert_uint_eq(sim->greetings, 1);
+	sim_free(sim);
+}
+
 TEST(mutation_applies_once_across_an_outage_that_expires_the_session)
 {
 	struct sim *sim = sim_new(0);
