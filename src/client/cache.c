@@ -54,14 +54,14 @@ static void store_attributes(struct client_lane *lane, struct node *node,
                              struct attributes *attributes, struct asked asked, bool raced)
 {
 	struct activity *activity = node->activity;
-	bool behind = activity && (activity->write_count || activity->written_stamp > asked.stamp);
+	bool behind = (activity && activity->write_count) || node->written_stamp > asked.stamp;
 
 	raced = raced || behind || cache_raced(lane->client, asked, node->ino, (struct span){0});
 	count_grant(lane, attributes);
 	attributes->ino = node->ino;
 	attributes->grant_ms = remaining_ms(lane, attributes->grant_ms, asked, raced);
 	/* The server has not seen our latest writes, and a smaller size would cut them off. */
-	if (behind || (raced && node->changed_by_us))
+	if (behind)
 		attributes->size = MAX(attributes->size, node->shown_size);
 	if (raced) {
 		node->attributes_until_ns = 0;
@@ -87,6 +87,12 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 	             cache_raced(lane->client, asked, node->parent->ino, span_of_text(node->name));
 
 	store_attributes(lane, node, attributes, asked, raced);
+}
+
+void cache_show_size(struct node *node, uint64_t size)
+{
+	node->size_in_doubt |= size > node->shown_size;
+	node->shown_size = size;
 }
 
 /* Returns whether this is now the node's place. */
@@ -122,7 +128,9 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
 	if (!placed)
 		entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
 	store_attributes(lane, node, &entry->attributes, asked, raced);
-	node->shown_size = entry->attributes.size;
+	if (node->lookups == 1)
+		node->shown_size = entry->attributes.size;
+	cache_show_size(node, entry->attributes.size);
 	node->attributes_on_offer = false;
 	return node;
 }
@@ -149,7 +157,7 @@ bool client_offered_attributes(struct client_lane *lane, struct node *node,
 		*attributes = node->attributes;
 		attributes->grant_ms = (uint32_t)MIN(
 			(node->attributes_until_ns - now_ns) / NS_PER_MS, GRANT_FOR_EVER);
-		node->shown_size = attributes->size;
+		cache_show_size(node, attributes->size);
 	}
 	node->attributes_on_offer = false;
 	client_unlock(lane->client);

@@ -72,6 +72,9 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
                                struct entry *entry, struct asked asked);
 
+/* The user is about to be given this size. */
+void cache_show_size(struct node *node, uint64_t size);
+
 /* We changed it, and the user knows. */
 void cache_we_changed(struct client *client, struct node *node);
 /* Someone changed it, and the user must be told. */

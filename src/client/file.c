@@ -178,6 +178,7 @@ static bool opened(struct call *call)
 	if (!file)
 		return true;
 	client_lock(client);
+	node->size_in_doubt = false;
 	call->attributes_changed = !same_time(attributes->ctime, node->attributes.ctime) ||
 	                           !same_time(attributes->mtime, node->attributes.mtime) ||
 	                           size != node->shown_size;
@@ -212,12 +213,13 @@ static bool state_beliefs(struct call *call)
 	struct file_request *request = &call->request;
 
 	client_lock(client);
-	request->length = call->node->shown_size;
+	request->length = call->node->size_in_doubt ? UINT64_MAX : call->node->shown_size;
+	if (call->node->shown_size > INLINE_DATA_MAX ||
+	    (request->flags & (OPEN_WRITE | OPEN_TRUNCATE)))
+		request->flags &= ~OPEN_CONTENTS;
 	request->offset = cache_settled_notice(client, loop_now_ns(call->lane->loop));
 	request->offset2 = client->cache_mode == CACHE_AUTO ? call->node->pages_version : 0;
 	client_unlock(client);
-	if (request->length > INLINE_DATA_MAX || (request->flags & (OPEN_WRITE | OPEN_TRUNCATE)))
-		request->flags &= ~OPEN_CONTENTS;
 	return true;
 }
 

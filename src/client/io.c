@@ -193,6 +193,7 @@ static void record_change(struct call *call, struct file *file, uint64_t least_s
 	cache_we_changed(call->lane->client, file->node);
 	if (!call->error) {
 		file->node->shown_size = MAX(file->node->shown_size, least_size);
+		file->node->written_stamp = call->lane->client->cache.clock;
 		file->node->activity->writes_done++;
 		file_note_unsynced(call->lane, file);
 	}

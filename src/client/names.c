@@ -41,8 +41,14 @@ static bool looked_up(struct call *call)
 	return true;
 }
 
-void client_lookup(struct call *call, struct node *parent, const char *name)
+void client_lookup(struct call *call, struct node *parent, const char *name, uint32_t flags)
 {
+	struct client *client = call->lane->client;
+
+	client_lock(client);
+	call->request.offset = cache_settled_notice(client, loop_now_ns(call->lane->loop));
+	client_unlock(client);
+	call->request.flags = client->cache_mode == CACHE_AUTO ? flags : 0;
 	if (begin_on_name(call, OP_LOOKUP, parent, name, looked_up))
 		call_start(call);
 }
@@ -67,7 +73,7 @@ static bool got_attributes(struct call *call)
 	}
 	call->node->changed_by_us |= call->request.op == OP_SETATTR;
 	cache_store_attributes(call->lane, call->node, attributes, call->asked);
-	call->node->shown_size = attributes->size;
+	cache_show_size(call->node, attributes->size);
 	if (call->request.op == OP_SETATTR)
 		cache_we_changed(client, call->node);
 	client_unlock(client);

@@ -14,7 +14,6 @@ struct activity {
 	struct list order; /* calls: see order.h */
 	unsigned blocked_count, write_count, lock_call_count;
 	uint64_t writes_done;
-	uint64_t written_stamp; /* when a write last began or ended */
 	unsigned file_count;
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */
@@ -33,9 +32,12 @@ struct node {
 	/* The cache's: see cache.h. */
 	uint8_t stale;
 	bool attributes_on_offer, name_expiring, changed_by_us;
+	/* A reply changed shown_size, and the user ignores one that crossed an invalidation. */
+	bool size_in_doubt;
 	struct attributes attributes;
 	uint64_t attributes_until_ns, name_until_ns, listing_until_ns;
-	uint64_t shown_size; /* what the user believes */
+	uint64_t shown_size;    /* what the user believes */
+	uint64_t written_stamp; /* when a write of ours last ended */
 	uint64_t pages_version;
 
 	bool unsynced;    /* it has writes that a reboot of the server would lose */

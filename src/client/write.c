@@ -47,7 +47,7 @@ static void record_outcome(struct call *call)
 
 	client_lock(client);
 	cache_we_changed(client, node);
-	node->activity->written_stamp = client->cache.clock;
+	node->written_stamp = client->cache.clock;
 	node->activity->writes_done++;
 	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
 		file_note_unsynced(call->lane, file);
@@ -72,7 +72,8 @@ static bool written(struct call *call)
 	if (call->is_behind) {
 		lane->behind_count--;
 		lane->behind_bytes -= length_of(call);
-		if (!(lane->client->behind_bytes -= length_of(call)) && lane->client->closing)
+		lane->client->behind_bytes -= length_of(call);
+		if (lane->client->closing)
 			client_announce_change(lane->client);
 		answer_what_fits(lane);
 		return true;

@@ -42,8 +42,28 @@ static void describe_open(struct job *job, struct call *call)
 #endif
 }
 
+static void send_stale(struct job *job)
+{
+	fuse_reply_err(job->request, ESTALE);
+	job_end(job);
+}
+
+static void refuse_open(struct job *job, int error)
+{
+	if (error != -ESTALE)
+		job_reply_status(job, error);
+	else if (retries_expect(&job->station->mount->retries, job->tid, job->node))
+		send_stale(job);
+	else
+		invalidator_drop_pages(job, NO_PAGES, send_stale);
+}
+
 static void reply_open(struct job *job, struct call *call)
 {
+	if (call->error) {
+		refuse_open(job, call->error);
+		return;
+	}
 	describe_open(job, call);
 	if (call->attributes_changed)
 		invalidate_attributes(job->station->mount, job->node);
@@ -54,7 +74,7 @@ static void reply_open(struct job *job, struct call *call)
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct job *job = job_new(request, reply_open, JOB_AS_CALLER);
+	struct job *job = job_new(request, reply_open, JOB_AS_CALLER | JOB_SEES_ERRORS);
 	uint32_t flags = open_flags(info->flags);
 
 	job->node = request_node(request, id);
@@ -86,6 +106,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	struct job *job = job_new(request, reply_create, JOB_AS_CALLER);
 
 	job->info = *info;
+	retries_take(&job->station->mount->retries, job->tid, NULL);
 	client_create(job_call(job), request_node(request, parent), name,
 	              open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0), mode,
 	              fuse_req_ctx(request)->umask);

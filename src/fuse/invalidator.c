@@ -33,14 +33,14 @@ struct invalidator {
 	size_t repeat_count;
 };
 
-void invalidate_attributes(struct mount *mount, const struct node *node)
-{
-	fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, node), -1, 0);
-}
-
 static void drop_pages(struct mount *mount, const struct node *node, uint64_t offset)
 {
 	fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, node), (off_t)offset, 0);
+}
+
+void invalidate_attributes(struct mount *mount, const struct node *node)
+{
+	drop_pages(mount, node, NO_PAGES);
 }
 
 /* Invalidating a name instead would break getcwd and detach mounts below it. */
@@ -86,10 +86,9 @@ static void drop_stale(struct invalidator *invalidator, const struct stale *stal
 
 	if (stale->parts & STALE_NAME)
 		expire_name(mount, node_to_id(mount, stale->parent), stale->name);
-	if (stale->parts & STALE_PAGES)
-		drop_pages(mount, stale->node, 0);
-	else
-		invalidate_attributes(mount, stale->node);
+	retries_begin_invalidating(&mount->retries, stale->node);
+	drop_pages(mount, stale->node, stale->parts & STALE_PAGES ? 0 : NO_PAGES);
+	retries_end_invalidating(&mount->retries);
 
 	if ((stale->parts & STALE_NAME) && stale->name_is_new) {
 		size_t size = strlen(stale->name) + 1;

@@ -10,6 +10,8 @@ void invalidator_stop(struct invalidator *invalidator);
 /* After the client is freed. */
 void invalidator_free(struct invalidator *invalidator);
 
+#define NO_PAGES UINT64_MAX /* as an offset */
+
 /* Writes back and drops job->node's pages from `offset` on, and its attributes. Then `after` runs
  * on the job's station. */
 void invalidator_drop_pages(struct job *job, uint64_t offset, void (*after)(struct job *));

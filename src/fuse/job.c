@@ -40,7 +40,7 @@ void job_end(struct job *job)
 void job_reply_status(struct job *job, int error)
 {
 	if (error == -ESTALE)
-		retries_expect(&job->station->mount->retries, job->tid, job->node);
+		retries_expect(&job->station->mount->retries, job->tid, NULL);
 	fuse_reply_err(job->request, -error);
 	job_end(job);
 }

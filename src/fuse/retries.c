@@ -2,7 +2,12 @@
 
 #include <stdlib.h>
 
-#define RETRY_LIFE_NS (5 * NS_PER_S)
+/* A refused open is followed by another, which ends its record. After any other refusal, or a walk
+ * that fails, nothing tells us when the second try is over, so the record is believed only briefly.
+ */
+#define OPEN_LIFE_NS (5 * NS_PER_S)
+#define OTHER_LIFE_NS (250 * NS_PER_MS)
+#define HOLD_NS (20 * NS_PER_MS)
 
 struct retry {
 	struct hash_link by_thread;
@@ -15,6 +20,7 @@ struct retry {
 void retries_init(struct retries *retries)
 {
 	pthread_mutex_init(&retries->lock, NULL);
+	pthread_cond_init(&retries->ended, NULL);
 	list_init(&retries->oldest_first);
 }
 
@@ -24,6 +30,7 @@ static void drop(struct retries *retries, struct retry *retry)
 	list_remove(&retry->link);
 	free(retry);
 	retries->any = retries->by_thread.count > 0;
+	pthread_cond_signal(&retries->ended);
 }
 
 void retries_fini(struct retries *retries)
@@ -31,13 +38,33 @@ void retries_fini(struct retries *retries)
 	list_for_each(retry, &retries->oldest_first, struct retry, link)
 		drop(retries, retry);
 	hash_fini(&retries->by_thread);
+	pthread_cond_destroy(&retries->ended);
 	pthread_mutex_destroy(&retries->lock);
 }
 
+/* Threads outside our PID namespace all have id 0. They share a record, which only age removes. */
 static struct retry *find(struct retries *retries, uint32_t tid)
 {
 	return hash_item_at(hash_first(&retries->by_thread, hash_number(tid)),
 	                    offsetof(struct retry, by_thread));
+}
+
+static struct retry *find_alive(struct retries *retries, uint32_t tid)
+{
+	uint64_t now_ns = monotonic_ns();
+
+	list_for_each(old, &retries->oldest_first, struct retry, link) {
+		if (now_ns < old->touched_ns + OPEN_LIFE_NS)
+			break;
+		drop(retries, old);
+	}
+
+	struct retry *retry = find(retries, tid);
+
+	if (!retry || retry->refused || now_ns < retry->touched_ns + OTHER_LIFE_NS)
+		return retry;
+	drop(retries, retry);
+	return NULL;
 }
 
 static void touch(struct retries *retries, struct retry *retry)
@@ -47,24 +74,12 @@ static void touch(struct retries *retries, struct retry *retry)
 	list_append(&retries->oldest_first, &retry->link);
 }
 
-/* Those of calls that were not opens are left behind. */
-static void drop_old(struct retries *retries)
-{
-	uint64_t now_ns = monotonic_ns();
-
-	list_for_each(retry, &retries->oldest_first, struct retry, link) {
-		if (now_ns < retry->touched_ns + RETRY_LIFE_NS)
-			break;
-		drop(retries, retry);
-	}
-}
-
-void retries_expect(struct retries *retries, uint32_t tid, const struct node *refused)
+bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused)
 {
 	pthread_mutex_lock(&retries->lock);
-	drop_old(retries);
 
-	struct retry *retry = find(retries, tid);
+	struct retry *retry = find_alive(retries, tid);
+	bool is_clear = retries->invalidating != refused;
 
 	if (!retry) {
 		retry = xcalloc(1, sizeof(*retry));
@@ -75,9 +90,20 @@ void retries_expect(struct retries *retries, uint32_t tid, const struct node *re
 	retry->found = NULL;
 	touch(retries, retry);
 	pthread_mutex_unlock(&retries->lock);
+	return is_clear;
 }
 
-/* Threads outside our PID namespace all have id 0. They share a record, which only age removes. */
+bool retries_include(struct retries *retries, uint32_t tid)
+{
+	if (!retries->any)
+		return false;
+	pthread_mutex_lock(&retries->lock);
+
+	bool included = find_alive(retries, tid);
+
+	pthread_mutex_unlock(&retries->lock);
+	return included;
+}
 
 void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found)
 {
@@ -87,10 +113,16 @@ void retries_note_lookup(struct retries *retries, uint32_t tid, const struct nod
 
 	struct retry *retry = find(retries, tid);
 
-	if (retry && found)
+	if (retry) {
+		/* An open may still follow a failed lookup: the kernel repeats one that
+		 * revalidated. */
 		retry->found = found;
-	else if (retry)
-		drop(retries, retry);
+		if (!found) {
+			retry->refused = NULL;
+			pthread_cond_signal(&retries->ended);
+		}
+		touch(retries, retry);
+	}
 	pthread_mutex_unlock(&retries->lock);
 }
 
@@ -99,13 +131,39 @@ bool retries_take(struct retries *retries, uint32_t tid, const struct node *node
 	if (!retries->any)
 		return false;
 	pthread_mutex_lock(&retries->lock);
-	drop_old(retries);
 
-	struct retry *retry = find(retries, tid);
+	struct retry *retry = find_alive(retries, tid);
 	bool is_retry = retry && (!tid || node == retry->refused || node == retry->found);
 
 	if (retry && tid)
 		drop(retries, retry);
 	pthread_mutex_unlock(&retries->lock);
 	return is_retry;
+}
+
+static bool is_retried(const struct retries *retries, const struct node *node)
+{
+	list_for_each(retry, &retries->oldest_first, struct retry, link)
+		if (retry->refused == node)
+			return true;
+	return false;
+}
+
+void retries_begin_invalidating(struct retries *retries, const struct node *node)
+{
+	uint64_t deadline_ns = monotonic_ns() + HOLD_NS;
+
+	pthread_mutex_lock(&retries->lock);
+	while (is_retried(retries, node) &&
+	       condition_wait_until(&retries->ended, &retries->lock, deadline_ns))
+		;
+	retries->invalidating = node;
+	pthread_mutex_unlock(&retries->lock);
+}
+
+void retries_end_invalidating(struct retries *retries)
+{
+	pthread_mutex_lock(&retries->lock);
+	retries->invalidating = NULL;
+	pthread_mutex_unlock(&retries->lock);
 }

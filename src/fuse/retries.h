@@ -5,11 +5,11 @@
  * threads were told ESTALE, and which node their walk then led to. Any thread may call these. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "util/hash.h"
 #include "util/list.h"
+#include "util/thread.h"
 
 struct node;
 
@@ -18,14 +18,25 @@ struct retries {
 	struct hash by_thread;
 	struct list oldest_first;
 	atomic_bool any;
+	pthread_cond_t ended;
+	const struct node *invalidating;
 };
 
 void retries_init(struct retries *retries);
 void retries_fini(struct retries *retries);
 
-/* Nodes are only compared, and need no reference. */
-void retries_expect(struct retries *retries, uint32_t tid, const struct node *refused);
-/* With NULL, the walk has failed and no open will follow. */
+/* `refused` is the node of a refused open, or NULL for any other request. Nodes are only compared,
+ * and need no reference. Returns false if that node is being invalidated: let that end before
+ * replying. */
+bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused);
+/* Whether a lookup is part of a second try. */
+bool retries_include(struct retries *retries, uint32_t tid);
+/* With NULL, the lookup failed. */
 void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found);
 /* Whether this open is a second try. */
 bool retries_take(struct retries *retries, uint32_t tid, const struct node *node);
+
+/* The kernel ignores the attributes in a reply that crossed an invalidation, so a second try would
+ * open the file with its old size. The first of these waits, briefly, until there is none. */
+void retries_begin_invalidating(struct retries *retries, const struct node *node);
+void retries_end_invalidating(struct retries *retries);

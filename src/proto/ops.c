@@ -10,7 +10,7 @@
 const struct op_info op_table[OP_COUNT] = {
 	[OP_ATTACH] = {"attach", 0, HAS_FLAGS | HAS_ENTRY | HAS_DATA, 0},
 	[OP_NOTICES] = {"notices", HAS_OFFSET, HAS_OFFSET | HAS_FLAGS | HAS_DATA, 0},
-	[OP_LOOKUP] = {"lookup", ON_NAME, HAS_ENTRY, 0},
+	[OP_LOOKUP] = {"lookup", ON_NAME | HAS_OFFSET | HAS_FLAGS, HAS_ENTRY, 0},
 	[OP_GETATTR] = {"getattr", ON_NODE | HAS_PLACE | HAS_FILE, HAS_ATTRIBUTES, 0},
 	[OP_SETATTR] = {"setattr", ON_NODE | HAS_PLACE | HAS_FILE | HAS_CHANGE, HAS_ATTRIBUTES,
                         ONCE},

@@ -12,6 +12,9 @@ enum op {
 	/* A standing request. `offset` is the number of the last notice that the client has, 0 at
 	 * first. The reply waits for later ones; its `offset` is the number of its last. */
 	OP_NOTICES,
+	/* With LOOKUP_CHECK, a missing name is ESTALE if the session has a notice after number
+	 * `offset` that a directory or symbolic link lost its name: the path may lead elsewhere
+	 * now. */
 	OP_LOOKUP,
 	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
 	 * node, or empty: a file gets a long grant only while it is there. `file` may be 0, and is
@@ -70,6 +73,8 @@ enum {
 	ATTACH_USES_GROUPS = BIT(1), /* otherwise the caller's groups need not be sent */
 
 	NOTICES_MISSED = BIT(0), /* in a reply: anything may have changed */
+
+	LOOKUP_CHECK = BIT(0),
 
 	OPEN_READ = BIT(0),
 	OPEN_WRITE = BIT(1),

@@ -34,7 +34,11 @@ int serve_lookup(struct call *call)
 
 	if (error || (error = act_as_caller_on(call, &call->node, S_IXUSR)))
 		return error;
-	return reply_with_child(call, limit);
+	error = reply_with_child(call, limit);
+	if (error == -ENOENT && (call->request.flags & LOOKUP_CHECK) &&
+	    call->tenant->mailbox.last_move > call->request.offset)
+		return -ESTALE;
+	return error;
 }
 
 static int make_name(struct call *call, int (*make)(struct call *call, const char *name))

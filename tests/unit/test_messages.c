@@ -108,14 +108,14 @@ TEST_LOOP(reply_survives_the_trip_and_no_part_of_it_passes, OP_COUNT)
 
 TEST(layout_on_the_wire_never_changes)
 {
-	static const char wanted[] = "\x02\0"
+	static const char wanted[] = "\x0a\0"
 				     "\1\0"
 				     "\xe8\3\0\0"
 				     "\x64\0\0\0"
 				     "\0\0\0\0"
 				     "\1\0h"
 				     "\2\0ab";
-	struct file_request request = {.op = OP_LOOKUP,
+	struct file_request request = {.op = OP_UNLINK,
 	                               .hints = HINT_WATCH,
 	                               .caller = {1000, 100},
 	                               .node = span_of_text("h"),
