@@ -15,6 +15,18 @@
 #define CAPS_OF_ROOT (CAP(CHOWN) | CAP(DAC_OVERRIDE) | CAP(FOWNER) | CAP(MKNOD))
 #define CAPS_TO_SWITCH (CAP(SETUID) | CAP(SETGID) | CAP(FSETID))
 
+/* LeakSanitizer traces the process, which takes privilege once a thread has changed its ids. */
+#if defined __has_feature && !defined __SANITIZE_ADDRESS__
+#if __has_feature(address_sanitizer)
+#define __SANITIZE_ADDRESS__ 1
+#endif
+#endif
+#ifdef __SANITIZE_ADDRESS__
+#define CAPS_OF_SANITIZER CAP(SYS_PTRACE)
+#else
+#define CAPS_OF_SANITIZER 0
+#endif
+
 /* glibc's setgroups() changes every thread. */
 #ifdef SYS_setgroups32
 #define SYS_SETGROUPS SYS_setgroups32
@@ -89,7 +101,7 @@ static void *try_switching(void *worked)
 
 int identity_init(bool keep_admin, struct failure *failure)
 {
-	uint64_t wanted = CAPS_OF_ANY_SERVER;
+	uint64_t wanted = CAPS_OF_ANY_SERVER | CAPS_OF_SANITIZER;
 
 	if (geteuid() == 0) {
 		pthread_t probe;
