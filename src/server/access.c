@@ -8,7 +8,7 @@
 
 #define CLAIM_SIZE 9
 
-struct span ticket_issue(const struct tree *tree, const struct net_id *token, struct inode_id id,
+struct span ticket_issue(const struct tree *tree, const struct net_id *session, struct inode_id id,
                          struct file_access access, uint8_t bytes[TICKET_SIZE])
 {
 	uint8_t message[1 + CLAIM_SIZE + NET_ID_SIZE + sizeof(id)], mac[MAC_SIZE];
@@ -18,7 +18,7 @@ struct span ticket_issue(const struct tree *tree, const struct net_id *token, st
 	write_u8(&writer, access.flags);
 	write_u32(&writer, access.uid);
 	write_u32(&writer, access.gid);
-	write_bytes(&writer, token, NET_ID_SIZE);
+	write_bytes(&writer, session, NET_ID_SIZE);
 	write_u64(&writer, id.ino);
 	write_u64(&writer, id.stamp);
 	key_mac(&tree->seal, message, writer.length, mac);
@@ -27,7 +27,7 @@ struct span ticket_issue(const struct tree *tree, const struct net_id *token, st
 	return span_of(bytes, TICKET_SIZE);
 }
 
-int ticket_check(const struct tree *tree, const struct net_id *token, struct inode_id id,
+int ticket_check(const struct tree *tree, const struct net_id *session, struct inode_id id,
                  struct span ticket, struct file_access *access)
 {
 	struct reader reader = reader_of(ticket.at, ticket.length);
@@ -36,7 +36,7 @@ int ticket_check(const struct tree *tree, const struct net_id *token, struct ino
 	access->flags = read_u8(&reader);
 	access->uid = read_u32(&reader);
 	access->gid = read_u32(&reader);
-	ticket_issue(tree, token, id, *access, expected);
+	ticket_issue(tree, session, id, *access, expected);
 	return ticket.length == TICKET_SIZE && secret_equal(ticket.at, expected, TICKET_SIZE)
 	               ? 0
 	               : -EACCES;

@@ -7,9 +7,9 @@
 #define TICKET_SIZE 25
 
 /* A ticket is good for one tenant and one object, across restarts. Returns `bytes`. */
-struct span ticket_issue(const struct tree *tree, const struct net_id *token, struct inode_id id,
+struct span ticket_issue(const struct tree *tree, const struct net_id *session, struct inode_id id,
                          struct file_access access, uint8_t bytes[TICKET_SIZE]);
-int ticket_check(const struct tree *tree, const struct net_id *token, struct inode_id id,
+int ticket_check(const struct tree *tree, const struct net_id *session, struct inode_id id,
                  struct span ticket, struct file_access *access);
 
 /* The flags of open(2) for these OPEN_* flags. */

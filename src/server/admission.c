@@ -31,19 +31,24 @@ static const struct export_settings *export_of(const struct catalog *catalog, co
 	return settings_find_export(catalog->settings, target, &subdirectory);
 }
 
+static const struct grant *find_grant(const struct catalog *catalog, const struct tenant *tenant,
+                                      const struct key *key, const union address *from)
+{
+	const struct export_settings *export = export_of(catalog, tenant->target);
+
+	return export && catalog_tree(catalog, export) == tenant->tree
+	               ? settings_find_grant(export, key, from)
+	               : NULL;
+}
+
 /* The grant under which the tenant may come from `from`. A session has one set of rules, so all its
  * addresses must have the same. */
 static const struct grant *grant_for(const struct catalog *catalog, const struct tenant *tenant,
                                      const union address *from)
 {
-	const struct export_settings *export = export_of(catalog, tenant->target);
-
-	if (!export || catalog_tree(catalog, export) != tenant->tree)
-		return NULL;
-
 	const struct grant *first =
-		settings_find_grant(export, &tenant->key, &tenant->addresses[0]);
-	const struct grant *grant = settings_find_grant(export, &tenant->key, from);
+		find_grant(catalog, tenant, &tenant->key, &tenant->addresses[0]);
+	const struct grant *grant = find_grant(catalog, tenant, &tenant->key, from);
 
 	return first && grant && same_rules(first, grant) ? first : NULL;
 }
@@ -127,7 +132,7 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 	return 0;
 }
 
-/* When there are too many, the latest but one makes way. */
+/* When there are too many, the last makes way. */
 static void note_address(struct tenant *tenant, const union address *from)
 {
 	for (unsigned i = 0; i < tenant->address_count; i++)
@@ -137,24 +142,32 @@ static void note_address(struct tenant *tenant, const union address *from)
 	tenant->addresses[tenant->address_count - 1] = *from;
 }
 
+/* Only the client that began a session can name it, so another key means that it has changed keys.
+ */
 static int join(void *owner, struct peer *peer, const struct key *key, const union address *from,
                 struct failure *refusal)
 {
 	struct tenant *tenant = peer->context;
 	struct server *server = owner;
 
-	if (!secret_equal(key, &tenant->key, sizeof(*key)))
-		return fail(refusal, -EACCES, "the session was begun with another key");
 	pthread_mutex_lock(&server->catalog_mutex);
 
-	bool is_welcome = grant_for(server->catalog, tenant, from) != NULL;
+	const struct catalog *catalog = server->catalog;
+	bool is_same_key = secret_equal(key, &tenant->key, sizeof(*key));
+	const struct grant *grant = is_same_key ? grant_for(catalog, tenant, from)
+	                                        : find_grant(catalog, tenant, key, from);
 
-	if (is_welcome)
+	if (grant && !is_same_key) {
+		tenant->key = *key;
+		tenant->address_count = 0;
+		apply_grant(tenant, catalog, grant);
+	}
+	if (grant)
 		note_address(tenant, from);
 	pthread_mutex_unlock(&server->catalog_mutex);
-	return is_welcome ? 0
-	                  : fail(refusal, -EACCES,
-	                         "this address is not under the same rules as the mount's first");
+	return grant ? 0
+	             : fail(refusal, -EACCES,
+	                    "this address is not under the same rules as the mount's first");
 }
 
 static void closing(void *owner, struct peer *peer)
@@ -182,7 +195,7 @@ static void *open_ledger(void *owner, struct peer *peer, unsigned lane, size_t *
 {
 	struct tenant *tenant = peer->context;
 
-	return ledgers_open(&tenant->server->ledgers, &tenant->token, lane, size, refusal);
+	return ledgers_open(&tenant->server->ledgers, &tenant->id, lane, size, refusal);
 }
 
 static void close_ledger(void *owner, struct peer *peer, unsigned lane, void *ledger, size_t size,
@@ -190,7 +203,7 @@ static void close_ledger(void *owner, struct peer *peer, unsigned lane, void *le
 {
 	struct tenant *tenant = peer->context;
 
-	ledgers_close(&tenant->server->ledgers, &tenant->token, lane, ledger, size, discard);
+	ledgers_close(&tenant->server->ledgers, &tenant->id, lane, ledger, size, discard);
 }
 
 const struct service_ops admission_ops = {

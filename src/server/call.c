@@ -192,7 +192,7 @@ static int admit(struct call *call)
 
 	unsigned traits = request_traits(request);
 
-	if (((traits & OP_KEPT) && !net->keep) || net->standing != (request->op == OP_NOTICES))
+	if (((traits & OP_KEPT) && !net->keep) || (net->standing && request->op != OP_NOTICES))
 		return -EPROTO;
 	if ((traits & OP_MODIFIES) && call->rules.read_only)
 		return -EROFS;

@@ -15,16 +15,15 @@
 static void add_claimant(void *context, const char *name)
 {
 	struct grace *grace = context;
-	struct net_id token;
+	struct net_id session;
 
-	if (!id_parse(&token, name))
+	if (!id_parse(&session, name))
 		return;
-	grace->claimants = xrealloc(grace->claimants, (grace->count + 1) * sizeof(token));
-	grace->claimants[grace->count++] = token;
+	grace->claimants = xrealloc(grace->claimants, (grace->count + 1) * sizeof(session));
+	grace->claimants[grace->count++] = session;
 }
 
-int grace_init(struct grace *grace, const struct state *state, unsigned period_ms,
-               struct failure *failure)
+int grace_init(struct grace *grace, const struct state *state, struct failure *failure)
 {
 	*grace = (struct grace){.directory_fd =
 	                                open_private_directory(state->directory_fd, "locks")};
@@ -34,12 +33,16 @@ int grace_init(struct grace *grace, const struct state *state, unsigned period_m
 		            "cannot use \"locks\" in the state directory: %s; remove it",
 		            error_text(grace->directory_fd));
 	visit_names(grace->directory_fd, add_claimant, grace);
+	return 0;
+}
+
+void grace_begin(struct grace *grace, unsigned period_ms)
+{
 	grace->until_ns = monotonic_ns() + period_ms * NS_PER_MS;
 	grace->latest_ns = grace->until_ns + EXTENSIONS_MAX_NS;
 	if (grace->count)
 		log_info("no new locks for %u ms, while %zu earlier client%s may reclaim theirs",
 		         period_ms, grace->count, grace->count == 1 ? "" : "s");
-	return 0;
 }
 
 void grace_fini(struct grace *grace)
@@ -48,10 +51,10 @@ void grace_fini(struct grace *grace)
 	free(grace->claimants);
 }
 
-static struct net_id *find_claimant(struct grace *grace, const struct net_id *token)
+static struct net_id *find_claimant(struct grace *grace, const struct net_id *session)
 {
 	for (size_t i = 0; i < grace->count; i++)
-		if (!memcmp(&grace->claimants[i], token, sizeof(*token)))
+		if (!memcmp(&grace->claimants[i], session, sizeof(*session)))
 			return &grace->claimants[i];
 	return NULL;
 }
@@ -66,12 +69,12 @@ bool grace_is_running(struct grace *grace)
 	return running;
 }
 
-bool grace_admits(struct grace *grace, const struct net_id *token)
+bool grace_admits(struct grace *grace, const struct net_id *session)
 {
 	pthread_mutex_lock(&grace->mutex);
 
 	uint64_t now_ns = monotonic_ns();
-	bool admits = now_ns < grace->until_ns && find_claimant(grace, token);
+	bool admits = now_ns < grace->until_ns && find_claimant(grace, session);
 
 	if (admits)
 		grace->until_ns =
@@ -80,25 +83,25 @@ bool grace_admits(struct grace *grace, const struct net_id *token)
 	return admits;
 }
 
-void grace_dismiss(struct grace *grace, const struct net_id *token)
+void grace_dismiss(struct grace *grace, const struct net_id *session)
 {
 	pthread_mutex_lock(&grace->mutex);
 
-	struct net_id *claimant = find_claimant(grace, token);
+	struct net_id *claimant = find_claimant(grace, session);
 
 	if (claimant)
 		*claimant = grace->claimants[--grace->count];
 	pthread_mutex_unlock(&grace->mutex);
 }
 
-void grace_enrol(struct grace *grace, const struct net_id *token)
+void grace_enrol(struct grace *grace, const struct net_id *session)
 {
 	char name[ID_TEXT_SIZE];
 
 	identity_become_server();
 
-	int fd = openat(grace->directory_fd, id_format(token, name), O_WRONLY | O_CREAT | O_CLOEXEC,
-	                0600);
+	int fd = openat(grace->directory_fd, id_format(session, name),
+	                O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
 	if (fd < 0)
 		log_warning("cannot write in the state directory: %s; a client's locks will not "
@@ -107,19 +110,19 @@ void grace_enrol(struct grace *grace, const struct net_id *token)
 	fd_close(fd);
 }
 
-void grace_strike(struct grace *grace, const struct net_id *token)
+void grace_strike(struct grace *grace, const struct net_id *session)
 {
 	char name[ID_TEXT_SIZE];
 
 	identity_become_server();
 	/* A record that came back after a power cut would let a lock be reclaimed that another
 	 * client has held since. */
-	if (!unlinkat(grace->directory_fd, id_format(token, name), 0))
+	if (!unlinkat(grace->directory_fd, id_format(session, name), 0))
 		fsync(grace->directory_fd);
 }
 
 void grace_conclude(struct grace *grace,
-                    bool (*holds_locks)(void *context, const struct net_id *token), void *context)
+                    bool (*holds_locks)(void *context, const struct net_id *session), void *context)
 {
 	pthread_mutex_lock(&grace->mutex);
 

@@ -16,21 +16,23 @@ struct grace {
 	uint64_t until_ns, latest_ns;
 };
 
-int grace_init(struct grace *grace, const struct state *state, unsigned period_ms,
-               struct failure *failure);
+int grace_init(struct grace *grace, const struct state *state, struct failure *failure);
+/* Once clients can connect, and before any is served. */
+void grace_begin(struct grace *grace, unsigned period_ms);
 void grace_fini(struct grace *grace);
 
 bool grace_is_running(struct grace *grace);
 /* Whether this tenant may still reclaim. A yes keeps the period open a little longer. */
-bool grace_admits(struct grace *grace, const struct net_id *token);
+bool grace_admits(struct grace *grace, const struct net_id *session);
 /* The tenant's session has ended, so its earlier locks are not coming back. */
-void grace_dismiss(struct grace *grace, const struct net_id *token);
+void grace_dismiss(struct grace *grace, const struct net_id *session);
 
 /* The rest are for workers, and switch to the server's identity. */
 
 /* Records, or stops recording, that the tenant may hold locks. */
-void grace_enrol(struct grace *grace, const struct net_id *token);
-void grace_strike(struct grace *grace, const struct net_id *token);
+void grace_enrol(struct grace *grace, const struct net_id *session);
+void grace_strike(struct grace *grace, const struct net_id *session);
 /* Once the period is over, strikes off those who did not come back for their locks. */
 void grace_conclude(struct grace *grace,
-                    bool (*holds_locks)(void *context, const struct net_id *token), void *context);
+                    bool (*holds_locks)(void *context, const struct net_id *session),
+                    void *context);

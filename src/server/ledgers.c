@@ -28,7 +28,7 @@ struct abandoned {
 
 struct sweep {
 	struct ledgers *ledgers;
-	bool (*in_use)(void *context, const struct net_id *token);
+	bool (*in_use)(void *context, const struct net_id *session);
 	void *context;
 	struct abandoned *found;
 	size_t count, size;
@@ -76,13 +76,13 @@ void ledgers_fini(struct ledgers *ledgers)
 	rmdir(ledgers->path); /* unless a client may come back */
 }
 
-static void name_ledger(const struct ledgers *ledgers, const struct net_id *token, unsigned lane,
+static void name_ledger(const struct ledgers *ledgers, const struct net_id *session, unsigned lane,
                         char name[NAME_SIZE])
 {
 	char boot[ID_TEXT_SIZE], tenant[ID_TEXT_SIZE];
 
 	snprintf(name, NAME_SIZE, "%s-%s-%u", id_format(&ledgers->boot, boot),
-	         id_format(token, tenant), lane);
+	         id_format(session, tenant), lane);
 }
 
 static int map_ledger(int fd, size_t *size, void **ledger)
@@ -102,13 +102,13 @@ static int map_ledger(int fd, size_t *size, void **ledger)
 	return *ledger == MAP_FAILED ? -errno : 0;
 }
 
-void *ledgers_open(struct ledgers *ledgers, const struct net_id *token, unsigned lane, size_t *size,
-                   struct failure *refusal)
+void *ledgers_open(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
+                   size_t *size, struct failure *refusal)
 {
 	char name[NAME_SIZE];
 	void *ledger = NULL;
 
-	name_ledger(ledgers, token, lane, name);
+	name_ledger(ledgers, session, lane, name);
 	ledgers->opened_since_sweep++;
 
 	int fd = openat(ledgers->directory_fd, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -123,13 +123,13 @@ void *ledgers_open(struct ledgers *ledgers, const struct net_id *token, unsigned
 	return NULL;
 }
 
-void ledgers_close(struct ledgers *ledgers, const struct net_id *token, unsigned lane, void *ledger,
-                   size_t size, bool discard)
+void ledgers_close(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
+                   void *ledger, size_t size, bool discard)
 {
 	char name[NAME_SIZE];
 
 	munmap(ledger, size);
-	name_ledger(ledgers, token, lane, name);
+	name_ledger(ledgers, session, lane, name);
 	if (discard)
 		unlinkat(ledgers->directory_fd, name, 0);
 	else
@@ -140,11 +140,11 @@ static void examine(void *context, const char *name)
 {
 	struct sweep *sweep = context;
 	struct ledgers *ledgers = sweep->ledgers;
-	struct net_id boot, token;
+	struct net_id boot, session;
 	const char *rest = id_parse(&boot, name);
 	struct stat stat;
 
-	if (!rest || !id_parse(&token, rest) || strlen(name) >= NAME_SIZE ||
+	if (!rest || !id_parse(&session, rest) || strlen(name) >= NAME_SIZE ||
 	    fstatat(ledgers->directory_fd, name, &stat, AT_SYMLINK_NOFOLLOW))
 		return;
 
@@ -154,7 +154,7 @@ static void examine(void *context, const char *name)
 	              monotonic_ns() - ledgers->started_ns > KEEP_S * NS_PER_S;
 	bool is_of_this_boot = !memcmp(&boot, &ledgers->boot, sizeof(boot));
 
-	if (is_of_this_boot && sweep->in_use(sweep->context, &token))
+	if (is_of_this_boot && sweep->in_use(sweep->context, &session))
 		return;
 	if (is_old || !is_of_this_boot) {
 		unlinkat(ledgers->directory_fd, name, 0);
@@ -180,7 +180,7 @@ static int compare_age(const void *a, const void *b)
 }
 
 void ledgers_sweep(struct ledgers *ledgers,
-                   bool (*in_use)(void *context, const struct net_id *token), void *context)
+                   bool (*in_use)(void *context, const struct net_id *session), void *context)
 {
 	struct sweep sweep = {.ledgers = ledgers, .in_use = in_use, .context = context};
 	uint64_t now_ns = monotonic_ns();

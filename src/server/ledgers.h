@@ -21,12 +21,12 @@ int ledgers_init(struct ledgers *ledgers, const struct state *state, const char 
 void ledgers_fini(struct ledgers *ledgers);
 
 /* As in struct service_ops. */
-void *ledgers_open(struct ledgers *ledgers, const struct net_id *token, unsigned lane, size_t *size,
-                   struct failure *refusal);
-void ledgers_close(struct ledgers *ledgers, const struct net_id *token, unsigned lane, void *ledger,
-                   size_t size, bool discard);
+void *ledgers_open(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
+                   size_t *size, struct failure *refusal);
+void ledgers_close(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
+                   void *ledger, size_t size, bool discard);
 
 /* Now and then, removes the ledgers of clients that have not come back: those of another boot,
  * those left for a day, and the oldest while they take too much room. One worker at a time. */
 void ledgers_sweep(struct ledgers *ledgers,
-                   bool (*in_use)(void *context, const struct net_id *token), void *context);
+                   bool (*in_use)(void *context, const struct net_id *session), void *context);

@@ -25,13 +25,13 @@ int serve_lock(struct call *call)
 	if (request->lock.type == LOCK_TYPE_NONE)
 		return try_lock(call);
 	if (request->flags & LOCK_RECLAIM) {
-		if (!grace_admits(grace, &tenant->token))
+		if (!grace_admits(grace, &tenant->id))
 			return -ENOLCK;
 	} else if (grace_is_running(grace)) {
 		return -STATUS_GRACE;
 	}
 	if (!tenant->enrolled) {
-		grace_enrol(grace, &tenant->token);
+		grace_enrol(grace, &tenant->id);
 		tenant->enrolled = true;
 	}
 

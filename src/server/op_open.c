@@ -65,7 +65,7 @@ static void install(struct call *call, const struct object *object, int fd,
 	files_add(&tenant->files, call->request.file, object, fd, open_direct(call, fd, access),
 	          access);
 	call->reply.ticket =
-		ticket_issue(tenant->tree, &tenant->token, object->handle.id, access, call->ticket);
+		ticket_issue(tenant->tree, &tenant->id, object->handle.id, access, call->ticket);
 }
 
 /* Gives the reservation back if the handler failed. */
@@ -270,13 +270,12 @@ int serve_reclaim(struct call *call)
 
 	if (call->file)
 		return 0;
-	if ((request->flags & RECLAIM_LOCKED) &&
-	    !grace_admits(&call->server->grace, &tenant->token))
+	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&call->server->grace, &tenant->id))
 		return -ENOLCK;
 
 	int error = find_object(call, request->node, &call->node);
 
-	if (error || (error = ticket_check(tenant->tree, &tenant->token, call->node.handle.id,
+	if (error || (error = ticket_check(tenant->tree, &tenant->id, call->node.handle.id,
 	                                   request->ticket, &access)))
 		return error;
 	/* The rules have changed since. Its reads go on, as they would without the restart. */

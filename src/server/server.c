@@ -13,24 +13,24 @@
 #define CHORES_EVERY_NS (100 * NS_PER_MS)
 #define KEEP_DESCRIPTORS_NS NS_PER_S
 
-static bool has_token(struct tenant *tenant, void *token)
+static bool has_id(struct tenant *tenant, void *session)
 {
-	return !memcmp(&tenant->token, token, sizeof(tenant->token));
+	return !memcmp(&tenant->id, session, sizeof(tenant->id));
 }
 
-static bool is_enrolled_with_token(struct tenant *tenant, void *token)
+static bool is_enrolled_with_id(struct tenant *tenant, void *session)
 {
-	return tenant->enrolled && has_token(tenant, token);
+	return tenant->enrolled && has_id(tenant, session);
 }
 
-static bool is_present(void *roster, const struct net_id *token)
+static bool is_present(void *roster, const struct net_id *session)
 {
-	return roster_visit(roster, has_token, (void *)token);
+	return roster_visit(roster, has_id, (void *)session);
 }
 
-static bool is_enrolled(void *roster, const struct net_id *token)
+static bool is_enrolled(void *roster, const struct net_id *session)
 {
-	return roster_visit(roster, is_enrolled_with_token, (void *)token);
+	return roster_visit(roster, is_enrolled_with_id, (void *)session);
 }
 
 static void do_chores(struct work *work)
@@ -89,10 +89,6 @@ static void share_descriptors(struct server *server, const struct settings *sett
 	server->file_budget.limit =
 		total - total / 8 - 2 * cached - config->max_handshakes - config->max_connections;
 	descriptors_init(&server->descriptors, cached);
-	if (server->file_budget.limit < settings->max_open_files)
-		log_info("with a limit of %u descriptors, clients can have %u files open between "
-		         "them",
-		         total, server->file_budget.limit);
 }
 
 static void start_rings(struct server *server, bool may_pin_pools)
@@ -143,10 +139,13 @@ static int start_service(struct server *server, struct service_config *config,
 
 	if (error)
 		return error;
+	error = addresses_listen(&server->addresses, server->service, settings, failure);
+	if (error)
+		return error;
+	grace_begin(&server->grace, settings->grace_period_ms);
 	/* When locked memory is short, RDMA has the better use for it. */
 	start_rings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
 	                            config->pool_size == wanted);
-	error = addresses_listen(&server->addresses, server->service, settings, failure);
 	for (unsigned i = 0; !error && i < count; i++)
 		if ((error = loop_start(server->loops[i], "shift")))
 			failure_set(failure, "cannot start a thread: %s", error_text(error));
@@ -164,7 +163,7 @@ static int open_storage(struct server *server, const struct settings *settings,
 	    (error = state_open(&server->state, settings->state_dir, failure)) ||
 	    (error = ledgers_init(&server->ledgers, &server->state, settings->state_dir, failure)))
 		return error;
-	return grace_init(&server->grace, &server->state, settings->grace_period_ms, failure);
+	return grace_init(&server->grace, &server->state, failure);
 }
 
 int server_new(struct settings *settings, struct loop *main_loop, struct server **out,
@@ -205,6 +204,10 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		server_free(server);
 		return error;
 	}
+	if (server->file_budget.limit < 1024)
+		log_warning("clients can have only %u files open between them; raise the limit on "
+		            "descriptors",
+		            server->file_budget.limit);
 	server->chores = (struct work){
 		.run = do_chores, .loop = main_loop, .done.run = chores_done, .slow = true};
 	server->chore_timer.fire = start_chores;

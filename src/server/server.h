@@ -35,7 +35,7 @@ struct server {
 	struct service *service;
 	struct addresses addresses;
 
-	pthread_mutex_t catalog_mutex; /* also guards the tenants' addresses */
+	pthread_mutex_t catalog_mutex; /* also guards the tenants' keys and addresses */
 	struct catalog *catalog;
 
 	char *state_dir;

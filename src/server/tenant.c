@@ -5,21 +5,6 @@
 #include "server/server.h"
 #include "util/log.h"
 
-static void derive_token(struct tenant *tenant, const struct key *secret)
-{
-	size_t size = 64 + strlen(tenant->target);
-	struct writer writer = writer_of(xmalloc(size), size);
-	uint8_t mac[MAC_SIZE];
-
-	write_text(&writer, "tenant");
-	write_bytes(&writer, &tenant->id, NET_ID_SIZE);
-	write_bytes(&writer, &tenant->key, KEY_SIZE);
-	write_bytes(&writer, tenant->target, strlen(tenant->target));
-	key_mac(secret, writer.start, writer.length, mac);
-	memcpy(&tenant->token, mac, NET_ID_SIZE);
-	free(writer.start);
-}
-
 struct tenant *tenant_new(struct server *server, const struct peer *peer, const struct key *key,
                           struct tree *tree, size_t subdirectory_at)
 {
@@ -34,7 +19,6 @@ struct tenant *tenant_new(struct server *server, const struct peer *peer, const 
 	tenant->subdirectory = tenant->target + subdirectory_at;
 	tenant->key = *key;
 	tenant->tree = tree_get(tree);
-	derive_token(tenant, &server->state.secret);
 	pthread_mutex_init(&tenant->mutex, NULL);
 	files_init(&tenant->files, tree, &server->file_budget);
 	locks_init(&tenant->locks, &tenant->files);
@@ -57,7 +41,7 @@ static void depart(struct work *work)
 
 	/* Struck off first: once another client has had a lock, this one must not reclaim it. */
 	if (!tenant->may_return || (tenant->enrolled && !tenant->locks.count))
-		grace_strike(&tenant->server->grace, &tenant->token);
+		grace_strike(&tenant->server->grace, &tenant->id);
 	locks_fini(&tenant->locks, announce_release, tenant);
 	files_fini(&tenant->files);
 	mailbox_fini(&tenant->mailbox);
@@ -76,7 +60,7 @@ void tenant_end(struct tenant *tenant, bool may_return)
 	roster_remove(&server->roster, tenant);
 	watches_forget(&server->watches, tenant);
 	if (!may_return)
-		grace_dismiss(&server->grace, &tenant->token);
+		grace_dismiss(&server->grace, &tenant->id);
 	tenant->may_return = may_return;
 	tenant->departure = (struct work){.run = depart};
 	workers_submit(server->workers, &tenant->departure);

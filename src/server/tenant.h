@@ -9,18 +9,15 @@ struct tenant {
 	struct server *server;
 	uint64_t serial;
 	struct net_id id;
-	/* Stands for the session, its key and its target together, so that what a session leaves
-	 * behind is of no use to someone who has only overheard its id. */
-	struct net_id token;
 	char *target, *label;
 	const char *subdirectory; /* the end of `target` */
-	struct key key;
 	struct tree *tree;
 
 	/* These follow a reload. */
-	pthread_mutex_t mutex;
+	pthread_mutex_t mutex; /* for the next two */
 	struct rules rules;
 	char *access_name;
+	struct key key;
 	union address addresses[NET_PATHS_MAX]; /* that it has connected from */
 	unsigned address_count;
 	atomic_bool direct_io;
