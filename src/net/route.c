@@ -168,7 +168,8 @@ static void receive_challenge(struct route *route, struct reader reader)
 		return;
 	}
 	route->server = challenge.server;
-	latency_add(&route->heartbeat.latency, now_ns(route) - route->heartbeat.ping_ns);
+	/* A stand-in until the first ping, not a sample: accepting can keep a server busy. */
+	route->heartbeat.latency.smoothed_ns = now_ns(route) - route->heartbeat.ping_ns;
 
 	int error = paths_check_server(route, &failure);
 

@@ -192,6 +192,22 @@ TEST(min_latency_leaves_a_rail_that_has_become_slow)
 	sim_free(sim);
 }
 
+static void delay_it(struct wire *wire)
+{
+	wire_hold(wire, SIDE_SERVER, MS(500));
+}
+
+TEST(slow_handshake_is_forgotten_at_the_first_ping)
+{
+	struct sim *sim = sim_new(0);
+
+	sim_trap(sim, FRAME_HELLO, delay_it);
+	sim_start(sim, 1);
+	sim_run(sim, MS(201));
+	ck_assert_uint_eq(sim_path(sim, 0).rtt_us, 40);
+	sim_free(sim);
+}
+
 TEST(idle_session_sends_only_heartbeats)
 {
 	struct sim *sim = sim_new(0);
