@@ -18,3 +18,4 @@ libutil_a_SOURCES += src/util/units.c src/util/units.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
 libutil_a_SOURCES += src/util/usage.c src/util/usage.h
 libutil_a_SOURCES += src/util/workers.c src/util/workers.h
+libutil_a_SOURCES += src/util/spin.c src/util/spin.h

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "util/hash.h"
+#include "util/spin.h"
 #include "util/thread.h"
 
 #define EVENTS_PER_TURN 64
-#define SPIN_NS (50 * NS_PER_US)
 
 struct loop {
 	int epoll_fd; /* -1 on a virtual loop */
@@ -378,10 +378,10 @@ static int prepare_to_sleep(struct loop *loop)
 void loop_run(struct loop *loop)
 {
 	while (!loop->stopping) {
-		if (loop->now_ns >= loop->spin_until_ns)
+		if (loop->now_ns >= loop->spin_until_ns || !spin_pays(loop->now_ns))
 			turn(loop, prepare_to_sleep(loop));
 		else if (!turn(loop, 0))
-			sched_yield(); /* The thread that we wait for may need this core. */
+			loop->now_ns = spin_yield(loop->now_ns);
 	}
 	loop->stopping = false;
 }

@@ -3,9 +3,9 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "util/spin.h"
 #include "util/thread.h"
 
-#define POLL_NS (50 * NS_PER_US)
 #define STALL_NS NS_PER_MS
 
 struct worker {
@@ -161,9 +161,9 @@ static struct work *await_work(struct worker *worker, bool poll)
 {
 	struct workers *pool = worker->pool;
 
-	for (uint64_t until_ns = poll ? monotonic_ns() + POLL_NS : 0;
-	     !worker->given && monotonic_ns() < until_ns;)
-		sched_yield();
+	for (uint64_t now_ns = monotonic_ns(), until_ns = now_ns + SPIN_NS;
+	     poll && !worker->given && now_ns < until_ns && spin_pays(now_ns);)
+		now_ns = spin_yield(now_ns);
 	if (worker->given)
 		return worker->given;
 
