@@ -91,7 +91,7 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 
 void cache_show_size(struct node *node, uint64_t size)
 {
-	node->size_in_doubt |= size > node->shown_size;
+	node->size_in_doubt |= size != node->shown_size;
 	node->shown_size = size;
 }
 

@@ -128,6 +128,7 @@ static struct client *client_allocate(const struct client_config *config)
 		list_init(&client->lanes[i].running);
 		list_init(&client->lanes[i].spare);
 		list_init(&client->lanes[i].unanswered);
+		list_init(&client->lanes[i].hitchhikers);
 	}
 	return client;
 }

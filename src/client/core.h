@@ -25,6 +25,10 @@ struct client_lane {
 	size_t behind_bytes, behind_count;
 	struct list unanswered;
 
+	/* Calls that nobody waits for, which leave with the next request. */
+	struct list hitchhikers;
+	struct timer hitchhikers_due;
+
 	struct op_stats ops[OP_COUNT];
 	struct caller_stats callers[STATS_CALLERS_MAX];
 };

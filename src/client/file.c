@@ -8,6 +8,7 @@
 #include "client/lock.h"
 #include "client/names.h"
 #include "client/order.h"
+#include "client/send.h"
 
 #define ACCESS_FLAGS (OPEN_READ | OPEN_WRITE | OPEN_EXECUTE | OPEN_APPEND)
 
@@ -47,7 +48,7 @@ static void file_free(struct client *client, struct file *file)
 		client->file_count--;
 	}
 	free((void *)file->opener.groups);
-	free(file->contents);
+
 	free(file);
 }
 
@@ -76,7 +77,7 @@ void file_put(struct client_lane *lane, struct file *file)
 		release->request.op = OP_RELEASE;
 		release->request.file = id;
 		release->patient = true;
-		call_start(release);
+		call_send_with_next(release);
 	}
 }
 
@@ -156,17 +157,6 @@ static bool same_time(struct timespec a, struct timespec b)
 	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-static void keep_contents(struct call *call, struct file *file, uint64_t size)
-{
-	struct span data = call->reply.data;
-
-	if (!data.length || data.length != size)
-		return;
-	file->contents = xmemdup(data.at, data.length);
-	file->contents_length = data.length;
-	file->contents_asked = call->asked;
-}
-
 static bool opened(struct call *call)
 {
 	struct client *client = call->lane->client;
@@ -193,17 +183,27 @@ static bool opened(struct call *call)
 		cache_store_attributes(call->lane, node, attributes, call->asked);
 		node->attributes_on_offer = true;
 		file->version = version;
-		keep_contents(call, file, size);
 	}
-	if (!call->pages_are_current) {
+	if (!call->pages_are_current)
 		node->pages_version = 0;
-		/* Contents that came with an earlier open must not refill the cache. */
-		if (node->activity && node->activity->file_count)
-			cache_stamp(client, node->ino, (struct span){0});
-	}
 	file_attach(client, file, node);
+	if (!(call->request.flags & OPEN_CONTENTS) || call->reply.data.length != size ||
+	    node->activity->file_count > 1)
+		call->reply.data.length = 0;
 	client_unlock(client);
 	return true;
+}
+
+bool client_contents_are_outdated(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	client_lock(client);
+
+	bool outdated = cache_raced(client, call->asked, call->node->ino, (struct span){0});
+
+	client_unlock(client);
+	return outdated;
 }
 
 /* At the call's turn, since the writes that it waited for have changed the size. */

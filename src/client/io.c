@@ -2,7 +2,6 @@
 #include "client/io.h"
 
 #include <linux/falloc.h>
-#include <stdlib.h>
 
 #include "client/core.h"
 #include "client/file.h"
@@ -11,7 +10,6 @@
 #include "client/order.h"
 #include "client/pieces.h"
 
-#define CONTENTS_LIFE_NS (GRANT_SHORT_MS * NS_PER_MS)
 /* So that one copy does not hold its file, or a server thread, for long. */
 #define COPY_MAX (64 * MIB)
 
@@ -21,24 +19,6 @@ static void start_in_order(struct call *call, struct file *file, struct extent h
 	order_join(call, file->node, ALL_BYTES, holds);
 	client_unlock(call->lane->client);
 	call_start(call);
-}
-
-/* Answers the first read from what came with the open, if nothing has changed since. */
-static bool use_contents(struct call *call, struct file *file)
-{
-	struct asked asked = file->contents_asked;
-	struct node *node = file->node;
-	struct client *client = call->lane->client;
-
-	call->held_data = file->contents;
-	file->contents = NULL;
-	if (!call->held_data || call->extent.start ||
-	    loop_now_ns(call->lane->loop) > asked.at_ns + CONTENTS_LIFE_NS ||
-	    cache_raced(client, asked, node->ino, (struct span){0}) ||
-	    !list_is_empty(&node->activity->order))
-		return false;
-	call->reply.data = span_of(call->held_data, MIN(file->contents_length, call->extent.end));
-	return true;
 }
 
 void client_read(struct call *call, struct file *file, uint64_t offset, size_t length)
@@ -51,18 +31,10 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	client_lock(call->lane->client);
 	file_vouch_for_pages(file);
 	file->node->attributes_on_offer = true;
-
-	bool answered = use_contents(call, file);
-
 	/* A write further on decides whether this range is a hole or past the end. */
-	if (!answered)
-		order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
+	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
 	client_unlock(call->lane->client);
 
-	if (answered) {
-		call_end(call, 0);
-		return;
-	}
 	call->prepare = pieces_cut;
 	call->finish = pieces_tally;
 	call_start(call);

@@ -5,6 +5,7 @@
 #include "util/log.h"
 
 #define GRACE_RETRY_NS (100 * NS_PER_MS)
+#define HITCHHIKE_NS NS_PER_MS
 
 size_t call_payload_length(const struct call *call)
 {
@@ -139,7 +140,7 @@ static bool ensure_open(struct call *call, struct file *file, unsigned *opens)
 	return false;
 }
 
-void call_send(struct call *call)
+static void submit(struct call *call)
 {
 	struct client_lane *lane = call->lane;
 	struct writer head = writer_of(call->head, sizeof(call->head));
@@ -164,4 +165,29 @@ void call_send(struct call *call)
 	if (call->request.op != OP_NOTICES)
 		counter_add(&lane->ops[call->request.op].count, 1);
 	lane_submit(lane->net, &call->net);
+}
+
+static void send_hitchhikers(struct timer *timer)
+{
+	struct client_lane *lane = container_of(timer, struct client_lane, hitchhikers_due);
+
+	timer_stop(lane->loop, timer);
+	for (struct call *call; (call = list_pop(&lane->hitchhikers, struct call, wait_link));)
+		submit(call);
+}
+
+void call_send(struct call *call)
+{
+	send_hitchhikers(&call->lane->hitchhikers_due);
+	submit(call);
+}
+
+void call_send_with_next(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+
+	list_append(&lane->hitchhikers, &call->wait_link);
+	lane->hitchhikers_due.fire = send_hitchhikers;
+	if (!timer_is_running(&lane->hitchhikers_due))
+		timer_start(lane->loop, &lane->hitchhikers_due, HITCHHIKE_NS);
 }

@@ -58,12 +58,30 @@ static void refuse_open(struct job *job, int error)
 		invalidator_drop_pages(job, NO_PAGES, send_stale);
 }
 
+/* Saves the kernel asking for them. With no other opener, no read can be holding the page. */
+static void store_contents(struct job *job, struct call *call)
+{
+	struct mount *mount = job->station->mount;
+	struct fuse_bufvec contents = FUSE_BUFVEC_INIT(call->reply.data.length);
+
+	contents.buf[0].mem = (void *)call->reply.data.at;
+
+	int error = fuse_lowlevel_notify_store(mount->session, node_to_id(mount, job->node), 0,
+	                                       &contents, 0);
+
+	/* Checked afterwards, since an invalidation may have run just before. */
+	call->pages_are_current = !error && !client_contents_are_outdated(call);
+	call->attributes_changed |= !call->pages_are_current;
+}
+
 static void reply_open(struct job *job, struct call *call)
 {
 	if (call->error) {
 		refuse_open(job, call->error);
 		return;
 	}
+	if (call->reply.data.length)
+		store_contents(job, call);
 	describe_open(job, call);
 	if (call->attributes_changed)
 		invalidate_attributes(job->station->mount, job->node);
@@ -80,9 +98,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 	job->node = request_node(request, id);
 	job->info = *info;
 	if (!retries_take(&job->station->mount->retries, job->tid, job->node))
-		flags |= OPEN_CHECK;
-	if (!(info->flags & O_DIRECT))
-		flags |= OPEN_CONTENTS;
+		flags |= OPEN_CHECK | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS);
 	client_open(job_call(job), job->node, flags);
 }
 
