@@ -100,7 +100,8 @@ int object_adopt(const struct object *directory, const char *name, int fd, struc
 		                                                 &directory->volume,
 		                                                 directory->handle.id.ino, name)
 		                           : WOULD_BLOCK;
-	return error ? error : volume_identify(&child->volume, fd, &child->stat, &child->handle);
+	return error ? error
+	             : volume_identify(&child->volume, fd, "", &child->stat, &child->handle);
 }
 
 static int open_cached(int directory_fd, const char *name)
@@ -122,6 +123,33 @@ int object_child(const struct object *directory, const char *name, struct object
 	return fd < 0 ? fd : object_adopt(directory, name, fd, child);
 }
 
+int object_glance(const struct object *directory, const char *name, uint64_t listed_ino,
+                  struct object *child)
+{
+	if (!directory->volume.local || directory->volume.stamps != STAMP_KERNEL_HANDLE)
+		return -EOPNOTSUPP;
+	child->fd = directory->fd;
+	child->name = name;
+	child->volume = directory->volume;
+	child->stat.stx_ino = listed_ino;
+	child->stat.stx_mode = S_IFREG;
+	return volume_identify(&child->volume, child->fd, name, &child->stat, &child->handle);
+}
+
+int object_stat(struct object *object)
+{
+	const struct statx *stat = &object->stat;
+	int error = stat_at(object->fd, object->name, &object->stat);
+
+	if (error || !object->name[0])
+		return error;
+	/* The name was replaced since it was listed, or has something mounted on it. */
+	return S_ISREG(stat->stx_mode) && volume_holds(&object->volume, stat) &&
+	                       volume_ino(&object->volume, stat->stx_ino) == object->handle.id.ino
+	               ? 0
+	               : -ESTALE;
+}
+
 static bool reopens_by_handle(const struct tree *tree, const struct handle *handle)
 {
 	return tree->reopens_by_handle && handle->kernel_length;
@@ -141,7 +169,8 @@ static int reopen_by_handle(struct tree *tree, const struct handle *handle, stru
 	/* Not every file system checks the generation in a handle. */
 	int error = stat_fd(fd, &object->stat);
 
-	if (error || (error = volume_identify(&tree->volume, fd, &object->stat, &object->handle)))
+	if (error ||
+	    (error = volume_identify(&tree->volume, fd, "", &object->stat, &object->handle)))
 		return error;
 	if (!inode_id_equal(object->handle.id, handle->id) || object->handle.type != handle->type)
 		return -ESTALE;

@@ -14,11 +14,13 @@ struct object {
 	bool owns_fd;
 	struct descriptor *descriptor; /* what `fd` belongs to, if it is in the table */
 	struct statx stat;             /* set by object_child() and object_adopt() */
+	const char *name; /* after object_glance(): it is this name in `fd`; otherwise empty */
 };
 
 static inline void object_init(struct object *object)
 {
 	object->fd = -1;
+	object->name = "";
 	object->owns_fd = false;
 	object->descriptor = NULL;
 }
@@ -33,6 +35,13 @@ int object_find(struct tree *tree, const struct handle *handle, struct object *o
 int object_child(const struct object *directory, const char *name, struct object *child);
 /* The same, given a descriptor for it, which it takes over. */
 int object_adopt(const struct object *directory, const char *name, int fd, struct object *child);
+
+/* A cheaper object_child() for a listed regular file, good only for being described. It may fail,
+ * here or in object_stat(), where object_child() would not. */
+int object_glance(const struct object *directory, const char *name, uint64_t listed_ino,
+                  struct object *child);
+/* Refreshes object->stat. */
+int object_stat(struct object *object);
 
 /* Notes where the object is, so that object_find() will find it. */
 void object_remember(struct tree *tree, const struct object *directory, const char *name,

@@ -17,11 +17,14 @@ struct listing {
 };
 
 /* A name that cannot be looked up is listed all the same. */
-static bool look_up(struct listing *listing, struct listed *listed, uint8_t handle[HANDLE_MAX])
+static bool look_up(struct listing *listing, const struct dirent64 *glance, struct listed *listed,
+                    uint8_t handle[HANDLE_MAX])
 {
 	struct call *call = listing->call;
 	const char *name = listed->name.at;
-	bool found = !act_as_caller(call) && !object_child(&call->node, name, &call->child) &&
+	bool found = !act_as_caller(call) &&
+	             !(glance ? object_glance(&call->node, name, glance->d_ino, &call->child)
+	                      : object_child(&call->node, name, &call->child)) &&
 	             !describe_entry(call, &call->node, name, &call->child, listing->limit,
 	                             &listed->entry, handle);
 
@@ -52,7 +55,9 @@ static bool list_name(struct listing *listing, const struct dirent64 *found)
 	if (is_parent && !directory->depth)
 		listed.ino = directory->handle.id.ino;
 	if (listing->plus && !is_parent && strcmp(found->d_name, ".") != 0)
-		listed.has_entry = look_up(listing, &listed, handle);
+		listed.has_entry =
+			(found->d_type == DT_REG && look_up(listing, found, &listed, handle)) ||
+			look_up(listing, NULL, &listed, handle);
 	return listed_write(&listing->writer, &listed);
 }
 

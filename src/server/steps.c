@@ -125,7 +125,7 @@ int describe(struct call *call, struct object *object, enum grant_limit limit,
 	if (call->request.hints & HINT_WATCH)
 		roster_subscribe(&call->server->roster, call->tenant, object->handle.id,
 		                 NOTICE_CONTENTS);
-	if (error || (error = stat_fd(object->fd, &object->stat)))
+	if (error || (error = object_stat(object)))
 		return error;
 	if (!object->volume.local)
 		limit = LIMIT_FILESYSTEM;

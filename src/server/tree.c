@@ -27,7 +27,7 @@ static int examine(struct tree *tree, const char *directory, struct statx *stat)
 	if ((error = stat_fd(tree->fd, stat)) ||
 	    (error = volume_probe(&tree->volume, tree->fd, stat)))
 		return error;
-	return volume_identify(&tree->volume, tree->fd, stat, &tree->root);
+	return volume_identify(&tree->volume, tree->fd, "", stat, &tree->root);
 }
 
 int tree_open(const struct export_settings *export, const struct key *secret,

@@ -15,11 +15,16 @@
 #define ZFS_MAGIC 0x2fc12fc1
 #define BCACHEFS_MAGIC 0xca451a4e
 
-int stat_fd(int fd, struct statx *stat)
+int stat_at(int fd, const char *name, struct statx *stat)
 {
-	return checked(statx(fd, "", AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW,
+	return checked(statx(fd, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW,
 	                     STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID | STATX_MNT_ID_UNIQUE,
 	                     stat));
+}
+
+int stat_fd(int fd, struct statx *stat)
+{
+	return stat_at(fd, "", stat);
 }
 
 uint64_t stat_device(const struct statx *stat)
@@ -27,13 +32,14 @@ uint64_t stat_device(const struct statx *stat)
 	return (uint64_t)stat->stx_dev_major << 32 | stat->stx_dev_minor;
 }
 
-static int get_kernel_handle(int fd, enum stamp_source source, union kernel_handle *handle)
+static int get_kernel_handle(int fd, const char *name, enum stamp_source source,
+                             union kernel_handle *handle)
 {
 	int flags = AT_EMPTY_PATH | (source == STAMP_KERNEL_FID ? AT_HANDLE_FID : 0);
 	int mount;
 
 	handle->head.handle_bytes = MAX_HANDLE_SZ;
-	return checked(name_to_handle_at(fd, "", &handle->head, &mount, flags));
+	return checked(name_to_handle_at(fd, name, &handle->head, &mount, flags));
 }
 
 static bool is_local(uint32_t type)
@@ -50,12 +56,12 @@ static enum stamp_source choose_stamps(int fd, uint32_t type)
 	/* A FUSE handle holds a node id, which lasts only while the kernel caches the inode. */
 	if (type == FUSE_SUPER_MAGIC)
 		return STAMP_BIRTH_TIME;
-	if (!get_kernel_handle(fd, STAMP_KERNEL_HANDLE, &handle))
+	if (!get_kernel_handle(fd, "", STAMP_KERNEL_HANDLE, &handle))
 		return STAMP_KERNEL_HANDLE;
 	if (type != OVERLAYFS_SUPER_MAGIC)
 		return STAMP_BIRTH_TIME;
 	/* Copying up gives a file a new birth time. */
-	return get_kernel_handle(fd, STAMP_KERNEL_FID, &handle) ? STAMP_NONE : STAMP_KERNEL_FID;
+	return get_kernel_handle(fd, "", STAMP_KERNEL_FID, &handle) ? STAMP_NONE : STAMP_KERNEL_FID;
 }
 
 int volume_probe(struct volume *volume, int fd, const struct statx *stat)
@@ -103,7 +109,7 @@ uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino)
 	return volume->id ? hash_number(backing_ino ^ volume->id) : backing_ino;
 }
 
-int volume_identify(const struct volume *volume, int fd, const struct statx *stat,
+int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
                     struct handle *handle)
 {
 	union kernel_handle kernel;
@@ -118,7 +124,7 @@ int volume_identify(const struct volume *volume, int fd, const struct statx *sta
 	if (volume->stamps == STAMP_BIRTH_TIME || volume->stamps == STAMP_NONE)
 		return 0;
 
-	int error = get_kernel_handle(fd, volume->stamps, &kernel);
+	int error = get_kernel_handle(fd, name, volume->stamps, &kernel);
 
 	if (error)
 		return error;

@@ -20,6 +20,7 @@ struct volume {
 
 /* statx() of a descriptor, with all that the server needs. */
 int stat_fd(int fd, struct statx *stat);
+int stat_at(int fd, const char *name, struct statx *stat);
 uint64_t stat_device(const struct statx *stat);
 
 /* The volume that `fd` is on, with id 0. It may block. */
@@ -31,5 +32,6 @@ bool volume_holds(const struct volume *volume, const struct statx *stat);
 
 /* The number that clients see for a backing inode number. */
 uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino);
-int volume_identify(const struct volume *volume, int fd, const struct statx *stat,
+/* Of `name` in `fd`, or of `fd` itself if that is empty. */
+int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
                     struct handle *handle);
