@@ -181,8 +181,8 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		.max_sessions = settings->max_sessions,
 		.transfer_max = settings->max_message_size,
 		.listen_loop = main_loop,
-		.transports =
-			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
+		.transports = {[SCHEME_TCP] = {.make = transport_tcp_new},
+	                       [SCHEME_RDMA] = {.make = transport_rdma_new}},
 	};
 	int error = identity_init(settings_admit_root(settings), failure);
 

@@ -96,6 +96,8 @@ int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
 	else
 		volume->id = hash_number(volume->device);
 	volume->id |= 1;
+	/* Every use of a directory climbs through those above it. */
+	volume->local &= outer->local;
 	return 0;
 }
 

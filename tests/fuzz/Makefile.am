@@ -20,3 +20,8 @@ tests_fuzz_fuzz_control_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=client_rdma_problem,--wrap=session_get_status,--wrap=session_set_policy \
 	-Wl,--wrap=session_set_key,--wrap=session_add_path,--wrap=session_remove_path \
 	-Wl,--wrap=session_disconnect_path,--wrap=session_reconnect_path
+check_PROGRAMS += tests/fuzz/fuzz_messages
+tests_fuzz_fuzz_messages_LDADD = $(FUZZ_LIBS)
+check_PROGRAMS += tests/fuzz/fuzz_server
+tests_fuzz_fuzz_server_LDADD = libfuzz.a libunit.a $(PRODUCT_LIBS)
+tests_fuzz_fuzz_server_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=service_reply

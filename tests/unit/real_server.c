@@ -19,6 +19,7 @@
 struct file_reply answer;
 
 static char *home;
+static char ledgers[] = "/dev/shm/plaitfs-test-XXXXXX";
 static pid_t server_pid;
 static uid_t server_uid;
 static uint16_t port;
@@ -55,6 +56,7 @@ static void lab_close(void)
 	if (status)
 		fprintf(stderr, "plaitfsd ended with %#x:\n%s", (unsigned)status, text_of("log"));
 	scratch_remove(home);
+	scratch_remove(ledgers);
 	REQUIRE(status == 0);
 }
 
@@ -77,7 +79,7 @@ void lab_open(void)
 
 	log_set_level(LOG_LEVEL_ERROR);
 	home = scratch_new();
-	REQUIRE(!chdir(home));
+	REQUIRE(!chdir(home) && mkdtemp(ledgers) && !chmod(ledgers, 01777));
 	atexit(lab_close);
 	make_directory("data", 0777);
 	make_directory("other", 0777);
@@ -97,6 +99,7 @@ static _Noreturn void become_server(void)
 	const char *arguments[] = {"plaitfsd", "-c", "server.conf", NULL};
 
 	REQUIRE(program && freopen("log", "a", stderr));
+	setenv("RUNTIME_DIRECTORY", ledgers, 1);
 	setenv("NOTIFY_SOCKET", "notify", 1);
 	REQUIRE(!setgroups(0, NULL) && !setgid(server_uid) && !setuid(server_uid));
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -166,7 +169,7 @@ int try_to_connect(const char *target, const char *key_file, struct client **cli
 	config.paths = &url;
 	config.path_count = config.lane_count = 1;
 	config.discover = false;
-	config.cache = CACHE_NONE; /* so that the test alone asks for notices */
+	config.cache = CACHE_STATIC; /* so that the test alone asks for notices */
 
 	int error = client_new(&config, client, failure);
 	size_t free_slot = 0;

@@ -1,0 +1,233 @@
+"""A server whose storage is cold, full, frozen, failing or missing."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import struct
+
+import pytest
+
+from harness import assert_same, fails_with, noise, opened, run, wait_until
+
+EXT4_IOC_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
+
+SHORT_TRANSFERS = """
+#define _GNU_SOURCE
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static ssize_t cut(long call, int fd, const struct iovec *whole, off_t at, int flags)
+{
+    struct iovec part = {whole->iov_base, whole->iov_len < 1000 ? whole->iov_len : 1000};
+
+    write(2, "cut short\\n", at == 1000 ? 10 : 0);
+    return syscall(call, fd, &part, 1, at, 0, flags);
+}
+
+ssize_t preadv64v2(int fd, const struct iovec *whole, int count, off_t at, int flags)
+{
+    return cut(SYS_preadv2, fd, whole, at, flags);
+}
+
+ssize_t pwritev64v2(int fd, const struct iovec *whole, int count, off_t at, int flags)
+{
+    return cut(SYS_pwritev2, fd, whole, at, flags);
+}
+"""
+
+
+def preloading(lab, source):
+    """The environment in which this C code replaces functions of the C library."""
+    shim = lab.directory() / "shim.so"
+    run(["cc", "-w", "-shared", "-fPIC", "-xc", "-o", shim, "-"], input=source)
+    return {"LD_PRELOAD": str(shim),
+            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
+
+
+def evict(path, start=0):
+    with opened(path) as fd:
+        os.fsync(fd)
+        os.posix_fadvise(fd, start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cached_bytes(path):
+    return int(run(["fincore", "--bytes", "--noheadings", "--output=RES", path]).stdout)
+
+
+def refusal(server):
+    """The one line with which the server fails to start."""
+    result = run(server.command(), check=False)
+    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr
+
+
+@contextlib.contextmanager
+def frozen(disk):
+    run(["fsfreeze", "--freeze", disk])
+    try:
+        yield
+    finally:
+        run(["fsfreeze", "--unfreeze", disk])
+
+
+@pytest.mark.parametrize("io_uring", [True, False], ids=["io_uring", "threads"])
+def test_file_that_is_partly_cached_is_read_whole(lab, io_uring):
+    server = lab.server(directory=lab.disk(), io_uring=io_uring)
+    data = noise((8 << 20) + 123)
+    with opened(server.directory / "file") as fd:
+        for at in range(0, len(data), 4096):
+            os.write(fd, data[at:at + 4096])
+    evict(server.directory / "file", 20480)
+    assert cached_bytes(server.directory / "file") < len(data)
+    assert_same((lab.mount(server) / "file").read_bytes(), data)
+
+
+def test_short_transfers_are_finished(lab):
+    server = lab.server(io_uring=False, env=preloading(lab, SHORT_TRANSFERS))
+    (lab.mount(server) / "file").write_bytes(noise(300_000))
+    mount = lab.mount(server)
+    with opened(mount / "file", os.O_WRONLY | os.O_APPEND) as fd:
+        assert os.write(fd, noise(3000)) == 3000
+    assert_same((mount / "file").read_bytes(), noise(300_000) + noise(3000))
+    assert "cut short" in server.log
+
+
+def test_write_that_only_partly_fits_is_an_error_and_not_a_crash(lab):
+    server = lab.server(prefix=["prlimit", f"--fsize={(1 << 20) + 100}"])
+    with fails_with(errno.EFBIG):
+        (lab.mount(server) / "file").write_bytes(noise(2 << 20))
+    assert_same((server.directory / "file").read_bytes(), noise(2 << 20)[:(1 << 20) + 100])
+
+
+def test_full_disk_takes_writes_again_as_soon_as_a_file_is_removed(lab):
+    mount = lab.mount(lab.server(directory=lab.tmpfs(size="4m")))
+    for _ in range(3):
+        with fails_with(errno.ENOSPC):
+            (mount / "big").write_bytes(noise(5 << 20))
+        (mount / "big").unlink()
+        wait_until(lambda: os.statvfs(mount).f_bavail == os.statvfs(mount).f_blocks, "the space")
+    (mount / "file").write_bytes(noise(3 << 20))
+
+
+def test_clients_cannot_take_the_blocks_reserved_for_root(lab):
+    server = lab.server(directory=lab.disk(size="16m"))
+    with fails_with(errno.ENOSPC):
+        (lab.mount(server) / "big").write_bytes(bytes(20 << 20))
+    (server.directory / "local").write_bytes(bytes(400_000))
+
+
+@pytest.mark.parametrize("io_uring", [True, False], ids=["io_uring", "threads"])
+def test_failing_disk_gives_eio_and_the_rest_goes_on(lab, io_uring):
+    server = lab.server(io_uring=io_uring)
+    disk = lab.disk(server.directory / "disk")
+    (disk / "file").write_bytes(noise(1 << 20))
+    evict(disk / "file")
+    mount = lab.mount(server)
+    with opened(mount / "disk/file", os.O_RDWR | os.O_SYNC) as fd:
+        with opened(disk, os.O_RDONLY) as top:
+            fcntl.ioctl(top, EXT4_IOC_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
+        for call in (lambda: os.read(fd, 4096), lambda: os.write(fd, b"x"), lambda: os.fsync(fd)):
+            with fails_with(errno.EIO):
+                call()
+    (mount / "elsewhere").write_text("fine")
+
+
+def test_frozen_disk_holds_up_only_those_who_change_it(lab, server):
+    disk = lab.disk(server.directory / "disk")
+    (disk / "old").write_text("readable")
+    (disk / "doomed").write_text("text")
+    mount, other = lab.mount(server), lab.mount(server)
+    for number in range(40):
+        (mount / f"disk/{number}").mkdir()
+    doomed = open(other / "disk/doomed")
+    (disk / "doomed").unlink()
+    with frozen(disk):
+        doomed.close()  # The server's close is the last, and so waits for the disk.
+        writers = [lab.spawn(["mkdir", mount / f"disk/{number}/new"]) for number in range(40)]
+        wait_until(lambda: mount.ops()["mkdir"] == 80, "the writers to be stuck")
+        assert (other / "disk/old").read_text() == "readable"
+        (other / "elsewhere").write_bytes(noise(1 << 20))
+        assert all(writer.running for writer in writers)
+    assert [writer.wait() for writer in writers] == [0] * 40
+
+
+@pytest.mark.parametrize("io_uring", [True, False], ids=["io_uring", "threads"])
+def test_direct_io_keeps_bulk_data_out_of_the_servers_cache(lab, io_uring):
+    server = lab.server(directory=lab.disk(), export={"direct_io": "yes"}, io_uring=io_uring)
+    data = noise((8 << 20) + 123)
+    (lab.mount(server) / "file").write_bytes(data)
+    assert_same((lab.mount(server) / "file").read_bytes(), data)
+    assert cached_bytes(server.directory / "file") < len(data) / 4
+    assert_same((server.directory / "file").read_bytes(), data)
+
+
+@pytest.mark.parametrize("damage, words", [
+    (lambda good: b"", "damaged"),
+    (lambda good: good[:40], "damaged"),
+    (lambda good: good + b"\n", "damaged"),
+    (lambda good: good[:30] + bytes([good[30] ^ 1]) + good[31:], "damaged"),
+    (lambda good: good[:8] + b"\x02" + good[9:], "upgrade"),
+], ids=["empty", "cut", "longer", "flipped", "newer"])
+def test_damaged_state_is_refused_and_left_as_it_is(server, damage, words):
+    server.stop()
+    identity = server.state_dir / "identity"
+    damaged = damage(identity.read_bytes())
+    identity.write_bytes(damaged)
+    line = refusal(server)
+    assert str(identity) in line and words in line
+    assert identity.read_bytes() == damaged
+    identity.unlink()
+    server.start()
+
+
+def test_second_server_on_one_state_directory_is_refused(lab, server, mount):
+    second = lab.server(start=False)
+    second.state_dir = server.state_dir
+    assert "in use by another plaitfsd" in refusal(second)
+    (mount / "file").write_text("the first goes on")
+
+
+def test_export_whose_disk_is_not_mounted_is_refused(lab):
+    server = lab.server(start=False, export={"require_mountpoint": "yes"})
+    assert "require_mountpoint" in refusal(server)
+    lab.tmpfs(server.directory)
+    server.start()
+
+
+def test_nested_file_system_can_be_unmounted_soon_after_use(lab, server, mount):
+    nested = lab.tmpfs(server.directory / "nested")
+    (mount / "nested/file").write_text("text")
+    wait_until(lambda: run(["umount", nested], check=False).returncode == 0, "it to be let go")
+
+
+@pytest.mark.parametrize("missing, words", [(["fanotify_init"], "with inotify"),
+                                            (["fanotify_init", "inotify_init1"], "cache for 1 s")])
+def test_local_changes_show_without_fanotify(lab, missing, words):
+    source = "".join(f"int {name}() {{ return -1; }}" for name in missing)
+    server = lab.server(env=preloading(lab, source))
+    assert words in server.log
+    mount = lab.mount(server)
+    (mount / "dir").mkdir()
+    (mount / "dir/file").write_text("text")
+    assert os.listdir(mount / "dir") == ["file"] and (mount / "dir/file").stat().st_size == 4
+    os.truncate(server.directory / "dir/file", 9)
+    wait_until(lambda: (mount / "dir/file").stat().st_size == 9, "the new size")
+    os.rename(server.directory / "dir/file", server.directory / "dir/moved")
+    wait_until(lambda: os.listdir(mount / "dir") == ["moved"], "the new name")
+
+
+def test_file_on_an_overlay_is_the_same_file_once_copied_up(lab):
+    lower, upper, work, merged = (lab.directory() for _ in range(4))
+    (lower / "dir").mkdir()
+    (lower / "dir/file").write_text("lower")
+    run(["mount", "-t", "overlay", "overlay", merged,
+         "-o", f"lowerdir={lower},upperdir={upper},workdir={work}"])
+    mount = lab.mount(lab.server(directory=merged), cache="none")
+    before = (mount / "dir/file").stat().st_ino
+    with opened(mount / "dir/file", os.O_WRONLY) as fd:
+        os.write(fd, b"upper")
+        os.fchmod(fd, 0o600)
+        assert os.fstat(fd).st_ino == (mount / "dir/file").stat().st_ino == before
+    assert (upper / "dir/file").read_text() == "upper"
