@@ -45,10 +45,10 @@ A change to these needs a restart, which mounts wait out.
 
 *threads* = _n_
 	Network threads, from 1 to 64. The default is one for each two cores, from 1
-	to 16.
+	to 8.
 
 *buffer_memory* = _size_
-	Each thread's buffers for file data, from 256K to 1G. The default is 64M. They
+	Each thread's buffers for file data, from 256K to 1G. The default is 32M. They
 	shrink to fit the locked-memory limit.
 
 *session_timeout* = _time_

@@ -43,12 +43,11 @@ static int await_report(pid_t child, int report_fd, int printed_fd)
 	return works ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* Lets go of the terminal, the working directory and every inherited descriptor. */
+/* Lets go of the working directory and every inherited descriptor. */
 static void detach(int report_fd, int printed_fd)
 {
 	int null = open("/dev/null", O_RDWR);
 
-	setsid();
 	(void)!chdir("/");
 	dup2(null, STDIN_FILENO);
 	dup2(null, STDOUT_FILENO);
@@ -85,6 +84,10 @@ int background_start(int *report_fd)
 
 bool background_report(int report_fd, bool works, const char *text)
 {
+	/* No sooner: while autofs waits for a mount, only its own process group may touch the
+	 * place. */
+	setsid();
+
 	char *report = xasprintf("%c%s", works ? WORKS : FAILED, text);
 	bool heard = write(report_fd, report, strlen(report)) > 0;
 

@@ -138,7 +138,7 @@ struct settings *settings_new(void)
 	*settings = (struct settings){
 		.state_dir = path_of_state(),
 		.queue_depth = NET_QUEUE_DEPTH_DEFAULT,
-		.threads = (unsigned)MIN(MAX(cores / 2, 1), 16),
+		.threads = (unsigned)MIN(MAX(cores / 2, 1), 8),
 		.session_timeout_ms = 60000,
 		.grace_period_ms = 5000,
 		.handshake_timeout_ms = 5000,
@@ -146,7 +146,7 @@ struct settings *settings_new(void)
 		.max_handshakes = 256,
 		.max_sessions = 1024,
 		.max_message_size = NET_TRANSFER_MAX,
-		.buffer_memory = 64 * MIB,
+		.buffer_memory = 32 * MIB,
 		.max_open_files = 65536,
 		.max_locks = 65536,
 		.max_watches = 65536,

@@ -104,10 +104,21 @@ def test_mount_that_its_user_gave_up_on_is_not_left_behind(lab, server):
     mount = lab.mount(server, start=False)
     job = lab.spawn(mount.command())
     child = wait_until(lambda: run(["pgrep", "-P", job.pid], check=False).stdout.strip())
-    job.kill()
+    job.signal(signal.SIGTERM)
+    job.wait()
     server.resume()
     wait_until(lambda: not is_running(child), "the mount's process to end")
     assert not mount.mounted
+
+
+def test_mount_is_made_in_the_callers_process_group_as_autofs_needs(lab, server):
+    server.pause()
+    job = lab.spawn(lab.mount(server, start=False).command())
+    child = int(wait_until(lambda: run(["pgrep", "-P", job.pid], check=False).stdout))
+    wait_until(lambda: len(os.listdir(f"/proc/{child}/task")) > 1, "it to start connecting")
+    assert os.getpgid(child) == job.pid
+    server.resume()
+    assert job.wait() == 0 and os.getpgid(child) == child
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["TERM", "INT"])
