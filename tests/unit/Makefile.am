@@ -30,3 +30,4 @@ libunit_a_SOURCES += tests/unit/scratch.c tests/unit/scratch.h
 check_PROGRAMS += tests/unit/test_ranges tests/unit/test_workers
 check_PROGRAMS += tests/unit/test_server_access tests/unit/test_server_sessions
 check_PROGRAMS += tests/unit/test_server_users
+check_PROGRAMS += tests/unit/test_protocol_doc
