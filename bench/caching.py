@@ -99,5 +99,7 @@ def warm(lab: Lab, options: Options) -> None:
     for name, command in [("read", "cat tree/*/* >/dev/null"),
                           ("start of Python", "venv/bin/python -c 'import json, site'")]:
         assert requests_for(mount, command)
-        figure(f"cache=static: requests for a second {name}", requests_for(mount, command).total(),
-               "", at_most=0)
+        again = requests_for(mount, command)
+        figure(f"cache=static: requests for a second {name}", again.total(), "", at_most=0)
+        if again:
+            print(f"    {dict(again)}; reads mean that the kernel dropped pages between the passes")

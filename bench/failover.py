@@ -11,6 +11,10 @@ from common import Options, figure, seconds_for
 from harness import Lab, Mount, Rail, wait_until
 
 WORKERS = 8
+FAILURES: list[tuple[str, Callable[[Rail], None], float]] = [
+    ("silent cut", Rail.cut, 1.5),
+    ("reset", Rail.reset, 0.5),
+]
 
 
 def longest_call(directory: Path, stop: threading.Event) -> float:
@@ -53,7 +57,7 @@ def one_failure(mount: Mount, rail: Rail, fail: Callable[[Rail], None],
 def failover(lab: Lab, options: Options) -> None:
     """The longest stall when one of two rails fails, with default settings."""
     mount = lab.mount(lab.server())
-    for name, fail, target_s in [("silent cut", Rail.cut, 1.5), ("reset", Rail.reset, 0.5)]:
+    for name, fail, target_s in FAILURES:
         # Long enough for the back-off to reach its limit, and out of step with it.
         results = [one_failure(mount, lab.rails[n % 2], fail, options.size(6, 1) + 0.7 * n)
                    for n in range(options.rounds)]
