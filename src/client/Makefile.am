@@ -9,6 +9,7 @@ libclient_a_SOURCES += src/client/file.c src/client/file.h
 libclient_a_SOURCES += src/client/held.c src/client/held.h
 libclient_a_SOURCES += src/client/io.c src/client/io.h
 libclient_a_SOURCES += src/client/lock.c src/client/lock.h
+libclient_a_SOURCES += src/client/lull.c src/client/lull.h
 libclient_a_SOURCES += src/client/names.c src/client/names.h
 libclient_a_SOURCES += src/client/node.c src/client/node.h
 libclient_a_SOURCES += src/client/notices.c

@@ -56,6 +56,7 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 	struct activity *activity = node->activity;
 	bool behind = (activity && activity->write_count) || node->written_stamp > asked.stamp;
 
+	raced |= !lull_note_attributes(node);
 	raced = raced || behind || cache_raced(lane->client, asked, node->ino, (struct span){0});
 	count_grant(lane, attributes);
 	attributes->ino = node->ino;

@@ -32,8 +32,9 @@ struct stale {
  * client's lock held. Unless `names_expire`, names are granted for 1 s and never reported. */
 void client_report_stale(struct client *client, void (*wake)(void *owner), void *owner,
                          bool names_expire);
-/* From one thread at a time. After dealing with an item, hand it back. */
-bool client_take_stale(struct client *client, struct stale *stale);
+/* From one thread at a time. After dealing with an item, hand it back. If there is none yet, but
+ * will be with no `wake`, this lowers *again_ns to the time to ask again. */
+bool client_take_stale(struct client *client, struct stale *stale, uint64_t *again_ns);
 void client_return_stale(struct client *client, struct stale *stale);
 
 /* Attributes that the user dropped for a reason of its own (a read may change atime), while they
@@ -52,6 +53,7 @@ struct cache {
 	void *owner;
 	bool names_expire, item_is_out;
 	struct node *first_stale, *last_stale;
+	struct list lulls; /* that have postponed something */
 
 	/* The numbers of the last notice that has arrived, that the user has acted on, and that was
 	 * acted on long enough ago for no path walk to predate it. */

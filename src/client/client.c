@@ -123,6 +123,7 @@ static struct client *client_allocate(const struct client_config *config)
 	pthread_cond_init(&client->changed, NULL);
 	list_init(&client->files);
 	list_init(&client->directories);
+	list_init(&client->cache.lulls);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
 		list_init(&client->lanes[i].running);

@@ -41,7 +41,8 @@ static void file_free(struct client *client, struct file *file)
 {
 	if (file->node) {
 		held_drop_file(file->node->activity, file);
-		file->node->activity->file_count--;
+		if (!--file->node->activity->file_count)
+			lull_end(client, file->node);
 		activity_put(file->node);
 		node_put(client, file->node);
 		list_remove(&file->link);

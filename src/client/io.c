@@ -30,6 +30,7 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 
 	client_lock(call->lane->client);
 	file_vouch_for_pages(file);
+	lull_note_pages(file->node);
 	file->node->attributes_on_offer = true;
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);

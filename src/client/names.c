@@ -85,6 +85,7 @@ static void start_on_attributes(struct call *call, struct extent holds)
 	call->finish = got_attributes;
 	client_lock(call->lane->client);
 	call_set_place(call);
+	lull_note_size_asked(call->node);
 	order_join(call, call->node, ALL_BYTES, holds);
 	client_unlock(call->lane->client);
 	call_start(call);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "client/lull.h"
 #include "util/hash.h"
 
 /* What a node needs only while it is open or being written. */
@@ -18,6 +19,7 @@ struct activity {
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */
 	uint64_t lock_wakes;
+	struct lull lull;
 };
 
 struct node {

@@ -9,6 +9,7 @@
 /* A path walk that began before a name was expired has surely reached us by now. */
 #define SETTLE_NS (20 * NS_PER_MS)
 #define NEW_NAME_NS NS_PER_S
+#define LULL_POLL_NS (5 * NS_PER_MS)
 
 void client_report_stale(struct client *client, void (*wake)(void *owner), void *owner,
                          bool names_expire)
@@ -130,11 +131,14 @@ void cache_heard(struct client *client, uint64_t number)
 	note_if_drained(client);
 }
 
-bool client_take_stale(struct client *client, struct stale *stale)
+bool client_take_stale(struct client *client, struct stale *stale, uint64_t *again_ns)
 {
 	struct cache *cache = &client->cache;
 
 	client_lock(client);
+	lulls_end_due(client);
+	if (!list_is_empty(&cache->lulls))
+		*again_ns = MIN(*again_ns, monotonic_ns() + LULL_POLL_NS);
 
 	struct node *node = cache->first_stale;
 
@@ -142,7 +146,8 @@ bool client_take_stale(struct client *client, struct stale *stale)
 		cache->first_stale = node->next_stale;
 		cache->item_is_out = true;
 		stale->node = node;
-		stale->parts = node->parent ? node->stale : node->stale & ~STALE_NAME;
+		stale->parts = lull_filter(client, node,
+		                           node->parent ? node->stale : node->stale & ~STALE_NAME);
 		node->stale = 0;
 	}
 	if (node && (stale->parts & STALE_NAME)) {

@@ -109,6 +109,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
+		lull_note_pages(file->node);
 		order_join(call, file->node, extent, extent);
 		cache_we_changed(client, file->node);
 	}

@@ -86,9 +86,11 @@ static void drop_stale(struct invalidator *invalidator, const struct stale *stal
 
 	if (stale->parts & STALE_NAME)
 		expire_name(mount, node_to_id(mount, stale->parent), stale->name);
-	retries_begin_invalidating(&mount->retries, stale->node);
-	drop_pages(mount, stale->node, stale->parts & STALE_PAGES ? 0 : NO_PAGES);
-	retries_end_invalidating(&mount->retries);
+	if (stale->parts & (STALE_ATTRIBUTES | STALE_PAGES)) {
+		retries_begin_invalidating(&mount->retries, stale->node);
+		drop_pages(mount, stale->node, stale->parts & STALE_PAGES ? 0 : NO_PAGES);
+		retries_end_invalidating(&mount->retries);
+	}
 
 	if ((stale->parts & STALE_NAME) && stale->name_is_new) {
 		size_t size = strlen(stale->name) + 1;
@@ -126,6 +128,8 @@ static bool serve_jobs(struct invalidator *invalidator, uint64_t sleep_until_ns)
 	pthread_mutex_unlock(&invalidator->lock);
 
 	for (struct job *job; (job = list_pop(&jobs, struct job, invalidator_link));) {
+		if (job->begins_lull)
+			client_begin_lull(invalidator->mount->client, job->node);
 		drop_pages(invalidator->mount, job->node, job->drop_offset);
 		loop_post(job->station->loop, &job->post);
 	}
@@ -140,15 +144,15 @@ static void *run(void *context)
 	struct stale stale;
 
 	while (serve_jobs(invalidator, sleep_until_ns)) {
-		bool took = client_take_stale(client, &stale);
+		uint64_t again_ns = UINT64_MAX;
+		bool took = client_take_stale(client, &stale, &again_ns);
 
 		if (took) {
 			drop_stale(invalidator, &stale);
 			client_return_stale(client, &stale);
 		}
 		sleep_until_ns = run_repeats(invalidator);
-		if (took)
-			sleep_until_ns = 0;
+		sleep_until_ns = took ? 0 : MIN(sleep_until_ns, again_ns);
 	}
 	return NULL;
 }

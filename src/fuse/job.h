@@ -34,6 +34,7 @@ struct job {
 	struct post post;
 	struct list invalidator_link;
 	uint64_t drop_offset;
+	bool begins_lull;
 	void (*after_drop)(struct job *job);
 };
 

@@ -51,10 +51,12 @@ static void send_granted(struct job *job)
 
 static void reply_locked(struct job *job, struct call *call)
 {
-	if (job->lock.type == LOCK_TYPE_NONE || job->station->mount->cache == CACHE_STATIC)
+	if (job->lock.type == LOCK_TYPE_NONE || job->station->mount->cache == CACHE_STATIC) {
 		send_granted(job);
-	else
-		invalidator_drop_pages(job, 0, send_granted);
+		return;
+	}
+	job->begins_lull = true;
+	invalidator_drop_pages(job, 0, send_granted);
 }
 
 static void ask(struct job *job)
