@@ -1,0 +1,170 @@
+"""What the tests of sharing have in common: two mounts of one export, waiting calls, and locks."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+import struct
+import tempfile
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from harness import SLOWDOWN, kernel, opened, wait_until
+from harness.sandbox import PRIVATE
+
+CONNECTIONS = PRIVATE / "connections"
+READ, WRITE, UNLOCK = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
+LOCK_KINDS = ["posix", "ofd", "flock"]
+RANGE = struct.Struct("hhqqi4x")
+
+
+@pytest.fixture
+def pair(shared_lab):
+    """A new directory as mounts A and B see it (a, b), and as the server does (stored)."""
+    if not shared_lab.mounts or not all(m.mounted for m in shared_lab.mounts[-2:]):
+        server = shared_lab.server()
+        shared_lab.mount(server)
+        shared_lab.mount(server)
+    a, b = shared_lab.mounts[-2:]
+    stored = Path(tempfile.mkdtemp(dir=a.server.directory))
+    stored.chmod(0o755)
+    yield SimpleNamespace(a=a / stored.name, b=b / stored.name, stored=stored,
+                          mount_a=a, mount_b=b, server=a.server)
+    assert a.running and b.running and a.server.running, "\n".join(shared_lab.faults())
+
+
+class Background(Future):
+    """A call on a thread of its own."""
+
+    def __init__(self, function, *args, **keywords):
+        super().__init__()
+
+        def call():
+            try:
+                self.set_result(function(*args, **keywords))
+            except BaseException as error:
+                self.set_exception(error)
+        self.thread = threading.Thread(target=call, daemon=True)
+        self.thread.start()
+
+    def result(self, timeout=20):
+        return super().result(timeout * SLOWDOWN)
+
+
+def on_each(places, function, timeout=40):
+    """Call function(number, place) for all the places at once."""
+    calls = [Background(function, *item) for item in enumerate(places)]
+    return [call.result(timeout) for call in calls]
+
+
+@contextlib.contextmanager
+def paused(daemon):
+    daemon.pause()
+    try:
+        yield
+    finally:
+        daemon.resume()
+
+
+def waiting_calls(mount):
+    """How many of the kernel's requests the mount has not answered. Asks the kernel alone."""
+    if not CONNECTIONS.exists():
+        CONNECTIONS.mkdir()
+        kernel.mount("fusectl", CONNECTIONS, "fusectl")
+    rows = map(str.split, Path("/proc/self/mountinfo").read_text().splitlines())
+    minor = next(row[2] for row in rows if row[4] == str(mount)).split(":")[1]
+    return int((CONNECTIONS / minor / "waiting").read_text())
+
+
+def wait_until_idle(mount):
+    wait_until(lambda: not waiting_calls(mount), "the mount to answer all requests")
+
+
+def start_waiting(mount, function, *args, **keywords):
+    """Start a call, and return it once it has ended or waits in the mount."""
+    before = waiting_calls(mount)
+    call = Background(function, *args, **keywords)
+    wait_until(lambda: call.done() or waiting_calls(mount) > before, "the call to reach the mount")
+    return call
+
+
+def before_the_notice(mount, change, look):
+    """Return look(), begun after change() but before the mount can have heard of it."""
+    wait_until_idle(mount)
+    with paused(mount):
+        change()
+        call = start_waiting(mount, look)
+    return call.result()
+
+
+def requests_for(mount, action):
+    before = mount.ops()
+    action()
+    wait_until_idle(mount)
+    return mount.ops() - before
+
+
+def lock(fd, kind, mode=WRITE, start=0, length=0, wait=False):
+    """Unlike Python's own calls, this one does not hide EINTR."""
+    if kind == "flock":
+        operation = {READ: fcntl.LOCK_SH, WRITE: fcntl.LOCK_EX, UNLOCK: fcntl.LOCK_UN}[mode]
+        kernel.call("flock", fd, operation | (0 if wait else fcntl.LOCK_NB))
+    else:
+        commands = {"posix": (fcntl.F_SETLK, fcntl.F_SETLKW),
+                    "ofd": (fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW)}
+        kernel.call("fcntl", fd, commands[kind][wait],
+                    ctypes.create_string_buffer(RANGE.pack(mode, os.SEEK_SET, start, length, 0)))
+
+
+@contextlib.contextmanager
+def holding(fd, kind, mode=WRITE):
+    lock(fd, kind, mode, wait=True)
+    try:
+        yield
+    finally:
+        lock(fd, kind, UNLOCK)
+
+
+def can_lock(path, kind, mode=WRITE, start=0, length=0):
+    """Like any close, this ends the process's own POSIX locks on the file in that mount."""
+    with opened(path) as fd:
+        try:
+            lock(fd, kind, mode, start, length)
+        except OSError as error:
+            assert error.errno in (errno.EAGAIN, errno.EACCES), error
+            return False
+        lock(fd, kind, UNLOCK)
+        return True
+
+
+def count_under_lock(paths, kind, increments):
+    """Increment one counter through all the paths at once, each staying open throughout."""
+    def count(number, path):
+        with opened(path) as fd:
+            for _ in range(increments):
+                with holding(fd, kind):
+                    os.pwrite(fd, b"%d" % (int(os.pread(fd, 20, 0) or 0) + 1), 0)
+    on_each(paths, count)
+
+
+@contextlib.contextmanager
+def forked(function):
+    """Run function in a child process, whose id is given. Leaving the block kills it."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            function()
+            signal.pause()
+        finally:
+            os._exit(1)
+    try:
+        yield pid
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)

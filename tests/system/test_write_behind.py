@@ -1,0 +1,155 @@
+"""Writes that are answered before the server has them: their bound, their order, their errors."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import struct
+
+import pytest
+
+import sharing
+from harness import USER, acting_as, assert_same, fails_with, kernel, noise, opened, run, wait_until
+from sharing import Background, paused, start_waiting
+
+pair = sharing.pair
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def writes_pending(pair, *writes):
+    """Gives a descriptor of a/file whose (data, offset) writes the stopped server has not seen."""
+    with opened(pair.a / "file") as fd:
+        os.write(fd, b"-")
+        os.fsync(fd)
+        with paused(pair.server):
+            Background(lambda: [os.pwrite(fd, *write) for write in writes]).result(5)
+            assert (pair.stored / "file").read_bytes() == b"-"
+            yield fd
+
+
+def test_write_is_answered_early_and_sent_without_a_close(pair):
+    with writes_pending(pair, (b"text", 0)):
+        pair.server.resume()
+        wait_until(lambda: (pair.stored / "file").read_text() == "text", "the write", 1)
+
+
+def test_pending_writes_that_overlap_keep_their_order(pair):
+    writes = [(bytes([n]) * (200_000 if n % 2 else 3000), n * 10) for n in range(20)]
+    wanted = bytearray(200_190)
+    for data, offset in writes:
+        wanted[offset:offset + len(data)] = data
+    with writes_pending(pair, *writes):
+        pass
+    assert_same((pair.stored / "file").read_bytes(), wanted)
+
+
+def test_truncate_comes_after_pending_writes(pair):
+    with writes_pending(pair, (noise(500_000), 0)) as fd:
+        call = start_waiting(pair.mount_a, os.ftruncate, fd, 10)
+        pair.server.resume()
+        call.result()
+    assert (pair.stored / "file").read_bytes() == noise(500_000)[:10]
+
+
+def test_rename_comes_after_pending_writes(pair):
+    with writes_pending(pair, *[(noise(200_000, n), n) for n in range(10)]):
+        call = start_waiting(pair.mount_a, os.rename, pair.a / "file", pair.a / "published")
+        pair.server.resume()
+        call.result()
+        assert_same((pair.stored / "published").read_bytes()[9:], noise(200_000, 9))
+
+
+def test_lookups_and_listings_never_shrink_a_file_that_is_being_written(lab, server, lanes):
+    mounts = [lab.mount(server), lab.mount(server, cache="none")]
+
+    def write(path):
+        with opened(path) as fd:
+            for number in range(600):
+                os.write(fd, noise(5000))
+                assert os.pread(fd, 1, number * 5000 + 4999) == noise(5000)[-1:]
+                if number % 50 == 0:
+                    assert os.fstat(fd).st_size == (number + 1) * 5000
+
+    for mount in mounts:
+        writer = Background(write, mount / mount.path.name)
+        while not writer.done():
+            (server.directory / "other").touch()  # Keeps the listing out of the cache.
+            (server.directory / "other").unlink()
+            os.listdir(mount)
+            (mount / mount.path.name).exists()
+        writer.result()
+
+
+def test_writer_waits_once_the_bound_is_reached(lab, server, mount):
+    os.mkfifo(lab.path / "go")
+    writer = lab.spawn(f"exec >{mount}/file; echo open >&2; read <{lab.path}/go; "
+                       "exec dd if=/dev/zero bs=64k count=1024 status=none")
+    writer.wait_for_log("open")
+    with paused(server):
+        (lab.path / "go").write_text("\n")
+        wait_until(lambda: mount.status()["pending_write_bytes"] >= MIB, "writes to be held")
+        assert not writer.ends_within(0.3)
+        assert mount.status()["pending_write_bytes"] <= mount.status()["lanes"] * 8 * MIB
+    assert writer.wait() == 0
+    assert (server.directory / "file").stat().st_size == 64 * MIB
+
+
+@pytest.fixture
+def full(lab):
+    """A mount whose disk has no room left, until `ballast` is removed."""
+    server = lab.server(directory=lab.tmpfs(size="1m"))
+    (server.directory / "ballast").write_bytes(bytes(MIB))
+    return lab.mount(server)
+
+
+def test_full_disk_is_reported_by_close(full):
+    fd = os.open(full / "file", os.O_WRONLY | os.O_CREAT)
+    assert os.write(fd, b"text") == 4
+    with fails_with(errno.ENOSPC):
+        os.close(fd)
+    assert (full / "file").read_bytes() == b""
+
+
+def test_first_error_sticks_to_its_descriptor_though_room_returns(full):
+    fd = os.open(full / "file", os.O_WRONLY | os.O_CREAT)
+    os.write(fd, b"text")
+    with fails_with(errno.ENOSPC):
+        os.fsync(fd)
+    (full / "ballast").unlink()
+    for call in (lambda fd: os.write(fd, b"more"), os.fsync, os.close):
+        with fails_with(errno.ENOSPC):
+            call(fd)
+    (full / "file").write_text("anew")
+    assert (full.server.directory / "file").read_text() == "anew"
+
+
+def test_copy_that_fills_the_disk_fails(lab, full):
+    os.truncate(full / "ballast", MIB // 2)
+    (lab.path / "source").write_bytes(noise(MIB // 2 + 1))
+    copy = run(["cp", lab.path / "source", full / "copy"], check=False)
+    assert copy.returncode and "No space left" in copy.stderr
+
+
+@pytest.mark.parametrize("how", ["O_SYNC", "O_DSYNC", "O_DIRECT", "O_APPEND", "-o sync"])
+def test_waiting_write_reports_a_full_disk_itself(lab, full, how):
+    mount = lab.mount(full.server, options="sync") if how == "-o sync" else full
+    fd = os.open(mount / "file", os.O_WRONLY | os.O_CREAT | getattr(os, how, 0))
+    with fails_with(errno.ENOSPC):
+        os.write(fd, bytes(4096))
+    os.close(fd)
+
+
+@pytest.mark.guest_only  # Its kernel is known to have quotas.
+def test_exceeded_quota_is_reported_by_close(lab):
+    top, image = lab.directory(), lab.path / "image"
+    run(f"modprobe quota_v2; mkfs.ext4 -q -O quota {image} 8m; "
+        f"mount -o loop,usrquota {image} {top}; chmod 777 {top}")
+    set_user_quota, block_limits = ctypes.c_uint(0x800008 << 8), 1
+    kernel.call("quotactl", set_user_quota, kernel.mounts_under(top)[0].source, USER.uid,
+                struct.pack("8QI4x", 64, 0, 0, 0, 0, 0, 0, 0, block_limits))
+    mount = lab.mount(lab.server(directory=top))
+    with acting_as(USER), fails_with(errno.EDQUOT), opened(mount / "file") as fd:
+        os.write(fd, noise(100_000))
+    assert (top / "file").stat().st_size <= 64 << 10
