@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from conftest import lane_counts, open_lab
 from harness import SLOWDOWN, kernel, opened, wait_until
 from harness.sandbox import PRIVATE
 
@@ -24,19 +25,24 @@ LOCK_KINDS = ["posix", "ofd", "flock"]
 RANGE = struct.Struct("hhqqi4x")
 
 
+@pytest.fixture(scope="module")
+def pair_lab(request):
+    yield from open_lab(request.config, max(lane_counts(request.config)))
+
+
 @pytest.fixture
-def pair(shared_lab):
+def pair(pair_lab):
     """A new directory as mounts A and B see it (a, b), and as the server does (stored)."""
-    if not shared_lab.mounts or not all(m.mounted for m in shared_lab.mounts[-2:]):
-        server = shared_lab.server()
-        shared_lab.mount(server)
-        shared_lab.mount(server)
-    a, b = shared_lab.mounts[-2:]
+    if not pair_lab.mounts or not all(m.mounted for m in pair_lab.mounts[-2:]):
+        server = pair_lab.server()
+        pair_lab.mount(server)
+        pair_lab.mount(server)
+    a, b = pair_lab.mounts[-2:]
     stored = Path(tempfile.mkdtemp(dir=a.server.directory))
     stored.chmod(0o755)
     yield SimpleNamespace(a=a / stored.name, b=b / stored.name, stored=stored,
                           mount_a=a, mount_b=b, server=a.server)
-    assert a.running and b.running and a.server.running, "\n".join(shared_lab.faults())
+    assert a.running and b.running and a.server.running, "\n".join(pair_lab.faults())
 
 
 class Background(Future):

@@ -9,9 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import Lab, assert_same, fails_with, kernel, noise, opened, run, wait_until
+import sharing
+from harness import assert_same, fails_with, kernel, noise, opened, run, wait_until
 from sharing import (LOCK_KINDS, READ, UNLOCK, Background, can_lock, count_under_lock, holding,
                      lock, waiting_calls)
+
+pair_lab = sharing.pair_lab
 
 CLIENT_CACHES = ["write-behind", "quick-read", "io-cache", "read-ahead", "stat-prefetch",
                  "open-behind"]
@@ -35,26 +38,22 @@ def start_volume(lab):
 
 
 @pytest.fixture(scope="module")
-def cluster(request):
+def cluster(pair_lab):
     """Mounts a and b, each of a different server."""
     if not shutil.which("glusterd"):
         assert os.environ.get("CI") != "true", "scripts/deps check installs GlusterFS"
         pytest.skip("GlusterFS is not installed")
-    lab = Lab(request.config.work, 2)
-    try:
-        volume, mounts = start_volume(lab), []
-        for _ in range(2):
-            top = lab.directory()
-            run(["mount", "-t", "glusterfs", "-o", MOUNT_OPTIONS, volume, top])
-            mounts.append(lab.mount(lab.server(directory=top)))
-        yield SimpleNamespace(a=mounts[0], b=mounts[1])
-        for mount in mounts:
-            mount.close()
-            mount.server.stop()
-        for pid_file in Path("/run/gluster/vols").glob("*/*.pid"):
-            os.kill(int(pid_file.read_text()), signal.SIGKILL)
-    finally:
-        lab.close()
+    volume, mounts = start_volume(pair_lab), []
+    for _ in range(2):
+        top = pair_lab.directory()
+        run(["mount", "-t", "glusterfs", "-o", MOUNT_OPTIONS, volume, top])
+        mounts.append(pair_lab.mount(pair_lab.server(directory=top)))
+    yield SimpleNamespace(a=mounts[0], b=mounts[1])
+    for mount in mounts:
+        mount.close()
+        mount.server.stop()
+    brick, = Path("/run/gluster/vols/shared").glob("*.pid")
+    os.kill(int(brick.read_text()), signal.SIGKILL)
 
 
 def test_status_says_that_caching_has_fallen_back(cluster):

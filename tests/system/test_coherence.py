@@ -16,7 +16,7 @@ import sharing
 from harness import USER, assert_same, fails_with, noise, opened, run
 from sharing import Background, before_the_notice, on_each
 
-pair = sharing.pair
+pair, pair_lab = sharing.pair, sharing.pair_lab
 
 
 def warm(path):
@@ -108,7 +108,7 @@ def test_program_runs_as_it_was_last_built(pair):
 
 
 @pytest.mark.parametrize("server_user", [None, USER], ids=["root", "unprivileged"])
-def test_file_replaced_by_rename_always_opens_whole(lab, lanes, server_user):
+def test_file_replaced_by_rename_always_opens_whole(lab, server_user):
     server = lab.server(user=server_user)
     a, b = lab.mount(server), lab.mount(server)
 

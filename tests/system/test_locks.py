@@ -18,7 +18,7 @@ from sharing import (LOCK_KINDS, RANGE, READ, UNLOCK, WRITE, Background, can_loc
                      forked, holding, lock, on_each, paused, start_waiting, wait_until_idle,
                      waiting_calls)
 
-pair = sharing.pair
+pair, pair_lab = sharing.pair, sharing.pair_lab
 pytestmark = pytest.mark.also_in_guest
 each_kind = pytest.mark.parametrize("kind", LOCK_KINDS)
 CLONE_FILES = 0x400

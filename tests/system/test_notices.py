@@ -11,7 +11,7 @@ import sharing
 from harness import USER, acting_as, fails_with, opened, run, wait_until
 from sharing import paused, requests_for
 
-pair = sharing.pair
+pair, pair_lab = sharing.pair, sharing.pair_lab
 
 
 def append(top):

@@ -83,11 +83,11 @@ def insert_from_all(mounts, journal_mode, after_every_tenth):
         assert checked.stdout == f"ok\n{100 * len(mounts)}\n"
 
 
-def test_sqlite_writers_on_two_mounts_share_a_rollback_journal(lanes, mount, other):
+def test_sqlite_writers_on_two_mounts_share_a_rollback_journal(mount, other):
     insert_from_all([mount, other] * 2, "delete", "update log set padding = null; vacuum;")
 
 
-def test_sqlite_writers_on_one_mount_share_a_write_ahead_log(lanes, mount):
+def test_sqlite_writers_on_one_mount_share_a_write_ahead_log(mount):
     insert_from_all([mount] * 3, "wal", "pragma wal_checkpoint;")
 
 

@@ -12,7 +12,7 @@ import sharing
 from harness import USER, acting_as, assert_same, fails_with, kernel, noise, opened, run, wait_until
 from sharing import Background, paused, start_waiting
 
-pair = sharing.pair
+pair, pair_lab = sharing.pair, sharing.pair_lab
 
 MIB = 1 << 20
 
