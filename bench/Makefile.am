@@ -1,3 +1,4 @@
+EXTRA_DIST += bench/operations.py bench/storage.py
 EXTRA_DIST += bench/run bench/caching.py bench/common.py bench/cost.py bench/failover.py \
 	bench/peers.py bench/race.py
 
