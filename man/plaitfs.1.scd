@@ -22,12 +22,12 @@ answers only its own user and root, within its own network namespace.
 
 # COMMANDS
 
-## plaitfs keygen [_file_]
+## plaitfs keygen [FILE]
 
 Make a key, with mode 0600. An existing file is never replaced. With no _file_
 it makes the default key.
 
-## plaitfs mount _host_:/_export_[/_subdir_] _dir_
+## plaitfs mount HOST:/EXPORT[/SUBDIR] DIR
 
 Mount an export. It returns once the mount works and a path is up, or fails with
 the cause and leaves nothing mounted. It says why when it cannot use RDMA. The
@@ -45,7 +45,7 @@ mount's process logs to syslog, and unmounts on SIGTERM.
 *-v*, *--verbose*
 	Name the paths and the key file, and log more.
 
-## plaitfs umount _dir_
+## plaitfs umount DIR
 
 Unmount, and wait for the mount's process to end. *umount*(8) and
 *fusermount3 -u* work too.
@@ -57,7 +57,7 @@ Unmount, and wait for the mount's process to end. *umount*(8) and
 *-l*, *--lazy*
 	Detach now, and finish when the last file is closed.
 
-## plaitfs status [_dir_]
+## plaitfs status [DIR]
 
 Show the paths of the mount that holds _dir_, or of every mount, and why RDMA is
 not in use if it is not. A path's state is *connecting*, *connected*,
@@ -68,7 +68,7 @@ path as *standby* while RDMA is up.
 *--json*
 	Print an object for _dir_, or else an array of them: see *JSON*.
 
-## plaitfs top [_dir_]
+## plaitfs top [DIR]
 
 A live view: each path's throughput and its history, operations a second with
 their median and 99th-percentile latency, waits for credits and slots, the
@@ -85,13 +85,13 @@ interval.
 *--json*
 	Print an object for each mount and interval: see *JSON*.
 
-## plaitfs path add|remove|disconnect|reconnect _dir_ _url_
+## plaitfs path add|remove|disconnect|reconnect DIR URL
 
 Change a mount's paths while it runs. Calls in flight move to the other paths.
 The last path cannot be removed. The command does not wait for a path to
 connect. *reconnect* also adopts a changed queue depth.
 
-## plaitfs set _dir_ _name_=_value_...
+## plaitfs set DIR NAME=VALUE...
 
 *policy=*_name_
 	Change the policy: see *mount.plaitfs*(8).
@@ -100,7 +100,7 @@ connect. *reconnect* also adopts a changed queue depth.
 	Reconnect every path with another key. While a path is up, the key is tried
 	first, and nothing changes if the server refuses it.
 
-## plaitfs doctor [_host_:/_export_]
+## plaitfs doctor [HOST:/EXPORT]
 
 Check FUSE, RDMA ports and their addresses, the locked-memory limit, io_uring,
 the client's config and the key, and give a cure for each fault. Given an export,
@@ -122,7 +122,7 @@ On a server, list each client with its id, paths, traffic, open files and locks.
 *--json*
 	Print an array of them.
 
-## plaitfs evict _client_
+## plaitfs evict CLIENT
 
 On a server, end a client's session, which closes its files and frees its locks.
 _client_ is at least four digits of its id, its name or one of its addresses, and
@@ -132,7 +132,7 @@ that held locks answer EIO. To keep a machine out for good, remove its key.
 *--ban*
 	Refuse that mount until the server restarts.
 
-## plaitfs metrics [_dir_]
+## plaitfs metrics [DIR]
 
 Print counters and latency histograms in Prometheus's text format, for one mount
 or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
@@ -145,7 +145,7 @@ or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
 
 # JSON
 
-Bytes of a name that are not printable UTF-8 appear as \\x_NN_. Fields may be
+Bytes of a name that are not printable UTF-8 appear as \\xNN. Fields may be
 added, but are not removed or renamed.
 
 ## status

@@ -168,11 +168,10 @@ const struct command doctor_command = {
 	.name = "doctor",
 	.operands = "[HOST:/EXPORT]",
 	.summary = "Check this machine, and each path to a server",
-	.details =
-		"It checks FUSE, RDMA ports, locked memory, io_uring and the key. Given an export, "
-                "it\n"
-		"tries each path with a small and a large transfer, which change nothing there.\n"
-		"The exit status is 1 if a check failed; warnings do not count.\n",
+	.details = "It checks FUSE, RDMA ports, locked memory, io_uring and the key. Given an\n"
+		   "export, it tries each path with a small and a large transfer, which change\n"
+		   "nothing there. The exit status is 1 if a check failed; warnings do not\n"
+		   "count.\n",
 	.example = "plaitfs doctor store:/data",
 	.flags = FLAG_OPTIONS | FLAG_CONFIG | FLAG_JSON,
 	.most_operands = 1,

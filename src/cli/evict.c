@@ -71,11 +71,9 @@ const struct command evict_command = {
 	.name = "evict",
 	.operands = "CLIENT",
 	.summary = "On a server, end a client's session and free its locks",
-	.details = "CLIENT is the start of an id, a name or an address, from plaitfs clients. A "
-                   "client that\n"
-		   "is alive starts a new session, unless banned. To keep a machine out for good, "
-                   "take\n"
-		   "its key out of server.conf.\n",
+	.details = "CLIENT is the start of an id, a name or an address, from plaitfs clients. A\n"
+		   "client that is alive starts a new session, unless banned. To keep a machine\n"
+		   "out for good, take its key out of server.conf.\n",
 	.example = "plaitfs evict 3fa81c07",
 	.flags = FLAG_BAN,
 	.least_operands = 1,

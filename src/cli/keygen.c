@@ -18,9 +18,9 @@ const struct command keygen_command = {
 	.name = "keygen",
 	.operands = "[FILE]",
 	.summary = "Make a key, for a server and its clients to share",
-	.details = "The file gets mode 0600, and an existing one is never replaced. With no FILE, "
-                   "it is\n"
-		   "the default key. Copy it to the other machines, keeping its mode.\n",
+	.details = "The file gets mode 0600, and an existing one is never replaced. With no\n"
+		   "FILE, it is the default key. Copy it to the other machines, keeping its\n"
+		   "mode.\n",
 	.example = "plaitfs keygen /etc/plaitfs/key",
 	.most_operands = 1,
 	.run = run,

@@ -1,8 +1,6 @@
 /* plaitfs mount and mount.plaitfs: everything that can be checked is checked, and then one process
  * connects, mounts, and serves the mount until it is unmounted or signalled. */
-#include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "cli/agent.h"
@@ -11,8 +9,6 @@
 #include "cli/mounts.h"
 #include "cli/options.h"
 #include "util/keyfile.h"
-
-#define RDMA_WAIT_NS (2 * NS_PER_S)
 
 static struct mount *_Atomic running;
 static volatile sig_atomic_t interrupted;
@@ -40,27 +36,10 @@ static void handle_signals(void)
 	sigprocmask(SIG_SETMASK, &none, NULL); /* autofs runs its helpers with signals blocked. */
 }
 
-static bool rdma_is_undecided(struct client *client)
-{
-	struct session_status status;
-	bool undecided = false;
-
-	session_get_status(client_session(client), &status);
-	for (const struct path_status *path = status.paths; path < status.paths + status.path_count;
-	     path++) {
-		if (path->url.scheme == SCHEME_RDMA && path->state == PATH_CONNECTED)
-			return false;
-		undecided |= path->url.scheme == SCHEME_RDMA && path->state == PATH_CONNECTING &&
-		             !path->failed_attempts;
-	}
-	return undecided;
-}
-
 /* Someone who names only TCP paths does not need telling. */
 static void note_missing_rdma(struct client *client, const struct client_config *config,
                               struct failure *note)
 {
-	uint64_t deadline_ns = monotonic_ns() + RDMA_WAIT_NS;
 	bool wanted = config->discover;
 
 	*note->text = '\0';
@@ -68,8 +47,6 @@ static void note_missing_rdma(struct client *client, const struct client_config 
 		wanted |= config->paths[i].scheme == SCHEME_RDMA;
 	if (!wanted)
 		return;
-	while (rdma_is_undecided(client) && !interrupted && monotonic_ns() < deadline_ns)
-		poll(NULL, 0, 5);
 	client_rdma_problem(client, note);
 	if (*note->text) {
 		failure_set(note, "mounted over TCP, not RDMA: %s", note->text);
@@ -206,7 +183,7 @@ static const char details[] =
 	"  lanes=N              threads, each with a connection on each path\n"
 	"  heartbeat=TIME       how often to test an idle path (default: 200ms)\n"
 	"  path_timeout=TIME    the silence after which a path is left (default: 800ms)\n"
-	"  max_reconnects=N     failed attempts before giving a path up (default: unlimited)\n"
+	"  max_reconnects=N     failures before a path is given up (default: unlimited)\n"
 	"  outage_timeout=TIME  when calls fail if no path is up (default: 0, never)\n"
 	"  cache=MODE           auto (default), none or static\n"
 	"  ro, sync, noexec, allow_other and the like: see mount.plaitfs(8)\n";

@@ -35,7 +35,7 @@ int options_parse_policy(const char *text, enum policy *policy, struct failure *
 	return MIN(chosen, 0);
 }
 
-static int store_policy(const struct config_value *value, struct failure *failure)
+int options_store_policy(const struct config_value *value, struct failure *failure)
 {
 	return options_parse_policy(value->text, value->field, failure);
 }
@@ -106,7 +106,7 @@ static int store_elsewhere(const struct config_value *value, struct failure *fai
 static const struct config_key keys[] = {
 	{"path", store_path, 0, 0, 0, true},
 	{"key_file", config_store_path, FIELD(key_file), 0, 0, false},
-	{"policy", store_policy, CLIENT(policy), 0, 0, false},
+	{"policy", options_store_policy, CLIENT(policy), 0, 0, false},
 	{"lanes", config_store_count, CLIENT(lane_count), 1, NET_LANES_MAX, false},
 	{"heartbeat", config_store_time, FIELD(heartbeat_ms), 1, 15000, false},
 	{"path_timeout", config_store_time, FIELD(path_timeout_ms), 10, 120000, false},

@@ -33,4 +33,5 @@ int options_finish(struct options *options, struct failure *failure);
 
 /* A policy's name, in any letter case. */
 int options_parse_policy(const char *text, enum policy *policy, struct failure *failure);
+int options_store_policy(const struct config_value *value, struct failure *failure);
 const char *cache_mode_name(enum cache_mode mode);

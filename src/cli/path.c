@@ -44,9 +44,9 @@ const struct command path_command = {
 	.name = "path",
 	.operands = "add|remove|disconnect|reconnect DIR URL",
 	.summary = "Change a mount's paths while it runs",
-	.details =
-		"Calls in flight move to the other paths. It does not wait for a path to connect:\n"
-		"plaitfs status shows the result. Reconnecting adopts a changed queue depth.\n",
+	.details = "Calls in flight move to the other paths. It does not wait for a path to\n"
+		   "connect: plaitfs status shows the result. Reconnecting adopts a changed\n"
+		   "queue depth.\n",
 	.example = "plaitfs path add /mnt/data rdma://store-ib1",
 	.least_operands = 3,
 	.most_operands = 3,

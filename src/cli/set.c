@@ -11,13 +11,8 @@ struct changes {
 	char *key_file;
 };
 
-static int store_policy(const struct config_value *value, struct failure *failure)
-{
-	return options_parse_policy(value->text, value->field, failure);
-}
-
 static const struct config_key keys[] = {
-	{"policy", store_policy, offsetof(struct changes, policy), 0, 0, false},
+	{"policy", options_store_policy, offsetof(struct changes, policy), 0, 0, false},
 	{"key_file", config_store_path, offsetof(struct changes, key_file), 0, 0, false},
 	{0},
 };

@@ -93,8 +93,8 @@ const struct command status_command = {
 	.name = "status",
 	.operands = "[DIR]",
 	.summary = "Show a mount's paths, or every mount's",
-	.details = "It answers during an outage too. With --json it prints an object for DIR, and\n"
-		   "otherwise an array of them.\n",
+	.details = "It answers during an outage too. With --json it prints an object for DIR,\n"
+		   "and otherwise an array of them.\n",
 	.example = "plaitfs status /mnt/data",
 	.flags = FLAG_JSON,
 	.most_operands = 1,

@@ -251,9 +251,8 @@ const struct command top_command = {
 	.name = "top",
 	.operands = "[DIR]",
 	.summary = "Watch a mount's traffic, latency and busiest processes",
-	.details = "q quits, and n shows the next mount. Without a terminal, or with --count, it "
-                   "prints a\n"
-		   "line for each mount and interval.\n",
+	.details = "q quits, and n shows the next mount. Without a terminal, or with --count, it\n"
+		   "prints a line for each mount and interval.\n",
 	.example = "plaitfs top /mnt/data --interval 500ms",
 	.flags = FLAG_INTERVAL | FLAG_COUNT | FLAG_JSON,
 	.most_operands = 1,

@@ -160,9 +160,8 @@ const struct command umount_command = {
 	.name = "umount",
 	.operands = "DIR",
 	.summary = "Unmount",
-	.details = "It returns once the mount's process has ended. --force works during an outage, "
-                   "and\n"
-		   "loses the writes that have not reached the server.\n",
+	.details = "It returns once the mount's process has ended. --force works during an\n"
+		   "outage, and loses the writes that have not reached the server.\n",
 	.example = "plaitfs umount /mnt/data",
 	.flags = FLAG_FORCE | FLAG_LAZY,
 	.least_operands = 1,
