@@ -108,8 +108,9 @@ void service_free(struct service *service);
 void service_reply(struct service_call *call, size_t length, size_t kept_length,
                    uint32_t bulk_length);
 
-/* From any thread. Ends the session; its client is refused with `reason` from then on if `ban`, and
- * otherwise may begin again. Returns -ENOENT for an unknown one. */
+/* From any thread. Ends the session, even one whose `begin` is running; its client is refused with
+ * `reason` from then on if `ban`, and otherwise may begin again. Returns -ENOENT for an unknown
+ * one. */
 int service_evict(struct service *service, const struct net_id *id, const char *reason, bool ban);
 
 struct peer_path_status {

@@ -116,7 +116,8 @@ struct svc_peer {
 	struct list link;
 	uint64_t incarnation, begun_ns;
 	_Atomic enum svc_peer_state state; /* changed under the lock */
-	/* Set before it is PEER_ENDING. */
+	/* Set once, under the lock, before it is PEER_ENDING. */
+	bool doomed;
 	enum peer_end why;
 	bool banned;
 	char reason[REFUSAL_MAX];

@@ -88,32 +88,29 @@ static void peer_free(struct service *service, struct svc_peer *peer)
 	service_release(service);
 }
 
-/* Under the lock. */
+/* Under the lock. A session that is still beginning is left for its own thread to end. */
 static void start_ending(struct service *service, struct svc_peer *peer, enum peer_end why,
                          const char *reason, bool ban)
 {
-	if (peer->state != PEER_LIVE)
+	if (peer->doomed)
 		return;
+	peer->doomed = true;
 	peer->why = why;
 	peer->banned = ban;
 	snprintf(peer->reason, sizeof(peer->reason), "%s", reason);
-	peer->state = PEER_ENDING;
+	if (peer->state == PEER_LIVE)
+		peer->state = PEER_ENDING;
 	/* After a goodbye, a handshake that was on its way must not begin the session again. */
 	if (ban || why == PEER_LEFT)
 		bury(ban ? &service->banned : &service->departed, peer);
 	service_wake_threads(service);
 }
 
-static void shut_down(struct service *service, struct svc_peer *peer)
-{
-	start_ending(service, peer, PEER_SHUTDOWN, "the server is shutting down", false);
-}
-
 void svc_peers_shut_down(struct service *service)
 {
 	pthread_mutex_lock(&service->lock);
 	list_for_each(peer, &service->peers, struct svc_peer, link)
-		shut_down(service, peer);
+		start_ending(service, peer, PEER_SHUTDOWN, "the server is shutting down", false);
 	pthread_mutex_unlock(&service->lock);
 	service_wake_threads(service);
 }
@@ -132,7 +129,7 @@ int service_evict(struct service *service, const struct net_id *id, const char *
 	pthread_mutex_lock(&service->lock);
 
 	struct svc_peer *peer = find_peer(service, id);
-	bool live = peer && peer->state == PEER_LIVE;
+	bool live = peer && !peer->doomed;
 
 	if (live)
 		start_ending(service, peer, PEER_EVICTED, reason, ban);
@@ -229,11 +226,11 @@ static struct svc_lane *begin(struct svc_conn *conn, struct svc_peer *peer, stru
 	int error = open_ledger(lane, refusal);
 
 	pthread_mutex_lock(&service->lock);
-	peer->state = PEER_LIVE;
 	if (error)
 		start_ending(service, peer, PEER_EXPIRED, refusal->text, false);
-	else if (service->stopping)
-		shut_down(service, peer);
+	if (peer->doomed)
+		error = fail(refusal, -EACCES, "%s", peer->reason);
+	peer->state = error ? PEER_ENDING : PEER_LIVE;
 	pthread_mutex_unlock(&service->lock);
 	service_wake_threads(service);
 	return error ? NULL : lane;

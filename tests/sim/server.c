@@ -107,6 +107,8 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 
 	server->begun++;
 	peer->context = server;
+	if (server->evicts_in_begin)
+		INSIST(!service_evict(server->service, &peer->id, "revoked", false), "too early");
 	return 0;
 }
 

@@ -59,6 +59,7 @@ struct sim_server {
 	struct service *service;
 	struct list jobs;
 	bool crashed, stopping, stopped;
+	bool evicts_in_begin;
 	unsigned begun, ended;
 	enum peer_end last_end;
 };

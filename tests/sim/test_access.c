@@ -91,6 +91,21 @@ TEST(client_logs_no_failure_before_its_first_connection)
 	sim_free(sim);
 }
 
+TEST(session_evicted_while_it_begins_is_never_welcomed)
+{
+	struct sim *sim = serving();
+
+	sim->server->evicts_in_begin = true;
+
+	struct path_status path = refused(sim);
+
+	ck_assert_str_eq(path.reason, "revoked");
+	ck_assert_uint_eq(sim->greetings, 0);
+	ck_assert_uint_eq(sim_server_status(sim).sessions, 0);
+	ck_assert_int_eq(sim->server->last_end, PEER_EVICTED);
+	sim_free(sim);
+}
+
 TEST(replayed_handshake_is_refused)
 {
 	struct sim *sim = serving();
