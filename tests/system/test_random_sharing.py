@@ -12,6 +12,7 @@ import shutil
 import stat
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +93,14 @@ def assert_agrees(mount):
             assert (mount / name).read_bytes() == (mount.server.directory / name).read_bytes(), name
 
 
+def describe_hang(mounts):
+    """Starts no program, since one would close copies of the stuck descriptors."""
+    tasks = [task for pid in (os.getpid(), *(mount.pid for mount in mounts))
+             for task in Path(f"/proc/{pid}/task").iterdir()]
+    return "stuck:\n" + "".join(f"{task} {(task / 'comm').read_text()}{(task / 'stack').read_text()}"
+                                for task in tasks)
+
+
 def churn(lab, seconds):
     server = lab.server(directory=lab.tmpfs(size="256m"))
     mounts = [lab.mount(server), lab.mount(server)]
@@ -111,7 +120,10 @@ def churn(lab, seconds):
                 done[errno.errorcode[error.errno]] += 1
 
     while time.monotonic() < end or not set(STEPS) <= set(done):
-        on_each(mounts * 3, work)
+        try:
+            on_each(mounts * 3, work, 20)
+        except TimeoutError:
+            pytest.fail(describe_hang(mounts))
         for mount in mounts:
             assert_agrees(mount)
         done["comparisons"] += 1
