@@ -21,7 +21,8 @@ struct lull {
 	struct list link; /* while anything is postponed */
 };
 
-/* From the thread that takes what is stale, just before it drops all of an open file. */
+/* Call just before dropping all of an open file, and never between taking something stale and
+ * dropping its pages. */
 void client_begin_lull(struct client *client, struct node *node);
 
 /* The rest is private to src/client, and needs the client's lock. */

@@ -21,14 +21,17 @@ struct repeat {
 
 struct invalidator {
 	struct mount *mount;
-	pthread_t thread;
+	pthread_t stale_thread, job_thread;
+	/* Held from deciding to drop pages until they are dropped, so that no lull begins between.
+	 */
+	pthread_mutex_t dropping, gate;
 
 	pthread_mutex_t lock;
-	pthread_cond_t roused;
+	pthread_cond_t roused, has_job;
 	struct list jobs;
 	bool has_stale, stopping;
 
-	/* The thread's own. */
+	/* The stale thread's own. */
 	struct list repeats[ROUNDS];
 	size_t repeat_count;
 };
@@ -80,27 +83,82 @@ static uint64_t run_repeats(struct invalidator *invalidator)
 	return next_ns;
 }
 
-static void drop_stale(struct invalidator *invalidator, const struct stale *stale)
+/* Going through the gate makes the two threads take turns, however busy one is. */
+static void begin_dropping(struct invalidator *invalidator)
+{
+	pthread_mutex_lock(&invalidator->gate);
+	pthread_mutex_lock(&invalidator->dropping);
+	pthread_mutex_unlock(&invalidator->gate);
+}
+
+static void expire_stale_name(struct invalidator *invalidator, const struct stale *stale)
+{
+	fuse_ino_t parent = node_to_id(invalidator->mount, stale->parent);
+
+	expire_name(invalidator->mount, parent, stale->name);
+	if (!stale->name_is_new)
+		return;
+
+	size_t size = strlen(stale->name) + 1;
+	struct repeat *repeat = xmalloc(sizeof(*repeat) + size);
+
+	repeat->parent = parent;
+	memcpy(repeat->name, stale->name, size);
+	invalidator->repeat_count++;
+	schedule(invalidator, repeat, 0);
+}
+
+/* Returns when to call it again. */
+static uint64_t drop_next_stale(struct invalidator *invalidator)
 {
 	struct mount *mount = invalidator->mount;
+	uint64_t again_ns = UINT64_MAX;
+	struct stale stale;
 
-	if (stale->parts & STALE_NAME)
-		expire_name(mount, node_to_id(mount, stale->parent), stale->name);
-	if (stale->parts & (STALE_ATTRIBUTES | STALE_PAGES)) {
-		retries_begin_invalidating(&mount->retries, stale->node);
-		drop_pages(mount, stale->node, stale->parts & STALE_PAGES ? 0 : NO_PAGES);
+	begin_dropping(invalidator);
+
+	bool took = client_take_stale(mount->client, &stale, &again_ns);
+
+	if (took && (stale.parts & (STALE_ATTRIBUTES | STALE_PAGES))) {
+		retries_begin_invalidating(&mount->retries, stale.node);
+		drop_pages(mount, stale.node, stale.parts & STALE_PAGES ? 0 : NO_PAGES);
 		retries_end_invalidating(&mount->retries);
 	}
+	pthread_mutex_unlock(&invalidator->dropping);
+	if (!took)
+		return again_ns;
+	if (stale.parts & STALE_NAME)
+		expire_stale_name(invalidator, &stale);
+	client_return_stale(mount->client, &stale);
+	return 0;
+}
 
-	if ((stale->parts & STALE_NAME) && stale->name_is_new) {
-		size_t size = strlen(stale->name) + 1;
-		struct repeat *repeat = xmalloc(sizeof(*repeat) + size);
+/* Returns false when it is time to stop. */
+static bool await_stale(struct invalidator *invalidator, uint64_t until_ns)
+{
+	pthread_mutex_lock(&invalidator->lock);
+	while (!invalidator->has_stale && !invalidator->stopping &&
+	       condition_wait_until(&invalidator->roused, &invalidator->lock, until_ns))
+		;
 
-		repeat->parent = node_to_id(mount, stale->parent);
-		memcpy(repeat->name, stale->name, size);
-		invalidator->repeat_count++;
-		schedule(invalidator, repeat, 0);
+	bool stopping = invalidator->stopping;
+
+	invalidator->has_stale = false;
+	pthread_mutex_unlock(&invalidator->lock);
+	return !stopping;
+}
+
+static void *serve_stale(void *context)
+{
+	struct invalidator *invalidator = context;
+
+	for (uint64_t until_ns = 0; await_stale(invalidator, until_ns);) {
+		uint64_t stale_ns = drop_next_stale(invalidator);
+		uint64_t repeat_ns = run_repeats(invalidator);
+
+		until_ns = MIN(stale_ns, repeat_ns);
 	}
+	return NULL;
 }
 
 static void job_returned(struct post *post)
@@ -110,49 +168,30 @@ static void job_returned(struct post *post)
 	job->after_drop(job);
 }
 
-/* Returns false when it is time to stop. Programs wait for the jobs, so those go first. */
-static bool serve_jobs(struct invalidator *invalidator, uint64_t sleep_until_ns)
+/* Returns NULL when it is time to stop, and no job is left. */
+static struct job *await_job(struct invalidator *invalidator)
 {
 	pthread_mutex_lock(&invalidator->lock);
-	while (list_is_empty(&invalidator->jobs) && !invalidator->has_stale &&
-	       !invalidator->stopping &&
-	       condition_wait_until(&invalidator->roused, &invalidator->lock, sleep_until_ns))
-		;
+	while (list_is_empty(&invalidator->jobs) && !invalidator->stopping)
+		pthread_cond_wait(&invalidator->has_job, &invalidator->lock);
 
-	struct list jobs;
-	bool stopping = invalidator->stopping;
+	struct job *job = list_pop(&invalidator->jobs, struct job, invalidator_link);
 
-	list_init(&jobs);
-	list_splice(&jobs, &invalidator->jobs);
-	invalidator->has_stale = false;
 	pthread_mutex_unlock(&invalidator->lock);
+	return job;
+}
 
-	for (struct job *job; (job = list_pop(&jobs, struct job, invalidator_link));) {
+static void *serve_jobs(void *context)
+{
+	struct invalidator *invalidator = context;
+
+	for (struct job *job; (job = await_job(invalidator));) {
+		begin_dropping(invalidator);
 		if (job->begins_lull)
 			client_begin_lull(invalidator->mount->client, job->node);
 		drop_pages(invalidator->mount, job->node, job->drop_offset);
+		pthread_mutex_unlock(&invalidator->dropping);
 		loop_post(job->station->loop, &job->post);
-	}
-	return !stopping;
-}
-
-static void *run(void *context)
-{
-	struct invalidator *invalidator = context;
-	struct client *client = invalidator->mount->client;
-	uint64_t sleep_until_ns = 0;
-	struct stale stale;
-
-	while (serve_jobs(invalidator, sleep_until_ns)) {
-		uint64_t again_ns = UINT64_MAX;
-		bool took = client_take_stale(client, &stale, &again_ns);
-
-		if (took) {
-			drop_stale(invalidator, &stale);
-			client_return_stale(client, &stale);
-		}
-		sleep_until_ns = run_repeats(invalidator);
-		sleep_until_ns = took ? 0 : MIN(sleep_until_ns, again_ns);
 	}
 	return NULL;
 }
@@ -181,11 +220,32 @@ void invalidator_drop_pages(struct job *job, uint64_t offset, void (*after)(stru
 
 	if (!stopping) {
 		list_append(&invalidator->jobs, &job->invalidator_link);
-		pthread_cond_signal(&invalidator->roused);
+		pthread_cond_signal(&invalidator->has_job);
 	}
 	pthread_mutex_unlock(&invalidator->lock);
 	if (stopping)
 		after(job);
+}
+
+static void stop_job_thread(struct invalidator *invalidator)
+{
+	pthread_mutex_lock(&invalidator->lock);
+	invalidator->stopping = true;
+	pthread_cond_signal(&invalidator->has_job);
+	pthread_mutex_unlock(&invalidator->lock);
+	pthread_join(invalidator->job_thread, NULL);
+}
+
+static int start_threads(struct invalidator *invalidator)
+{
+	int error = thread_start(&invalidator->job_thread, "page-dropper", serve_jobs, invalidator);
+
+	if (error)
+		return error;
+	error = thread_start(&invalidator->stale_thread, "invalidator", serve_stale, invalidator);
+	if (error)
+		stop_job_thread(invalidator);
+	return error;
 }
 
 int invalidator_new(struct mount *mount, struct invalidator **out)
@@ -194,12 +254,15 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 
 	invalidator->mount = mount;
 	pthread_mutex_init(&invalidator->lock, NULL);
+	pthread_mutex_init(&invalidator->dropping, NULL);
+	pthread_mutex_init(&invalidator->gate, NULL);
 	pthread_cond_init(&invalidator->roused, NULL);
+	pthread_cond_init(&invalidator->has_job, NULL);
 	list_init(&invalidator->jobs);
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_init(&invalidator->repeats[round]);
 
-	int error = thread_start(&invalidator->thread, "invalidator", run, invalidator);
+	int error = start_threads(invalidator);
 
 	if (error) {
 		invalidator_free(invalidator);
@@ -212,11 +275,9 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 
 void invalidator_stop(struct invalidator *invalidator)
 {
-	pthread_mutex_lock(&invalidator->lock);
-	invalidator->stopping = true;
-	pthread_cond_signal(&invalidator->roused);
-	pthread_mutex_unlock(&invalidator->lock);
-	pthread_join(invalidator->thread, NULL);
+	stop_job_thread(invalidator);
+	rouse(invalidator);
+	pthread_join(invalidator->stale_thread, NULL);
 }
 
 void invalidator_free(struct invalidator *invalidator)
@@ -224,7 +285,10 @@ void invalidator_free(struct invalidator *invalidator)
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_for_each(repeat, &invalidator->repeats[round], struct repeat, link)
 			free(repeat);
+	pthread_cond_destroy(&invalidator->has_job);
 	pthread_cond_destroy(&invalidator->roused);
+	pthread_mutex_destroy(&invalidator->gate);
+	pthread_mutex_destroy(&invalidator->dropping);
 	pthread_mutex_destroy(&invalidator->lock);
 	free(invalidator);
 }

@@ -1,5 +1,8 @@
 /* Telling the kernel what to drop from its caches. That can wait for a lock whose holder waits for
- * one of our replies, so it has a thread of its own. */
+ * one of our replies, so it has a thread of its own.
+ *
+ * Jobs have another. Expiring a name waits for its directory, which an unlink holds while it waits
+ * for the file, which an append holds until its job is done. */
 #pragma once
 
 #include "fuse/job.h"

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import sharing
-from harness import USER, assert_same, fails_with, noise, opened, run
-from sharing import Background, before_the_notice, on_each
+from harness import USER, assert_same, fails_with, noise, opened, run, wait_until
+from sharing import Background, before_the_notice, on_each, paused, start_waiting
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
 
@@ -265,6 +265,26 @@ def test_appends_from_both_give_whole_lines(pair):
                     reason="before Linux 6.6, the kernel splits such appends at page boundaries")
 def test_appends_through_readable_descriptors_give_whole_lines(pair):
     append_from_both(pair, os.O_RDWR, 1000)
+
+
+def is_blocked(call):
+    return "(disk sleep)" in Path(f"/proc/self/task/{call.thread.native_id}/status").read_text()
+
+
+def test_append_unlink_and_a_notice_do_not_deadlock(pair):
+    """The append holds the file, the unlink holds the directory, and the notice needs that."""
+    for name in ("log", "other"):
+        (pair.stored / name).touch()
+        warm(pair.b / name)
+    with opened(pair.b / "log", os.O_WRONLY | os.O_APPEND) as fd, opened(pair.b / "log"):
+        os.stat(pair.b / "log")
+        with paused(pair.mount_b):
+            (pair.a / "other").unlink()
+            append = start_waiting(pair.mount_b, os.write, fd, b"line")
+            unlink = Background((pair.b / "log").unlink)
+            wait_until(lambda: is_blocked(unlink), "the unlink to wait")
+        assert append.result(5) == 4
+        unlink.result(5)
 
 
 def test_writers_to_different_bytes_of_the_same_pages_lose_nothing(pair):
