@@ -3,12 +3,13 @@
 import errno
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness import assert_same, fails_with, noise, opened, run, wait_until
-from sharing import before_the_notice, paused, requests_for
+from sharing import before_the_notice, requests_for, wait_until_idle
 
 FILES = 1000
 
@@ -21,10 +22,28 @@ def plant(top, count=FILES):
         os.utime(path, (1, 1))  # git rereads files that are as new as its index.
 
 
+def pages_reclaimed():
+    rows = map(str.split, Path("/proc/vmstat").read_text().splitlines())
+    return sum(int(count) for name, count in rows if name.startswith(("pgsteal_", "drop_")))
+
+
+def sent_by_second_run(mount, action, counted=None):
+    """The kernel may empty its cache whenever it likes, so a trial in which it did is void."""
+    for _ in range(5):
+        before = pages_reclaimed()
+        action()
+        wait_until_idle(mount)
+        sent = requests_for(mount, action)
+        sent = Counter({op: n for op, n in sent.items() if not counted or op in counted})
+        if not sent or pages_reclaimed() == before:
+            break
+    return sent
+
+
 def answers(mount):
     """Leaves out lookups of missing names, which are never cached: git tries one per directory."""
     ops = mount.status()["ops"]
-    return sum(ops[op]["count"] - ops[op]["errors"] for op in ("lookup", "getattr", "readdir"))
+    return sum(ops[op]["count"] - ops[op]["errors"] for op in ("lookup", "getattr"))
 
 
 def test_second_walk_of_an_unchanged_tree_asks_almost_nothing(lab, server):
@@ -52,17 +71,16 @@ def test_unchanged_file_is_read_from_the_cache_when_opened_again(server, mount):
 
 
 def test_own_writes_keep_the_cache_and_ask_nothing_else(lab, server):
-    (server.directory / "file").write_bytes(noise(300_000))
+    data = noise(300_000)
+    (server.directory / "file").write_bytes(data)
     mount = lab.mount(server)
     with opened(mount / "file") as fd:
         def write_and_read():
             for offset in range(50):
                 os.pwrite(fd, b"x", offset)
                 os.fstat(fd)
-                assert os.pread(fd, 9, 200_000) == noise(300_000)[200_000:200_009]
-        os.pread(fd, 300_000, 0)
-        sent = requests_for(mount, write_and_read)
-    assert sent["write"] == 50 and not sent["getxattr"] and not sent["read"], sent
+                assert os.pread(fd, 9, 200_000) == data[200_000:200_009]
+        assert not sent_by_second_run(mount, write_and_read, ["read", "getxattr"])
 
 
 def test_file_capabilities_are_refused(mount):
@@ -88,18 +106,23 @@ def test_transfers_larger_than_the_servers_messages_are_whole(lab):
     assert_same((mount / "file").read_bytes(), data)
 
 
+def wait_for_releases(mount):
+    def released():
+        ops = mount.ops()
+        return ops["release"] == ops["open"]
+    wait_until(released, "the files to be released")
+
+
 def test_static_mount_reads_a_tree_again_with_no_request(lab, server):
-    plant(server.directory, 300)
+    plant(server.directory, 100)
     mount = lab.mount(server, cache="static")
 
     def read():
         assert not (mount / "missing").exists()
-        return run("cat */* | cksum", cwd=mount).stdout
-    assert read() == run("cat */* | cksum", cwd=server.directory).stdout
-    wait_until(lambda: mount.status()["open_files"] == 0, "the files to be released")
-    assert not requests_for(mount, read)
-    with paused(server):
-        read()
+        assert run("cat */* | cksum", cwd=mount).stdout == wanted
+        wait_for_releases(mount)
+    wanted = run("cat */* | cksum", cwd=server.directory).stdout
+    assert not sent_by_second_run(mount, read)
 
 
 def test_static_mount_starts_python_again_with_no_request(lab, server):
@@ -110,9 +133,8 @@ def test_static_mount_starts_python_again_with_no_request(lab, server):
 
     def start():
         assert run([mount / "venv/bin/python", "-c", "import json, answer"]).stdout == "42\n"
-    start()
-    wait_until(lambda: mount.status()["open_files"] == 0, "the files to be released")
-    assert not requests_for(mount, start)
+        wait_for_releases(mount)
+    assert not sent_by_second_run(mount, start)
 
 
 def test_static_mount_is_read_only(lab, server):

@@ -97,8 +97,8 @@ def describe_hang(mounts):
     """Starts no program, since one would close copies of the stuck descriptors."""
     tasks = [task for pid in (os.getpid(), *(mount.pid for mount in mounts))
              for task in Path(f"/proc/{pid}/task").iterdir()]
-    return "stuck:\n" + "".join(f"{task} {(task / 'comm').read_text()}{(task / 'stack').read_text()}"
-                                for task in tasks)
+    return "".join(f"{task} {(task / 'comm').read_text()}{(task / 'stack').read_text()}"
+                   for task in tasks)
 
 
 def churn(lab, seconds):
@@ -123,7 +123,7 @@ def churn(lab, seconds):
         try:
             on_each(mounts * 3, work, 20)
         except TimeoutError:
-            pytest.fail(describe_hang(mounts))
+            pytest.fail(f"a call hangs:\n{describe_hang(mounts)}")
         for mount in mounts:
             assert_agrees(mount)
         done["comparisons"] += 1
