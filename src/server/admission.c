@@ -242,6 +242,7 @@ void admission_replace_catalog(struct server *server, struct catalog *catalog)
 	struct catalog *old = server->catalog;
 
 	server->catalog = catalog;
+	server->watches.echoes = catalog->overlaps;
 	roster_visit(&server->roster, review_tenant, &review);
 	pthread_mutex_unlock(&server->catalog_mutex);
 	for (size_t i = 0; i < review.count; i++)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/server.h"
+#include "util/log.h"
 
 static bool any_grant_squashes(const struct settings *settings, bool squashes)
 {
@@ -34,6 +35,48 @@ static struct tree *share_with(const struct catalog *old, struct tree *tree)
 	return tree;
 }
 
+static bool lies_under(const char *path, const char *top)
+{
+	size_t length = strlen(top);
+
+	return !strncmp(path, top, length) && (length == 1 || path[length] == '/');
+}
+
+static void warn_if_exported(const struct catalog *catalog, char *const *tops, const char *secret)
+{
+	char *path = realpath(secret, NULL);
+
+	for (unsigned i = 0; path && i < catalog->settings->export_count; i++)
+		if (tops[i] && lies_under(path, tops[i]))
+			log_warning("%s is inside the export of %s, and a client that reads it can "
+			            "get past its rules; move it elsewhere",
+			            secret, tops[i]);
+	free(path);
+}
+
+/* Looks at what the exports hold of each other, and of the server's secrets. */
+static void survey(struct catalog *catalog)
+{
+	const struct settings *settings = catalog->settings;
+	unsigned count = settings->export_count;
+	char **tops = xcalloc(count, sizeof(*tops));
+
+	for (unsigned i = 0; i < count; i++)
+		tops[i] = realpath(settings->exports[i].directory, NULL);
+	warn_if_exported(catalog, tops, settings->state_dir);
+	for (unsigned i = 0; i < count; i++) {
+		for (unsigned j = 0; j < settings->exports[i].grant_count; j++)
+			warn_if_exported(catalog, tops, settings->exports[i].grants[j].key_file);
+		for (unsigned j = 0; j < count; j++)
+			catalog->overlaps |= tops[i] && tops[j] && lies_under(tops[i], tops[j]) &&
+			                     !volume_equal(&catalog->trees[i]->volume,
+			                                   &catalog->trees[j]->volume);
+	}
+	for (unsigned i = 0; i < count; i++)
+		free(tops[i]);
+	free(tops);
+}
+
 int catalog_new(struct server *server, struct settings *settings, const struct catalog *old,
                 struct catalog **out, struct failure *failure)
 {
@@ -47,7 +90,7 @@ int catalog_new(struct server *server, struct settings *settings, const struct c
 			failure, -EPERM,
 			"cannot squash root, since this server cannot act as other users; give it "
 			"CAP_SETUID and CAP_SETGID, run it as an ordinary user, or turn "
-		        "root_squash off");
+			"root_squash off");
 	for (unsigned i = 0; !error && i < settings->export_count; i++) {
 		error = tree_open(&settings->exports[i], &server->state.secret,
 		                  &server->descriptors, &server->places, &catalog->trees[i],
@@ -55,11 +98,13 @@ int catalog_new(struct server *server, struct settings *settings, const struct c
 		if (!error)
 			catalog->trees[i] = share_with(old, catalog->trees[i]);
 	}
-	if (error)
+	if (error) {
 		catalog_free(catalog);
-	else
-		*out = catalog;
-	return error;
+		return error;
+	}
+	survey(catalog);
+	*out = catalog;
+	return 0;
 }
 
 void catalog_free(struct catalog *catalog)

@@ -8,6 +8,7 @@ struct server;
 
 struct catalog {
 	struct settings *settings;
+	bool overlaps;        /* one export holds another that is on a different file system */
 	struct tree *trees[]; /* one for each of settings->exports */
 };
 

@@ -54,7 +54,7 @@ void grace_fini(struct grace *grace)
 static struct net_id *find_claimant(struct grace *grace, const struct net_id *session)
 {
 	for (size_t i = 0; i < grace->count; i++)
-		if (!memcmp(&grace->claimants[i], session, sizeof(*session)))
+		if (net_id_equal(&grace->claimants[i], session))
 			return &grace->claimants[i];
 	return NULL;
 }

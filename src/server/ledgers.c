@@ -152,7 +152,7 @@ static void examine(void *context, const char *name)
 	 * this run. */
 	bool is_old = time(NULL) - stat.st_mtime > KEEP_S &&
 	              monotonic_ns() - ledgers->started_ns > KEEP_S * NS_PER_S;
-	bool is_of_this_boot = !memcmp(&boot, &ledgers->boot, sizeof(boot));
+	bool is_of_this_boot = net_id_equal(&boot, &ledgers->boot);
 
 	if (is_of_this_boot && sweep->in_use(sweep->context, &session))
 		return;

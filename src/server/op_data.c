@@ -2,7 +2,7 @@
  *
  * A read is answered on the loop from the page cache, and otherwise goes through io_uring, as do
  * direct writes and syncs. Buffered writes go to a worker: io_uring would pass them to a thread of
- * its own, at greater cost. A worker also finishes whatever the ring cannot take. */
+ * its own, and is no faster. A worker also finishes whatever the ring cannot take. */
 #include <sys/uio.h>
 #include <unistd.h>
 

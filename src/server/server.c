@@ -15,7 +15,7 @@
 
 static bool has_id(struct tenant *tenant, void *session)
 {
-	return !memcmp(&tenant->id, session, sizeof(tenant->id));
+	return net_id_equal(&tenant->id, session);
 }
 
 static bool is_enrolled_with_id(struct tenant *tenant, void *session)
@@ -61,14 +61,10 @@ static void start_chores(struct timer *timer)
 }
 
 /* Returns how many descriptors the process may have. */
-static unsigned raise_limits(void)
+static unsigned raise_descriptor_limit(void)
 {
 	struct rlimit limit;
 
-	if (!getrlimit(RLIMIT_MEMLOCK, &limit)) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_MEMLOCK, &limit);
-	}
 	REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
 	limit.rlim_cur = MIN(limit.rlim_max, DESCRIPTORS_MAX);
 	setrlimit(RLIMIT_NOFILE, &limit);
@@ -81,7 +77,7 @@ static unsigned raise_limits(void)
 static void share_descriptors(struct server *server, const struct settings *settings,
                               struct service_config *config)
 {
-	unsigned total = raise_limits();
+	unsigned total = raise_descriptor_limit();
 	unsigned cached = MAX(MIN(total / 16, CACHED_DESCRIPTORS_MAX), 1);
 
 	config->max_handshakes = MIN(settings->max_handshakes, total / 8);
@@ -129,6 +125,7 @@ static int start_service(struct server *server, struct service_config *config,
 			            error_text(error));
 		server->shifts[server->shift_count].loop = *loop;
 	}
+	server->watches.echoes = server->catalog->overlaps;
 	config->server = server->state.server;
 	config->boot = server->state.boot;
 	config->thread_count = count;

@@ -86,7 +86,7 @@ void tree_put(struct tree *tree)
 bool tree_equal(const struct tree *a, const struct tree *b)
 {
 	return secret_equal(&a->seal, &b->seal, sizeof(a->seal)) &&
-	       a->volume.device == b->volume.device && a->volume.mount == b->volume.mount;
+	       volume_equal(&a->volume, &b->volume);
 }
 
 int tree_open_by_handle(const struct tree *tree, const struct handle *handle)

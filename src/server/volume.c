@@ -101,6 +101,11 @@ int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
 	return 0;
 }
 
+bool volume_equal(const struct volume *a, const struct volume *b)
+{
+	return a->device == b->device && a->mount == b->mount;
+}
+
 bool volume_holds(const struct volume *volume, const struct statx *stat)
 {
 	return volume->device == stat_device(stat) && volume->mount == stat->stx_mnt_id;

@@ -28,6 +28,7 @@ int volume_probe(struct volume *volume, int fd, const struct statx *stat);
 /* The same, for one that appears as `name` in a directory of `outer`. */
 int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
                         const struct volume *outer, uint64_t directory_ino, const char *name);
+bool volume_equal(const struct volume *a, const struct volume *b);
 bool volume_holds(const struct volume *volume, const struct statx *stat);
 
 /* The number that clients see for a backing inode number. */

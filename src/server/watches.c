@@ -15,8 +15,7 @@ struct watched {
 	enum grant_limit limit; /* LIMIT_NONE while it has a mark */
 	struct mark mark;
 	uint64_t mount; /* through which it was marked */
-	/* Exports number its files differently, so that the roster cannot tell them all of a
-	 * client's change. They hear of it from the kernel. */
+	/* As in struct watches, for exports that overlap through a mount made elsewhere. */
 	bool echoes;
 	struct list interests;
 	struct hash_link directory_link, mark_link;
@@ -88,7 +87,7 @@ static void on_changed(void *owner, const struct sensed *change)
 	pthread_mutex_lock(&watches->mutex);
 	hash_for_each(watched, &watches->by_mark, mark_hash(change->mark), struct watched,
 	              mark_link)
-		if (!change->own || watched->echoes)
+		if (!change->own || watches->echoes || watched->echoes)
 			post_to_interested(watched, NULL, change->kind, span_of_text(change->name),
 			                   change->name_lost);
 	pthread_mutex_unlock(&watches->mutex);

@@ -14,6 +14,9 @@ struct watches {
 	struct list interests; /* the soonest to lapse first */
 	struct list unwanted;  /* directories with no interest left */
 	bool has_strays;
+	/* Set while exports overlap across file systems. They then number one file differently, so
+	 * tenants hear from the kernel even of what clients change. */
+	atomic_bool echoes;
 };
 
 /* Local changes are read on `loop`. Call these two while it does not run. */

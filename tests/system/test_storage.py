@@ -231,3 +231,23 @@ def test_file_on_an_overlay_is_the_same_file_once_copied_up(lab):
         os.fchmod(fd, 0o600)
         assert os.fstat(fd).st_ino == (mount / "dir/file").stat().st_ino == before
     assert (upper / "dir/file").read_text() == "upper"
+
+
+def test_change_shows_through_an_export_that_holds_the_writers_file_system(lab):
+    server = lab.server(start=False, config=(
+        "[server]\n{listen}state_dir = {state_dir}\n"
+        "[export data]\ndirectory = {directory}\nkey_file = {key_file}\n"
+        "[export inner]\ndirectory = {directory}/inner\nkey_file = {key_file}\nroot_squash = no\n"))
+    (lab.tmpfs(server.directory / "inner") / "file").touch()
+    server.start()
+    reader, writer = lab.mount(server), lab.mount(server, source="store:/inner", cache="none")
+    assert (reader / "inner/file").stat().st_size == 0
+    (writer / "file").write_text("text")
+    wait_until(lambda: (reader / "inner/file").stat().st_size == 4, "the new size")
+
+
+def test_secrets_inside_an_export_are_pointed_out(lab, server):
+    assert "inside the export" not in server.log
+    careless = lab.server(directory=lab.path)
+    for secret in (careless.state_dir, careless.key_file):
+        assert f"{secret} is inside the export" in careless.log
