@@ -160,6 +160,7 @@ def test_many_clients_are_served_at_once(lab, server):
         assert_same((mounts[number - 1] / str(number)).read_bytes(), noise(3 << 20, number))
 
 
+@pytest.mark.also_in_guest
 def test_server_uses_io_uring_where_it_may(server, request):
     rings = [link for link in Path(f"/proc/{server.pid}/fd").iterdir()
              if "io_uring" in os.readlink(link)]

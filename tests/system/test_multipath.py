@@ -21,9 +21,10 @@ def reaches(urls, prefix):
 
 def test_status_has_every_promised_field(lab):
     server = lab.server(queue_depth=24)
+    # Before the mount, or the notice of this write could make it read the file twice.
+    (server.directory / "read").write_bytes(bytes(2 * MIB))
     mount = lab.mount(server, paths=server.listen[::-1])
     (mount / "written").write_bytes(bytes(MIB))
-    (server.directory / "read").write_bytes(bytes(2 * MIB))
     (mount / "read").read_bytes()
     status = mount.status()
     assert (status["policy"], status["queue_depth"]) == ("min-inflight", 24)
