@@ -64,6 +64,7 @@ bool pieces_cut(struct call *call)
 	call->is_split = true;
 	call->state = CALL_AWAITING_PIECES;
 	call->moved = call->extent.end - call->extent.start;
+	call->helper_error = 0;
 	call->helpers_left = 1;
 	for (size_t skip = 0; skip < length; skip += size)
 		start_piece(call, skip, MIN(size, length - skip));
