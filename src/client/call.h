@@ -84,7 +84,7 @@ struct call {
 	/* Reads and writes. */
 	struct extent extent;
 	uint64_t moved, writes_done;
-	bool is_split, is_behind;
+	bool is_split, is_behind, must_be_whole;
 	unsigned helpers_left;
 	int helper_error;
 	struct directory *directory; /* Listings. */

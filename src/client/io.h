@@ -6,6 +6,8 @@
 /* With the protocol's WRITE_* flags: the call may be answered before the server has the bytes. If
  * they then cannot be written, the file's later writes, fsyncs and flushes fail with that error. */
 #define WRITE_BEHIND BIT(31)
+/* A write that stops short fails, with the error that stopped it. */
+#define WRITE_WHOLE BIT(30)
 
 /* Gives call->reply.data, which is short only at the end of the file. */
 void client_read(struct call *call, struct file *file, uint64_t offset, size_t length);

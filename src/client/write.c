@@ -81,7 +81,7 @@ static bool written(struct call *call)
 	if (!(call->request.flags & WRITE_APPEND))
 		call->reply.offset = call->extent.start;
 	call->reply.length = call->moved;
-	if (call->moved && !call->cancelled)
+	if (call->moved && !call->cancelled && !call->must_be_whole)
 		call->error = 0;
 	return true;
 }
@@ -95,7 +95,8 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	call_set_file(call, OP_WRITE, file);
 	call->request.offset = offset;
 	call->request.data = data;
-	call->request.flags = flags & ~WRITE_BEHIND;
+	call->request.flags = flags & ~(WRITE_BEHIND | WRITE_WHOLE);
+	call->must_be_whole = flags & WRITE_WHOLE;
 	call->extent = (struct extent){offset, offset + data.length};
 	if (in_pool) {
 		call->memory = call->bulk = (char *)data.at;

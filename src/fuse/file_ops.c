@@ -186,8 +186,9 @@ static uint32_t write_flags(const struct mount *mount, const struct fuse_file_in
 {
 	uint32_t flags = info->flags & O_APPEND ? WRITE_APPEND : 0;
 
+	/* The kernel marks mapped pages clean whatever length we report. */
 	if (info->writepage)
-		return 0;
+		return WRITE_WHOLE;
 	/* After a synchronous write through its cache, the kernel sends an fsync. */
 	if (file_of(info)->direct && (info->flags & O_DSYNC))
 		flags |= (info->flags & O_SYNC) == O_SYNC ? WRITE_SYNC_ALL : WRITE_SYNC_DATA;

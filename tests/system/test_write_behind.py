@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import mmap
 import os
 import struct
 
@@ -130,6 +131,18 @@ def test_copy_that_fills_the_disk_fails(lab, full):
     (lab.path / "source").write_bytes(noise(MIB // 2 + 1))
     copy = run(["cp", lab.path / "source", full / "copy"], check=False)
     assert copy.returncode and "No space left" in copy.stderr
+
+
+def test_mapped_write_that_only_partly_fits_is_reported(full):
+    os.truncate(full / "ballast", MIB - 8192)
+    with opened(full / "file") as fd:
+        os.ftruncate(fd, 16384)
+        with mmap.mmap(fd, 0) as mapped:
+            mapped[:] = noise(16384)
+            with fails_with(errno.ENOSPC):
+                mapped.flush()
+        with contextlib.suppress(OSError):
+            os.fsync(fd)
 
 
 @pytest.mark.parametrize("how", ["O_SYNC", "O_DSYNC", "O_DIRECT", "O_APPEND", "-o sync"])
