@@ -82,11 +82,17 @@ void file_put(struct client_lane *lane, struct file *file)
 	}
 }
 
+bool file_stayed_open(const struct client *client, const struct file *file, unsigned opens)
+{
+	return file->epoch == client->epoch && file->opens == opens && !file->dead &&
+	       !file->recovering;
+}
+
 bool file_is_open(struct client *client, struct file *file, unsigned *opens)
 {
 	client_lock(client);
 
-	bool open = file->epoch == client->epoch && !file->dead && !file->recovering;
+	bool open = file_stayed_open(client, file, file->opens);
 
 	*opens = file->opens;
 	client_unlock(client);

@@ -57,6 +57,8 @@ bool file_is_open(struct client *client, struct file *file, unsigned *opens);
 void file_was_forgotten(struct client *client, struct file *file, unsigned opens);
 
 /* These need it held. */
+/* Whether the server still has the open that file_is_open() saw. */
+bool file_stayed_open(const struct client *client, const struct file *file, unsigned opens);
 void file_store_ticket(struct file *file, struct span ticket);
 /* The user has finished opening it, so the pages that it caches are no older than the open. */
 void file_vouch_for_pages(struct file *file);

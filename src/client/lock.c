@@ -90,6 +90,12 @@ static bool lock_at_turn(struct call *call)
 
 	call->lock_wakes = activity->lock_wakes;
 	call->holder_is_closing = conflict && conflict->file->closed;
+	/* The server may release it and restart before we hear, and then it must not be reclaimed.
+	 */
+	if (unlocks && !needless && !call->file->dead) {
+		held_apply(activity, lock, call->file, is_flock(call));
+		held_add_doubt(activity, lock, call->file, is_flock(call));
+	}
 	client_unlock(client);
 
 	/* A refused flock gives up the one that it was converting, which only the server can do. */
@@ -136,6 +142,7 @@ static void record(struct call *call)
 static bool locked(struct call *call)
 {
 	struct client *client = call->lane->client;
+	const struct lock *lock = &call->request.lock;
 
 	if (call->error == -EAGAIN && call->cancelled)
 		call->error = -EINTR;
@@ -145,11 +152,22 @@ static bool locked(struct call *call)
 	bool waits = call->error == -EAGAIN && may_wait(call);
 
 	client_lock(client);
-	record(call);
+
+	/* A grant from before a restart is worth nothing: the lock was not among those reclaimed.
+	 */
+	bool is_void = !call->error && lock->type != LOCK_TYPE_NONE &&
+	               !file_stayed_open(client, call->file, call->file_opens);
+
+	if (is_void)
+		held_add_doubt(call->file->node->activity, lock, call->file, is_flock(call));
+	else
+		record(call);
 	if (waits)
 		wait_for_release(call);
 	client_unlock(client);
-	return !waits;
+	if (is_void)
+		call_dispatch(call);
+	return !waits && !is_void;
 }
 
 void client_lock_range(struct call *call, struct file *file, const struct lock *lock,

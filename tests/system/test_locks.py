@@ -9,11 +9,13 @@ import mmap
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import sharing
 from harness import IN_GUEST, fails_with, kernel, noise, opened, wait_until
+from harness.program import Program
 from sharing import (LOCK_KINDS, RANGE, READ, UNLOCK, WRITE, Background, can_lock, count_under_lock,
                      forked, holding, lock, on_each, paused, start_waiting, wait_until_idle,
                      waiting_calls)
@@ -272,6 +274,37 @@ def test_locks_and_waiters_survive_a_failover(lab, server, rails):
 def test_locks_and_waiters_survive_a_server_restart(lab, kill):
     server = lab.server(settings={"grace_period": "6s" if IN_GUEST else "2s"})
     hold_through(lambda: server.restart(kill), lab.mount(server), lab.mount(server))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("mode", [WRITE, UNLOCK], ids=["lock", "unlock"])
+def test_change_of_a_lock_holds_when_a_crash_takes_its_reply(lab, rails, mode):
+    def change(pause):
+        fd = os.open(mount / "file", os.O_RDWR | os.O_CREAT)
+        lock(fd, "flock", UNLOCK if mode == WRITE else WRITE)
+        pause()
+        lock(fd, "flock", mode)
+        os.fsync(fd)
+        pause()
+
+    server = lab.server(settings={"grace_period": "1s"})
+    mount = lab.mount(server)
+    with Program(change) as program:
+        program.wait()
+        with paused(server):
+            program.go_on()
+            wait_until(lambda: any(path["inflight"] for path in mount.paths()), "the request")
+            for rail in rails:
+                rail.cut()
+        inode = f":{(server.directory / 'file').stat().st_ino} "
+        wait_until(lambda: (inode in Path("/proc/locks").read_text()) == (mode == WRITE), "it")
+        server.restart(kill=True)
+        for rail in rails:
+            rail.mend()
+        for url in server.listen:
+            mount.path_command("reconnect", url)
+        program.wait()
+        assert can_lock(server.directory / "file", "flock") == (mode == UNLOCK)
 
 
 def hold_in_a_program(lab, path):
