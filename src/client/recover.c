@@ -82,6 +82,24 @@ static struct call *new_step(struct recovery *recovery, enum op op)
 	return call;
 }
 
+/* A dead file can unlock nothing, so the locks that it did get back would outlive it. */
+static void give_back_locks(struct recovery *recovery)
+{
+	for (size_t i = 0; i < recovery->next_lock; i++) {
+		if (recovery->locks[i].is_doubtful)
+			continue;
+
+		struct call *unlock = new_step(recovery, OP_LOCK);
+
+		unlock->done = NULL;
+		unlock->patient = true;
+		unlock->request.lock = recovery->locks[i].lock;
+		unlock->request.lock.type = LOCK_TYPE_NONE;
+		unlock->request.flags = recovery->locks[i].is_flock ? LOCK_FLOCK : 0;
+		call_start(unlock);
+	}
+}
+
 static void step_done(struct call *call)
 {
 	struct recovery *recovery = call->context;
@@ -90,6 +108,8 @@ static void step_done(struct call *call)
 	if ((!call->error || call->error == -EIO) && begin_again_if_overtaken(recovery))
 		return;
 	if (call->error) {
+		if (!call->unsure)
+			give_back_locks(recovery);
 		conclude(recovery, call->error, !call->unsure);
 		return;
 	}

@@ -349,3 +349,23 @@ def test_holder_that_lost_its_lock_cannot_write(lab, loss):
         write_and_exit(holder)
     assert (server.directory / "file").read_text() == ""
     a.wait_for_log("locks are lost")
+
+
+@pytest.mark.host_only
+def test_holder_that_lost_one_range_gives_up_its_others(lab):
+    def hold(pause):
+        fd = os.open(mount / "file", os.O_RDWR | os.O_CREAT)
+        for start in (0, 10, 20):
+            lock(fd, "ofd", WRITE, start, 1)
+        pause()
+
+    server = lab.server(settings={"grace_period": "5s"})
+    mount = lab.mount(server)
+    with Program(hold) as program:
+        program.wait()
+        with opened(server.directory / "file") as fd:
+            with paused(mount):
+                server.restart(kill=True)
+                Background(lock, fd, "ofd", WRITE, 10, 1, wait=True).result(5)
+            mount.wait_for_log("locks are lost")
+        wait_until(lambda: can_lock(server.directory / "file", "ofd"), "the others to go", 5)
