@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define for_each_held(held, activity) list_for_each(held, &(activity)->held, struct held, link)
+#define for_each_held(item, activity) list_for_each(item, &(activity)->held, struct held, link)
 
 static bool overlap(const struct lock *a, const struct lock *b)
 {
@@ -94,6 +94,25 @@ const struct held *held_conflict(const struct activity *activity, const struct l
 		    (held->lock.type == LOCK_TYPE_WRITE || lock->type == LOCK_TYPE_WRITE))
 			return held;
 	return NULL;
+}
+
+const struct held *held_through(const struct activity *activity, const struct file *file)
+{
+	for_each_held(held, activity)
+		if (held->file == file)
+			return held;
+	return NULL;
+}
+
+struct lock held_widest_unlock(const struct activity *activity, const struct held *held)
+{
+	const struct lock *lock = &held->lock;
+
+	for_each_held(other, activity)
+		if (is_owned(other, lock->owner, held->is_flock) && other->file != held->file)
+			return (struct lock){
+				.owner = lock->owner, .start = lock->start, .end = lock->end};
+	return (struct lock){.owner = lock->owner, .end = LOCK_END_OF_FILE};
 }
 
 struct held *held_copy(const struct activity *activity, const struct file *file, size_t *count)

@@ -27,5 +27,9 @@ bool held_by(const struct activity *activity, uint64_t owner, bool is_flock);
 /* Another owner's lock that stands in this one's way, or NULL. */
 const struct held *held_conflict(const struct activity *activity, const struct lock *lock,
                                  bool is_flock);
+/* One that was taken through this file, or NULL. */
+const struct held *held_through(const struct activity *activity, const struct file *file);
+/* An unlock of it, and of all its owner's others unless another file took one of them. */
+struct lock held_widest_unlock(const struct activity *activity, const struct held *held);
 /* A copy of those taken through this file, to be freed. */
 struct held *held_copy(const struct activity *activity, const struct file *file, size_t *count);

@@ -1,7 +1,5 @@
 #include "client/lock.h"
 
-#include <stdlib.h>
-
 #include "client/core.h"
 #include "client/file.h"
 #include "client/held.h"
@@ -223,45 +221,55 @@ bool client_holds_write_lock(struct client *client, struct file *file, uint64_t 
 	return holds;
 }
 
+/* Unlocks the next of what the file holds. That is chosen at the call's turn, because the user may
+ * already have given the closed file's owner id to another, whose locks must stay. */
 static bool release_at_turn(struct call *call)
 {
-	struct file *file = call->file;
-	size_t count;
-
 	client_lock(call->lane->client);
 
-	struct held *left = held_copy(file->node->activity, file, &count);
+	struct activity *activity = call->file->node->activity;
+	const struct held *held = held_through(activity, call->file);
 
-	client_unlock(call->lane->client);
-	for (size_t i = 0; i < count; i++) {
-		struct call *unlock = call_new(call->lane, NULL, NULL);
-		struct lock all = {.owner = left[i].lock.owner, .end = LOCK_END_OF_FILE};
-
-		unlock->patient = true;
-		client_lock_range(unlock, file, &all, left[i].is_flock ? LOCK_FLOCK : 0);
+	if (held) {
+		call->request.lock = held_widest_unlock(activity, held);
+		call->request.flags = held->is_flock ? LOCK_FLOCK : 0;
 	}
-	free(left);
+	client_unlock(call->lane->client);
+	if (held)
+		return lock_at_turn(call);
+	call->finish = NULL;
 	call_end(call, 0);
+	return false;
+}
+
+static bool released(struct call *call)
+{
+	if (!locked(call))
+		return false;
+	if (call->error)
+		return true;
+	call_dispatch(call);
 	return false;
 }
 
 void lock_release_file(struct client_lane *lane, struct file *file)
 {
-	struct call *call = NULL;
-
 	client_lock(lane->client);
 
 	struct activity *activity = file->node->activity;
+	/* A lock that its killed taker never heard of may still be on its way. */
+	bool may_hold = activity->lock_call_count || held_through(activity, file);
 
 	file->closed = true;
-	/* A lock that its killed taker never heard of may still be on its way. */
-	if (activity->lock_call_count || !list_is_empty(&activity->held)) {
-		call = call_new(lane, NULL, NULL);
-		call_set_file(call, OP_RELEASE, file); /* which is never sent */
-		call->prepare = release_at_turn;
-		order_join(call, file->node, ALL_LOCKS, NO_BYTES);
-	}
 	client_unlock(lane->client);
-	if (call)
-		call_take_turn(call);
+	if (!may_hold)
+		return;
+
+	struct call *call = call_new(lane, NULL, NULL);
+
+	call_set_file(call, OP_LOCK, file);
+	call->patient = true;
+	call->prepare = release_at_turn;
+	call->finish = released;
+	try_lock(call);
 }

@@ -187,3 +187,45 @@ TEST(short_write_goes_on_to_its_error_which_a_close_reports)
 	ck_assert_int_eq(mock_run(write_behind).error, -ENOSPC);
 	mock_stop();
 }
+
+static struct file *closed_file;
+static struct lock last_unlock;
+
+static bool note_unlocks(struct service_call *call, const struct file_request *request,
+                         struct file_reply *reply)
+{
+	if (request->op == OP_LOCK && request->lock.type == LOCK_TYPE_NONE)
+		last_unlock = request->lock;
+	return false;
+}
+
+static void lock_own_byte(struct call *call)
+{
+	struct lock lock = {
+		.owner = 1, .start = file->id, .end = file->id, .type = LOCK_TYPE_WRITE};
+
+	client_lock_range(call, file, &lock, 0);
+}
+
+static void release_then_test_lock(struct call *call)
+{
+	client_release(call->lane, closed_file);
+	test_lock(call);
+}
+
+TEST(late_release_spares_the_locks_of_a_file_that_has_inherited_its_owner)
+{
+	start_with_an_open_file();
+	mock_answer = note_unlocks;
+	ck_assert_int_eq(mock_run(lock_own_byte).error, 0);
+	closed_file = file;
+
+	uint64_t byte = closed_file->id;
+
+	file = mock_run(open_it).opened;
+	ck_assert_int_eq(mock_run(lock_own_byte).error, 0);
+	ck_assert_int_eq(mock_run(release_then_test_lock).error, 0);
+	ck_assert_uint_eq(last_unlock.start, byte);
+	ck_assert_uint_eq(last_unlock.end, byte);
+	mock_stop();
+}
