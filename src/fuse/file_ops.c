@@ -31,6 +31,15 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 	return appends && access == O_WRONLY;
 }
 
+/* Another lane may be storing older contents, which must not land on what this opener caches. */
+static void await_stores(struct mount *mount, struct file *file)
+{
+	if (mount->station_count > 1 && client_file_is_shared(mount->client, file)) {
+		pthread_rwlock_wrlock(&mount->storing);
+		pthread_rwlock_unlock(&mount->storing);
+	}
+}
+
 static void describe_open(struct job *job, struct call *call)
 {
 	job->info.fh = (uintptr_t)call->opened;
@@ -65,12 +74,15 @@ static void store_contents(struct job *job, struct call *call)
 	struct fuse_bufvec contents = FUSE_BUFVEC_INIT(call->reply.data.length);
 
 	contents.buf[0].mem = (void *)call->reply.data.at;
+	pthread_rwlock_rdlock(&mount->storing);
 
-	int error = fuse_lowlevel_notify_store(mount->session, node_to_id(mount, job->node), 0,
-	                                       &contents, 0);
+	bool stored = !client_file_is_shared(mount->client, call->opened) &&
+	              !fuse_lowlevel_notify_store(mount->session, node_to_id(mount, job->node), 0,
+	                                          &contents, 0);
 
+	pthread_rwlock_unlock(&mount->storing);
 	/* Checked afterwards, since an invalidation may have run just before. */
-	call->pages_are_current = !error && !client_contents_are_outdated(call);
+	call->pages_are_current = stored && !client_contents_are_outdated(call);
 	call->attributes_changed |= !call->pages_are_current;
 }
 
@@ -82,6 +94,8 @@ static void reply_open(struct job *job, struct call *call)
 	}
 	if (call->reply.data.length)
 		store_contents(job, call);
+	else
+		await_stores(job->station->mount, call->opened);
 	describe_open(job, call);
 	if (call->attributes_changed)
 		invalidate_attributes(job->station->mount, job->node);
@@ -107,6 +121,7 @@ static void reply_create(struct job *job, struct call *call)
 	struct mount *mount = job->station->mount;
 	struct fuse_entry_param entry;
 
+	await_stores(mount, call->opened);
 	describe_open(job, call);
 	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
 	if (fuse_reply_create(job->request, &entry, &job->info)) {

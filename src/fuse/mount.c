@@ -101,6 +101,7 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 	mount->cache = config->client.cache;
 	mount->sync = config->sync;
 	retries_init(&mount->retries);
+	pthread_rwlock_init(&mount->storing, NULL);
 	sem_init(&mount->ended, 0, 0);
 	error = client_new(&config->client, &mount->client, failure);
 	if (!error) {
@@ -173,6 +174,7 @@ int mount_free(struct mount *mount)
 	if (mount->session)
 		fuse_session_destroy(mount->session);
 	retries_fini(&mount->retries);
+	pthread_rwlock_destroy(&mount->storing);
 	sem_destroy(&mount->ended);
 	free(mount->stations);
 	free(mount->directory);
