@@ -7,16 +7,12 @@ import time
 import pytest
 
 from harness import Rail, wait_until
-from harness.faults import (fail_and_mend, frozen, lose_replies, reconnects, requests,
+from harness.faults import (changes, fail_and_mend, frozen, lose_replies, reconnects, requests,
                             wait_for_requests)
 from harness.load import Load
 
 POLICIES = ["round-robin", "min-inflight", "min-latency"]
 QUICK = {"heartbeat": "50ms", "path_timeout": "200ms"}
-
-
-def log_of(mount, url):
-    return re.findall(rf"path {re.escape(url)}: (.*)", mount.log)
 
 
 def test_load_is_done_exactly_once_through_cuts_of_alternating_rails(lab, server, rails, lanes):
@@ -34,7 +30,7 @@ def test_load_is_done_exactly_once_through_cuts_and_removed_devices(lab, server,
     faults = [Rail.cut, lose_replies, lambda rail: rail.remove_device("client"),
               lambda rail: rail.remove_device("server")]
     mount = lab.mount(server, policy="round-robin")
-    with Load(mount, pause_s=0.05) as load:
+    with Load(mount, pause_s=0.3) as load:
         for number, fail in enumerate(faults):
             fail_and_mend(mount, load, rails[number % 2], fail)
     assert all(path["failovers"] for path in mount.paths())
@@ -47,7 +43,7 @@ def test_tcp_takes_over_from_rdma_and_hands_back(lab, rails):
     server.listen = [server.url(0, "rdma"), server.url(1, "tcp")]
     server.start()
     mount = lab.mount(server, lanes=1)
-    with Load(mount, pause_s=0.05) as load:
+    with Load(mount, pause_s=0.3) as load:
         standing_by = requests(mount)[1]
         load.advance()
         assert requests(mount)[1] == standing_by
@@ -130,7 +126,7 @@ def test_mount_comes_up_on_one_path_and_takes_the_other_when_it_answers(lab, ser
 def test_each_change_of_state_is_logged_once_with_its_reason(lab, server, rails):
     mount = lab.mount(server, lanes=4, **QUICK)
     url = server.url(0)
-    start = len(log_of(mount, url))
+    start = len(changes(mount, url))
     rails[0].cut()
     mount.wait_for_states("reconnecting", "connected")
     assert "no answer" in mount.paths()[0]["reason"]
@@ -140,7 +136,7 @@ def test_each_change_of_state_is_logged_once_with_its_reason(lab, server, rails)
     mount.wait_for_states("connected", "connected")
     assert not mount.paths()[0]["reason"]
     mount.path_command("disconnect", url)
-    lost, back, commanded = log_of(mount, url)[start:]
+    lost, back, commanded = changes(mount, url)[start:]
     assert re.fullmatch(r"reconnecting: no answer for \d+ ms", lost)
     assert (back, commanded) == ("connected", "disconnected: by command")
 

@@ -36,7 +36,7 @@ def test_crash_loses_nothing_acknowledged_and_repeats_nothing(lab, lanes, user):
 
 @pytest.mark.guest_only
 def test_load_survives_a_restart_and_a_crash_over_rdma(server, mount):
-    with Load(mount, pause_s=0.05, crashes=True) as load:
+    with Load(mount, pause_s=0.3, crashes=True) as load:
         for kill in (False, True):
             server.restart(kill)
             load.advance()

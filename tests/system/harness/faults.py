@@ -1,8 +1,10 @@
 """Faults that the tests and the soak share."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from .load import Load
 from .mount import Mount
@@ -15,23 +17,35 @@ def lose_replies(rail: Rail) -> None:
     rail.cut(towards="client")
 
 
+def changes(mount: Mount, url: str) -> list[str]:
+    """What the log says of a path, oldest first."""
+    return re.findall(rf"path {re.escape(url)}: (.*)", mount.log)
+
+
 def requests(mount: Mount) -> list[int]:
     return [path["requests"] for path in mount.paths()]
 
 
 def wait_for_requests(mount: Mount, index: int) -> None:
     """Wait until a path is connected, and has carried a new request."""
-    wait_until(lambda: mount.states()[index] == "connected", f"path {index} to connect", 30)
-    sent = requests(mount)[index]
+    def connected() -> Any:
+        path = mount.paths()[index]
+        return path["state"] == "connected" and path
+    sent = wait_until(connected, f"path {index} to connect", 30)["requests"]
     wait_until(lambda: requests(mount)[index] > sent, f"a request on path {index}")
 
 
 def fail_and_mend(mount: Mount, load: Load, rail: Rail, fail: Callable[[Rail], None]) -> None:
     """The load must go on without the rail, and then use it again."""
+    def wait_for(state: str) -> None:
+        # In the guest, reading the log is far cheaper than starting `plaitfs status`.
+        wait_until(lambda: changes(mount, url)[-1].startswith(state), f"{url} to be {state}", 30)
+    url = mount.urls[rail.number]
     fail(rail)
-    wait_until(lambda: mount.states()[rail.number] == "reconnecting", "the path to fail", 30)
+    wait_for("reconnecting")
     load.advance()
     rail.mend()
+    wait_for("connected")
     wait_for_requests(mount, rail.number)
 
 
