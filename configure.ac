@@ -29,7 +29,6 @@ PLAITFS_NEED([URING], [liburing >= 2.3], [liburing-dev])
 PLAITFS_NEED([CRYPTO], [libcrypto >= 3.0], [libssl-dev])
 PLAITFS_NEED([JANSSON], [jansson], [libjansson-dev])
 PLAITFS_NEED([CHECK], [check >= 0.15], [check])
-AC_CHECK_HEADER([uthash.h], [], [missing="$missing uthash-dev"])
 AC_PATH_PROG([SCDOC], [scdoc])
 AS_IF([test -z "$SCDOC"], [missing="$missing scdoc"])
 AS_IF([test -n "$missing"],
