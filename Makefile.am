@@ -47,7 +47,7 @@ check_PROGRAMS =
 check_LIBRARIES =
 man_MANS =
 CLEANFILES = mount.plaitfs $(man_MANS)
-EXTRA_DIST = $(man_MANS:=.scd) .ci .clang-format .clang-tidy docs scripts setup.cfg
+EXTRA_DIST = $(man_MANS:=.scd) README.md .ci .clang-format .clang-tidy docs scripts setup.cfg
 TESTS = $(check_PROGRAMS)
 
 include src/util/Makefile.am
