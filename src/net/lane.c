@@ -345,7 +345,8 @@ static void give_up_on_route(struct lane *lane, struct route *route)
 	list_for_each(request, &route->requests, struct request, link) {
 		if (!request->canceled && !has_timed_out(lane, request))
 			continue;
-		if (has_bulk(request)) {
+		/* Left on a link that came back to life, a change could undo a later one. */
+		if (has_bulk(request) || (request->flags & REQUEST_KEEP)) {
 			route_fail(route, -ETIMEDOUT, "no answer, and a request could not wait");
 			return;
 		}

@@ -213,14 +213,14 @@ static struct remote_buffer tcp_expose(struct link *link, void *data, uint32_t t
 }
 
 /* Left alone, the kernel would go on sending for minutes, and deliver stale requests when a cable
- * is mended. */
-static void close_socket(int fd)
+ * is mended. Only a server has last words. */
+static void close_socket(int fd, bool dialled)
 {
 	struct linger reset = {.l_onoff = 1};
 	int unacknowledged = 0;
 
 	ioctl(fd, SIOCOUTQ, &unacknowledged);
-	if (unacknowledged > LINGER_BYTES)
+	if (unacknowledged > (dialled ? 0 : LINGER_BYTES))
 		setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 	else
 		set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, LINGER_MS);
@@ -237,7 +237,7 @@ static void tcp_close(struct link *base)
 		link->out.error = -ENOTCONN;
 	link_silence(link, TCP_LINK_CLOSED);
 	tcp_output_close(link);
-	close_socket(link->watch.fd);
+	close_socket(link->watch.fd, link->dialled);
 	tcp_link_put(link);
 }
 

@@ -122,7 +122,7 @@ void tcp_unlisten(struct listener *listener);
 
 /* tcp_send.c. Only the dialler has an intro. */
 void tcp_output_init(struct tcp_link *link, const struct link_intro *intro);
-/* Offers the socket the last messages, and ends every transfer. */
+/* Offers the socket a server's last messages, and ends every transfer. */
 void tcp_output_close(struct tcp_link *link);
 void tcp_output_schedule(struct tcp_link *link);
 void tcp_output_ready(struct tcp_link *link);

@@ -330,7 +330,7 @@ void tcp_output_close(struct tcp_link *link)
 	struct tcp_output *out = &link->out;
 	struct transfer *transfer;
 
-	if (!out->error && out->end && !out->segment_count)
+	if (!link->dialled && !out->error && out->end && !out->segment_count)
 		send(link->watch.fd, out->bytes + out->start, out->end - out->start, MSG_NOSIGNAL);
 	list_splice(&out->finished, &out->asked);
 	for (unsigned i = 0; i < out->segment_count; i++)

@@ -119,7 +119,7 @@ struct transport_ops {
 
 	/* The fence. When it returns, the peer can reach no local memory through this link, every
 	 * unfinished transfer has had its `done`, and no event will come. Messages still queued may
-	 * be lost. */
+	 * be lost, and a dialler's are. */
 	void (*close)(struct link *link);
 };
 

@@ -288,6 +288,25 @@ TEST(canceled_transfer_on_a_silent_path_is_fenced_and_ends_at_once)
 	sim_free(sim);
 }
 
+TEST(abandoned_mutation_leaves_no_link_open_that_could_deliver_it)
+{
+	struct sim *sim = sim_new(0);
+
+	sim_start(sim, 1);
+
+	struct wire *wire = list_first(&sim->fabric.wires, struct wire, link);
+
+	sim->fabric.rails[0].cut = true;
+
+	struct op *op = sim_submit(sim, mutation);
+
+	sim_run(sim, MS(1000));
+	sim_cancel(op);
+	await_end(op, -ECANCELED, 0);
+	ck_assert_int_eq(wire->ends[SIDE_CLIENT].state, END_CLOSED);
+	sim_free(sim);
+}
+
 TEST(new_request_waits_behind_an_abandoned_one_in_its_slot)
 {
 	struct sim *sim = sim_new(0);

@@ -184,6 +184,17 @@ TCP_TEST(last_words_arrive_before_the_close)
 	links_fini(&links);
 }
 
+TCP_TEST(a_dialler_that_closes_sends_nothing_more)
+{
+	links_init(&links);
+	links_connect(&links);
+	ck_assert(end_send(client, 200));
+	end_close(client);
+	links_run_until(&links, server->error);
+	ck_assert_uint_eq(server->received, 0);
+	links_fini(&links);
+}
+
 TCP_TEST(closing_with_much_unsent_resets_the_connection)
 {
 	static uint8_t bytes[64 * KIB];
