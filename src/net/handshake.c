@@ -195,6 +195,7 @@ void handshake_write_welcome(struct handshake *handshake, struct writer *writer,
 	write_bytes(writer, welcome->boot.bytes, NET_ID_SIZE);
 	write_u64(writer, welcome->incarnation);
 	write_u64(writer, welcome->epoch);
+	write_u64(writer, welcome->session_timeout_ms);
 	end_signed(handshake, writer, key, PURPOSE_SERVER);
 }
 
@@ -214,6 +215,7 @@ int handshake_read_welcome(struct handshake *handshake, struct reader reader, co
 	read_bytes(&reader, welcome->boot.bytes, NET_ID_SIZE);
 	welcome->incarnation = read_u64(&reader);
 	welcome->epoch = read_u64(&reader);
+	welcome->session_timeout_ms = read_u64(&reader);
 	if (reader.failed || !welcome->queue_depth || welcome->queue_depth > NET_QUEUE_DEPTH_MAX ||
 	    welcome->transfer_max < NET_TRANSFER_MIN || !welcome->incarnation || !welcome->epoch)
 		return -EPROTO;

@@ -47,6 +47,7 @@ struct welcome {
 	struct net_id boot;
 	uint64_t incarnation;
 	uint64_t epoch; /* of the lane's ledger */
+	uint64_t session_timeout_ms;
 };
 
 /* A session's id is public. It is derived from a secret token and the target, so that any server

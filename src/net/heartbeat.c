@@ -6,18 +6,19 @@
 #include "net/session_private.h"
 
 #define ALL_SILENT_MS 10000u
+#define BEATS_PER_TIMEOUT 4u
 /* Hearing another route once may be a stalled server waking up, with this one's answer next. */
 #define WITNESSES_NEEDED 2u
 
 static uint64_t quiet_ms(const struct route *route)
 {
-	return (uint64_t)route->heartbeat.quiet_beats * route->lane->session->config.heartbeat_ms;
+	return (uint64_t)route->heartbeat.quiet_beats * route->lane->beat_ms;
 }
 
 static void drop_silent(struct route *route)
 {
 	route_fail(route, -ETIMEDOUT, "no answer for %llu ms",
-	           (unsigned long long)quiet_ms(route) + route->lane->session->config.heartbeat_ms);
+	           (unsigned long long)quiet_ms(route) + route->lane->beat_ms);
 }
 
 void heartbeat_send_ping(struct route *route)
@@ -89,7 +90,7 @@ static bool judge(struct route *route, bool server_heard)
 	heartbeat->witnessed_beats += server_heard;
 
 	/* The path may have died up to a beat before the ping left. */
-	uint64_t silent_ms = quiet_ms(route) + config->heartbeat_ms;
+	uint64_t silent_ms = quiet_ms(route) + route->lane->beat_ms;
 
 	heartbeat->silent = silent_ms >= config->path_timeout_ms;
 	return heartbeat->silent &&
@@ -114,11 +115,18 @@ static void beat(struct timer *timer)
 	}
 	lane_review_routes(lane);
 	lane_give_up_requests(lane);
-	heartbeat_start(lane);
+	timer_start(lane->loop, timer, lane->beat_ms * NS_PER_MS);
 }
 
-void heartbeat_start(struct lane *lane)
+void heartbeat_start(struct lane *lane, uint64_t session_timeout_ms)
 {
+	unsigned beat_ms = lane->session->config.heartbeat_ms;
+
+	if (session_timeout_ms)
+		beat_ms = (unsigned)MIN(beat_ms, MAX(session_timeout_ms / BEATS_PER_TIMEOUT, 1));
+	if (beat_ms == lane->beat_ms)
+		return;
+	lane->beat_ms = beat_ms;
 	lane->beat.fire = beat;
-	timer_start(lane->loop, &lane->beat, lane->session->config.heartbeat_ms * NS_PER_MS);
+	timer_start(lane->loop, &lane->beat, lane->beat_ms * NS_PER_MS);
 }

@@ -323,6 +323,7 @@ void lane_adopt(struct lane *lane, const struct net_id *server, const struct wel
 		if (route->state == ROUTE_READY)
 			route_fail(route, -ECONNRESET, "the server has begun this session anew");
 	set_depth(lane, welcome->queue_depth);
+	heartbeat_start(lane, welcome->session_timeout_ms);
 	if (welcome->epoch != lane->epoch)
 		forget_attempts(lane);
 	lane->incarnation = welcome->incarnation;
@@ -442,7 +443,7 @@ int lane_new(struct session *session, unsigned index, struct failure *failure)
 	list_init(&lane->ready);
 	list_init(&lane->failed);
 	transports_make(lane->transports, config->transports, loop, pool);
-	heartbeat_start(lane);
+	heartbeat_start(lane, 0);
 	session->lanes[index] = lane;
 	return 0;
 }

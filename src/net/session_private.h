@@ -115,6 +115,7 @@ struct lane {
 	uint64_t outage_ns; /* when usable_count became 0 */
 	uint64_t dials;
 	struct timer beat;
+	unsigned beat_ms;
 
 	uint64_t incarnation, epoch, sequence;
 	unsigned depth;
@@ -203,7 +204,8 @@ void route_fail(struct route *route, int error, const char *format, ...) PRINTF_
 void route_say_goodbye(struct route *route);
 
 /* heartbeat.c */
-void heartbeat_start(struct lane *lane);
+/* Beats as configured, or often enough to keep a session with this timeout, unless it is 0. */
+void heartbeat_start(struct lane *lane, uint64_t session_timeout_ms);
 void heartbeat_route_ready(struct route *route);
 void heartbeat_heard(struct route *route);
 /* Returns false if no ping was out. */

@@ -184,6 +184,7 @@ static void welcome(struct svc_conn *conn)
 		.boot = service->config.boot,
 		.incarnation = conn->lane->peer->incarnation,
 		.epoch = ledger_epoch(conn->lane->ledger),
+		.session_timeout_ms = service->config.session_timeout_ms,
 	};
 
 	handshake_write_welcome(&admission->handshake, &writer, &admission->key, &terms);

@@ -223,6 +223,20 @@ TEST(idle_session_sends_only_heartbeats)
 	sim_free(sim);
 }
 
+TEST(heartbeat_longer_than_the_servers_timeout_does_not_lose_the_session)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->client_config.heartbeat_ms = 15000;
+	sim->client_config.path_timeout_ms = 60000;
+	sim->server_config.session_timeout_ms = 10000;
+	sim_start(sim, 1);
+	sim_run(sim, MS(100000));
+	ck_assert_uint_eq(sim->server->ended, 0);
+	ck_assert_uint_eq(sim->fabric.rails[0].dials, 1);
+	sim_free(sim);
+}
+
 TEST(path_is_disconnected_after_max_reconnects)
 {
 	struct sim *sim = sim_new(0);
