@@ -85,21 +85,33 @@ static struct path *find(struct session *session, const struct url *url)
 	return NULL;
 }
 
+/* The entry for a path that is being added. One that nobody can see makes way. */
+static struct path *find_room(struct session *session, const struct url *url)
+{
+	struct path *room = find(session, url);
+
+	for_each_path(path, session)
+		if (!room && !path->serial)
+			room = path;
+	for_each_path(path, session)
+		if (!room && path_is_hidden(path))
+			room = path;
+	return room;
+}
+
 int session_add_path(struct session *session, const struct url *url, unsigned flags)
 {
 	REQUIRE(url->address_count > 0);
 	pthread_mutex_lock(&session->lock);
 
-	int error = find(session, url) ? -EEXIST : -ENOSPC;
+	struct path *path = find_room(session, url);
+	int error = !path ? -ENOSPC : path->serial && !path_is_hidden(path) ? -EEXIST : 0;
 
-	for_each_path(path, session) {
-		if (error != -ENOSPC || path->serial)
-			continue;
-		path->serial = ++session->serials;
-		path->url = *url;
-		path->tentative = flags & PATH_TENTATIVE;
+	if (!error) {
+		*path = (struct path){.serial = ++session->serials,
+		                      .url = *url,
+		                      .tentative = flags & PATH_TENTATIVE};
 		renew(session, path);
-		error = 0;
 	}
 	pthread_mutex_unlock(&session->lock);
 	return error;
@@ -339,15 +351,19 @@ int paths_admit(struct route *route, const struct welcome *welcome, struct failu
 	return error;
 }
 
-static void drop_guess(struct session *session, struct path *path, const char *reason)
+static void guess_failed(struct session *session, struct path *path, int error, const char *reason)
 {
+	bool is_wrong = error == -EXDEV || error == -EACCES || error == -EPROTO;
 	struct failure problem;
 
-	log_info("path %s: not used: %s", path->url.text, reason);
+	if (!path->reason[0] || is_wrong)
+		log_info("path %s: not used: %s", path->url.text, reason);
+	set_reason(path->reason, reason);
 	failure_set(&problem, "%s: %s", path->url.text, reason);
 	if (path->url.scheme == SCHEME_RDMA)
 		set_reason(session->rdma_problem, problem.text);
-	forget(session, path);
+	if (is_wrong)
+		forget(session, path);
 }
 
 static void give_up(struct session *session, struct path *path, const char *reason)
@@ -385,8 +401,9 @@ bool paths_report_down(struct route *route, int error, const char *reason)
 		if (route->failed_attempts)
 			path->error = error;
 
+		route->is_guess = path->tentative;
 		if (path->tentative)
-			drop_guess(session, path, reason);
+			guess_failed(session, path, error, reason);
 		else if (limit >= 0 && route->failed_attempts >= (unsigned)limit)
 			give_up(session, path, reason);
 		else

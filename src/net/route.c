@@ -7,6 +7,7 @@
 
 #define BACKOFF_FIRST_NS (50 * NS_PER_MS)
 #define BACKOFF_DOUBLINGS 5u
+#define GUESS_DOUBLINGS 9u       /* most guesses that fail will never work */
 #define STABLE_NS (2 * NS_PER_S) /* a connection that lasts this long clears the back-off */
 #define TCP_DIAL_NS (5 * NS_PER_S)
 #define BRISK_DIAL_NS (2200 * NS_PER_MS)
@@ -44,12 +45,14 @@ static void rest(struct route *route, uint64_t delay_ns)
 /* The delay counts from the start of the failed attempt, so one that hung is followed at once. */
 static void back_off(struct route *route, uint64_t spent_ns)
 {
-	uint64_t delay_ns = BACKOFF_FIRST_NS << route->backoff;
-	uint32_t jitter;
+	unsigned doublings =
+		MIN(route->backoff, route->is_guess ? GUESS_DOUBLINGS : BACKOFF_DOUBLINGS);
+	uint64_t delay_ns = BACKOFF_FIRST_NS << doublings;
+	uint64_t jitter;
 
 	loop_random(route->lane->loop, &jitter, sizeof(jitter));
 	delay_ns -= jitter % (delay_ns / 2);
-	route->backoff = MIN(route->backoff + 1, BACKOFF_DOUBLINGS);
+	route->backoff = doublings + 1;
 	rest(route, delay_ns - MIN(spent_ns, delay_ns));
 }
 

@@ -125,7 +125,8 @@ static const struct path *path_added_after(const struct session *session, uint64
 
 	for (const struct path *path = session->paths; path < session->paths + NET_PATHS_MAX;
 	     path++)
-		if (path->serial > serial && (!next || path->serial < next->serial))
+		if (path->serial > serial && !path_is_hidden(path) &&
+		    (!next || path->serial < next->serial))
 			next = path;
 	return next;
 }

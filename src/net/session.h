@@ -128,8 +128,8 @@ unsigned lane_usable_paths(const struct lane *lane);
 /* The rest is for any thread, and never waits for a loop or the network. */
 
 enum path_flag {
-	/* A guess: it is removed again, with a line in the log, unless its first attempt reaches
-	 * the same server. */
+	/* A guess. It is removed again if something other than the server answers there. If nothing
+	 * does, it is dialled now and then, and left out of the status until it connects. */
 	PATH_TENTATIVE = BIT(0),
 };
 

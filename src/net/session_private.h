@@ -39,6 +39,12 @@ struct path {
 	union address remote;
 };
 
+/* A guess that has not answered. */
+static inline bool path_is_hidden(const struct path *path)
+{
+	return path->tentative && path->failed_attempts;
+}
+
 enum route_state {
 	ROUTE_IDLE,
 	ROUTE_RESTING, /* until the next attempt */
@@ -84,6 +90,7 @@ struct route {
 	union address from, addresses[URL_ADDRESSES_MAX];
 	unsigned address_count;
 	struct key key;
+	bool is_guess; /* as of its last failure */
 
 	struct timer timer;
 	uint64_t since_ns; /* when this round of dialling began, or it became ready */

@@ -334,6 +334,26 @@ TEST(guessed_path_to_another_server_is_dropped_before_any_proof)
 	sim_free(sim);
 }
 
+TEST_LOOP(guessed_path_that_is_down_stays_out_of_sight_until_it_answers_or_is_added, 2)
+{
+	struct sim *sim = sim_new(0);
+
+	sim_start(sim, 1);
+	sim_keep_log();
+	sim->fabric.rails[1].dial_fault = DIAL_NO_ROUTE;
+	sim_add_path(sim, 1, PATH_TENTATIVE);
+	sim_run(sim, MS(600000));
+	ck_assert_int_eq(sim_path(sim, 1).state, PATH_STATE_COUNT);
+	ck_assert_uint_lt(sim->fabric.rails[1].dials, 60);
+	ck_assert_uint_eq(sim_log_count("\n"), 1);
+
+	sim->fabric.rails[1].dial_fault = DIAL_WORKS;
+	if (_i)
+		ck_assert_int_eq(sim_add_path(sim, 1, 0), 0);
+	SIM_AWAIT(sim, sim_is_connected(sim, 1), MS(_i ? 1 : 26000));
+	sim_free(sim);
+}
+
 TEST(path_to_another_server_does_not_capture_the_mount_in_an_outage)
 {
 	struct sim *sim = sim_new(0);
