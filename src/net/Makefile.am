@@ -4,8 +4,8 @@ libnet_a_SOURCES += src/net/channel.c src/net/channel.h src/net/credit.c src/net
 	src/net/path.c src/net/policy.c src/net/policy.h src/net/pool.c src/net/pool.h \
 	src/net/route.c src/net/service.c src/net/service.h src/net/service_private.h \
 	src/net/session.c src/net/session.h src/net/session_private.h src/net/svc_admit.c \
-	src/net/svc_call.c src/net/svc_conn.c src/net/svc_peer.c src/net/tally.h \
-	src/net/transport.c src/net/transport.h
+	src/net/svc_call.c src/net/svc_conn.c src/net/svc_listen.c src/net/svc_log.c \
+	src/net/svc_peer.c src/net/tally.h src/net/transport.c src/net/transport.h
 
 libnet_a_SOURCES += src/net/tcp.c src/net/tcp_listen.c src/net/tcp_private.h src/net/tcp_receive.c src/net/tcp_send.c
 libnet_a_SOURCES += src/net/rdma.c src/net/rdma.h src/net/rdma_connect.c src/net/rdma_device.c \

@@ -3,20 +3,6 @@
 #include "net/service_private.h"
 
 #define SWEEP_MAX_MS 500u
-#define ARRIVALS_MAX 1024u
-
-struct svc_listener {
-	struct list link;
-	const struct transport_ops *ops;
-	struct listener *listener;
-};
-
-/* A knock on its way from the listener to its lane's thread. */
-struct arrival {
-	struct post post;
-	struct svc_thread *thread;
-	struct knock *knock;
-};
 
 uint64_t service_hash_id(const struct net_id *id)
 {
@@ -96,6 +82,7 @@ static int thread_init(struct service *service, unsigned index, struct failure *
 	thread->loop = config->loops[index];
 	thread->wake.run = thread_woken;
 	thread->sweep.fire = thread_sweep;
+	list_init(&thread->arrivals);
 	list_init(&thread->conns);
 	list_init(&thread->lanes);
 	list_init(&thread->spare_calls);
@@ -114,84 +101,17 @@ static void thread_fini(struct svc_thread *thread)
 	if (!thread->pool)
 		return;
 	timer_stop(thread->loop, &thread->sweep);
+	timer_stop(thread->loop, &thread->accept_pause);
 	svc_calls_free_spares(thread);
 	transports_free(thread->transports);
 	pool_free(thread->pool);
-}
-
-static void arrived(struct post *post)
-{
-	struct arrival *arrival = container_of(post, struct arrival, post);
-	struct service *service = arrival->thread->service;
-
-	if (service->stopping)
-		arrival->knock->ops->refuse(arrival->knock);
-	else
-		svc_conn_accept(arrival->thread, arrival->knock);
-	free(arrival);
-	service->arrivals--;
-	service_release(service);
-}
-
-static void knocked(void *owner, struct knock *knock)
-{
-	struct service *service = owner;
-	struct net_id session;
-	unsigned lane;
-
-	if (intro_parse(&knock->intro, &session, &lane) || service->arrivals >= ARRIVALS_MAX) {
-		knock->ops->refuse(knock);
-		return;
-	}
-
-	uint64_t place = (service_hash_id(&session) >> 32) + lane;
-	struct arrival *arrival = xcalloc(1, sizeof(*arrival));
-
-	arrival->post.run = arrived;
-	arrival->thread = &service->threads[place % service->config.thread_count];
-	arrival->knock = knock;
-	service->arrivals++;
-	service->holds++;
-	loop_post(arrival->thread->loop, &arrival->post);
-}
-
-int service_listen(struct service *service, enum scheme scheme, const union address *address,
-                   struct failure *failure)
-{
-	struct transport *transport = service->listen_transports[scheme];
-	struct listener *listener;
-
-	if (!transport)
-		return fail(failure, -ENODEV, "%s is not available", scheme_name(scheme));
-
-	int error =
-		transport->ops->listen(transport, address, knocked, service, &listener, failure);
-
-	if (error)
-		return error;
-
-	struct svc_listener *entry = xcalloc(1, sizeof(*entry));
-
-	entry->ops = transport->ops;
-	entry->listener = listener;
-	list_append(&service->listeners, &entry->link);
-	return 0;
-}
-
-static void stop_listening(struct service *service)
-{
-	list_for_each(entry, &service->listeners, struct svc_listener, link) {
-		entry->ops->unlisten(entry->listener);
-		free(entry);
-	}
-	list_init(&service->listeners);
 }
 
 static void stop(struct post *post)
 {
 	struct service *service = container_of(post, struct service, stop);
 
-	stop_listening(service);
+	svc_stop_listening(service);
 	svc_peers_shut_down(service);
 	service_release(service);
 }
@@ -246,7 +166,7 @@ void service_free(struct service *service)
 {
 	if (!service)
 		return;
-	stop_listening(service);
+	svc_stop_listening(service);
 	for (unsigned i = 0; i < service->config.thread_count; i++)
 		thread_fini(&service->threads[i]);
 	transports_free(service->listen_transports);

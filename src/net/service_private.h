@@ -1,8 +1,10 @@
 /* The parts of the server half.
  *
- *	service.c    threads, listeners, stopping, status
+ *	service.c    threads, stopping, status
+ *	svc_listen.c listeners, and the pace of accepting
  *	svc_conn.c   a connection: its frames, its queue of replies, its deadlines
  *	svc_admit.c  the handshake, and refusals
+ *	svc_log.c    complaints about clients, without flooding the log
  *	svc_peer.c   sessions and their lanes, from begin to end
  *	svc_call.c   a request's life: slot, ledger, buffer, transfer, reply
  *
@@ -28,6 +30,9 @@ struct svc_thread {
 	struct loop *loop;
 	struct pool *pool;
 	struct transport *transports[SCHEME_COUNT];
+	struct list arrivals;
+	unsigned accepted; /* since the pause began */
+	struct timer accept_pause;
 	struct list conns, lanes;
 	struct list spare_calls;
 	unsigned spare_count;
@@ -175,6 +180,9 @@ uint64_t service_hash_id(const struct net_id *id);
 uint64_t svc_thread_random(struct svc_thread *thread);
 void svc_thread_start_sweeping(struct svc_thread *thread);
 
+/* svc_listen.c */
+void svc_stop_listening(struct service *service);
+
 /* svc_conn.c. Those that close a connection also free it. */
 void svc_conn_accept(struct svc_thread *thread, struct knock *knock);
 void svc_conn_enter(struct svc_conn *conn, enum svc_conn_state next);
@@ -194,7 +202,10 @@ void svc_admit_receive(struct svc_conn *conn, const struct frame *frame);
 void svc_admit_resume(struct svc_conn *conn);
 /* It no longer counts as a handshake. Harmless if it did not. */
 void svc_admit_end(struct svc_conn *conn);
-/* Logs what a client did or was told, unless the log has had enough of it. */
+/* Closes the oldest handshake, if there is one, to free what it holds. */
+void svc_admit_make_room(struct service *service);
+
+/* svc_log.c. Logs what a client did or was told, unless the log has had enough of it. */
 void svc_complain(struct svc_thread *thread, const union address *from, const char *verb,
                   const char *words);
 

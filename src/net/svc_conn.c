@@ -143,12 +143,6 @@ static void link_progressed(void *owner)
 		heard(conn);
 }
 
-static void *link_locate(void *owner, uint32_t tag, uint64_t offset, uint32_t length,
-                         enum bulk_direction direction)
-{
-	return NULL; /* A client may reach none of the server's memory. */
-}
-
 static void link_failed(void *owner, int error, const char *reason)
 {
 	struct svc_conn *conn = owner;
@@ -163,7 +157,6 @@ static const struct link_events conn_events = {
 	.received = link_received,
 	.writable = link_writable,
 	.progressed = link_progressed,
-	.locate = link_locate,
 	.failed = link_failed,
 };
 
@@ -181,8 +174,14 @@ void svc_conn_accept(struct svc_thread *thread, struct knock *knock)
 	list_init(&conn->calls);
 	list_init(&conn->starved);
 	list_init(&conn->replies);
-	if (transport->ops->accept(transport, knock, &conn_events, conn, &conn->channel.link,
-	                           &failure)) {
+
+	int error = transport->ops->accept(transport, knock, &conn_events, conn,
+	                                   &conn->channel.link, &failure);
+
+	if (error) {
+		/* Idle strangers may hold the locked memory. This one will dial again. */
+		if (error == -ENOMEM)
+			svc_admit_make_room(thread->service);
 		svc_complain(thread, &conn->address.remote, "not accepted:", failure.text);
 		free(conn);
 		return;

@@ -252,6 +252,32 @@ TEST(idle_connections_make_way_for_a_real_client_and_then_time_out)
 	sim_free(sim);
 }
 
+TEST(crowd_that_dials_at_once_is_let_in_without_displacing_each_other)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->server_config.thread_count = 1;
+	sim->server_config.max_handshakes = 8;
+	sim->client_config.lane_count = SIM_LANES_MAX;
+	sim_start(sim, FABRIC_RAILS);
+	for (unsigned rail = 0; rail < FABRIC_RAILS; rail++)
+		ck_assert_uint_eq(sim->fabric.rails[rail].dials, SIM_LANES_MAX);
+	sim_free(sim);
+}
+
+TEST(idle_connection_makes_way_when_memory_for_connections_runs_out)
+{
+	struct sim *sim = serving();
+	struct mock *idle = mock_dial(sim, 1, SIM_TARGET);
+
+	sim->fabric.rails[0].dial_fault = DIAL_NOT_ACCEPTED;
+	sim_start_client(sim);
+	sim_add_path(sim, 0, 0);
+	SIM_AWAIT(sim, idle->hung_up, MS(1));
+	mock_free(idle);
+	sim_free(sim);
+}
+
 TEST_LOOP(client_past_a_limit_is_told_which_and_others_go_on, 2)
 {
 	struct sim *sim = sim_new(0);
