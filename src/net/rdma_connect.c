@@ -220,6 +220,7 @@ static int link_answer(struct rdma_link *link, unsigned peer_read_depth, struct 
 		                            failure);
 	if (error)
 		return error;
+	rdma_queue_arm(link);
 	link->queue.read_depth = MIN(link->device->read_depth, peer_read_depth);
 	offer.initiator_depth = (uint8_t)link->queue.read_depth;
 	if (rdma_accept(link->endpoint.id, &offer))

@@ -74,6 +74,10 @@ static void channel_ready(struct watch *watch, uint32_t events)
 	ibv_ack_cq_events(completions, 1);
 	rdma_count(device->transport, RDMA_COUNT_WAKEUPS, 1);
 	link->queue.armed = false;
+	/* The first message has overtaken the dialler's confirmation, which may have been lost and
+	 * would be asked for again only after seconds. */
+	if (link->state == RDMA_LINK_CONNECTING)
+		rdma_notify(link->endpoint.id, IBV_EVENT_COMM_EST);
 	rdma_queue_wake(link);
 }
 
