@@ -1,12 +1,10 @@
 /* The checks that need no server. */
 #include <fcntl.h>
 #include <glob.h>
-#include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -129,12 +127,13 @@ static void check_rdma(struct findings *findings)
 		check_port(findings, &ports[i], usable ? VERDICT_WARNING : VERDICT_FAILED);
 }
 
-static bool may_lock_any_amount(void)
+static void check_address_cache(struct findings *findings)
 {
-	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-
-	return !syscall(SYS_capget, &header, sets) && sets[0].effective & BIT(CAP_IPC_LOCK);
+	if (access("/run/ibacm.port", F_OK) && access("/run/ibacm.sock", F_OK))
+		return;
+	findings_add(findings, "rdma", VERDICT_WARNING,
+	             "as root, run: systemctl disable --now ibacm.socket ibacm",
+	             "ibacm is running: while it waits for a dead rail, mounts wait too");
 }
 
 static void check_locked_memory(struct findings *findings)
@@ -142,15 +141,14 @@ static void check_locked_memory(struct findings *findings)
 	static const char cure[] = "put '* - memlock unlimited' in /etc/security/limits.conf, or "
 				   "LimitMEMLOCK=infinity in a unit";
 	char size[UNITS_TEXT_MAX];
-	struct rlimit limit = {0};
+	size_t limit = transport_rdma_lock_limit();
 
-	getrlimit(RLIMIT_MEMLOCK, &limit);
-	format_size((double)limit.rlim_cur, size);
-	if (limit.rlim_cur == RLIM_INFINITY || may_lock_any_amount())
+	format_size((double)limit, size);
+	if (limit == SIZE_MAX)
 		findings_add(findings, "memlock", VERDICT_OK, NULL, "locked memory has no limit");
-	else if (limit.rlim_cur >= MEMLOCK_AMPLE)
+	else if (limit >= MEMLOCK_AMPLE)
 		findings_add(findings, "memlock", VERDICT_OK, NULL, "%s may be locked", size);
-	else if (limit.rlim_cur >= MEMLOCK_LEAST)
+	else if (limit >= MEMLOCK_LEAST)
 		findings_add(findings, "memlock", VERDICT_WARNING, cure,
 		             "only %s may be locked, so RDMA may get smaller buffers", size);
 	else
@@ -178,6 +176,7 @@ void check_machine(struct findings *findings)
 {
 	check_fuse(findings);
 	check_rdma(findings);
+	check_address_cache(findings);
 	check_locked_memory(findings);
 	check_io_uring(findings);
 }

@@ -27,8 +27,7 @@ static bool may_lock_anything(void)
 	       (stat("/proc/self/ns/user", &users) || users.st_ino == INITIAL_USER_NAMESPACE_INODE);
 }
 
-/* Raises the soft limit to the hard one. SIZE_MAX is no limit. */
-static size_t lock_limit(void)
+size_t transport_rdma_lock_limit(void)
 {
 	struct rlimit limit;
 
@@ -43,7 +42,8 @@ static size_t lock_limit(void)
 size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count,
                                 unsigned extra_registrations)
 {
-	size_t limit = lock_limit(), devices = limit == SIZE_MAX ? 0 : rdma_device_count();
+	size_t limit = transport_rdma_lock_limit(),
+	       devices = limit == SIZE_MAX ? 0 : rdma_device_count();
 
 	if (!devices)
 		return wanted;
@@ -65,7 +65,7 @@ static size_t window_size(unsigned window)
 
 unsigned rdma_window_get(size_t *memory_size)
 {
-	size_t budget = lock_limit() / 2, used = link_bytes;
+	size_t budget = transport_rdma_lock_limit() / 2, used = link_bytes;
 	size_t share = (budget - MIN(used, budget)) / 8;
 	unsigned window = RDMA_WINDOW_DEFAULT;
 
@@ -83,7 +83,7 @@ void rdma_window_put(size_t memory_size)
 
 int rdma_memory_check(struct failure *failure)
 {
-	size_t limit = lock_limit();
+	size_t limit = transport_rdma_lock_limit();
 
 	if (limit >= LIMIT_MIN)
 		return 0;
@@ -93,7 +93,7 @@ int rdma_memory_check(struct failure *failure)
 int rdma_fail_on(struct ibv_context *verbs, const char *what, int error, struct failure *failure)
 {
 	const char *device = ibv_get_device_name(verbs->device);
-	size_t limit = lock_limit();
+	size_t limit = transport_rdma_lock_limit();
 
 	if ((error == -ENOMEM || error == -EPERM) && limit != SIZE_MAX)
 		return fail(failure, -ENOMEM, "cannot %s on %s: " LIMIT_TEXT "; " LIMIT_CURE, what,

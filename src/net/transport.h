@@ -152,6 +152,8 @@ struct rdma_port_info {
 /* Fills in at most `capacity` of this machine's RDMA ports, and returns how many. May block. */
 unsigned transport_rdma_ports(struct rdma_port_info *ports, unsigned capacity);
 
+/* The bytes that this process may lock, or SIZE_MAX. It raises the soft limit to the hard one. */
+size_t transport_rdma_lock_limit(void);
 /* The size for each of `pool_count` pools: `wanted`, or less if RLIMIT_MEMLOCK would not let every
  * device register them all, `extra_registrations` more times over, beside the connections' own
  * buffers. If not even `least` fits it returns `wanted`, and RDMA fails naming the limit. */

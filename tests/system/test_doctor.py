@@ -90,6 +90,16 @@ def test_locked_memory_limit(limit, finding):
     assert_finds(examine(prefix=["prlimit", f"--memlock={limit}"], user=USER), finding)
 
 
+def test_root_of_a_user_namespace_has_a_locked_memory_limit():
+    assert_finds(examine(prefix=["prlimit", "--memlock=65536", "unshare", "--map-root-user"]),
+                 "failed memlock")
+
+
+def test_address_cache_that_would_block_a_redial():
+    assert_finds(examine(prefix=after("mount -t tmpfs run /run; touch /run/ibacm.port")),
+                 "warning rdma: ibacm.*disable")
+
+
 def test_forbidden_io_uring():
     assert_finds(examine(preexec_fn=forbid_io_uring), "warning io_uring.*thread pool")
 
