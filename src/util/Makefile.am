@@ -1,3 +1,4 @@
+libutil_a_SOURCES += src/util/address.c src/util/address.h
 libutil_a_SOURCES += src/util/base.c src/util/base.h
 libutil_a_SOURCES += src/util/config.c src/util/config.h src/util/config_keys.c
 libutil_a_SOURCES += src/util/control.c src/util/control.h
@@ -12,10 +13,10 @@ libutil_a_SOURCES += src/util/list.h
 libutil_a_SOURCES += src/util/log.c src/util/log.h
 libutil_a_SOURCES += src/util/loop.c src/util/loop.h
 libutil_a_SOURCES += src/util/spelling.c src/util/spelling.h
+libutil_a_SOURCES += src/util/spin.c src/util/spin.h
 libutil_a_SOURCES += src/util/subnet.c src/util/subnet.h
 libutil_a_SOURCES += src/util/thread.c src/util/thread.h
 libutil_a_SOURCES += src/util/units.c src/util/units.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
 libutil_a_SOURCES += src/util/usage.c src/util/usage.h
 libutil_a_SOURCES += src/util/workers.c src/util/workers.h
-libutil_a_SOURCES += src/util/spin.c src/util/spin.h

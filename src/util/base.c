@@ -46,6 +46,19 @@ void *xmemdup(const void *memory, size_t size)
 	return size ? memcpy(copy, memory, size) : copy;
 }
 
+char *xasprintf(const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+
+	va_end(arguments);
+	REQUIRE(length >= 0);
+	return text;
+}
+
 char *xstrdup(const char *text)
 {
 	return xmemdup(text, strlen(text) + 1);

@@ -32,6 +32,7 @@ void *xcalloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull)
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 void *xmemdup(const void *memory, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 
 /* One line for a person: the object, the cause and, where there is one, the cure. */
 struct failure {

@@ -2,25 +2,11 @@
 
 #include <fcntl.h>
 #include <pwd.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-char *xasprintf(const char *format, ...)
-{
-	va_list arguments;
-	char *text;
-
-	va_start(arguments, format);
-	int length = vasprintf(&text, format, arguments);
-
-	va_end(arguments);
-	REQUIRE(length >= 0);
-	return text;
-}
 
 static const char *home_directory(void)
 {

@@ -5,8 +5,6 @@
 
 #include "util/base.h"
 
-char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
-
 /* `path` from `base`, or from the working directory if that is NULL. A leading ~/ is the home
  * directory. It follows no link, and asks the file system nothing about `path`. */
 char *path_absolute(const char *base, const char *path);
