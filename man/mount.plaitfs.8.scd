@@ -70,13 +70,16 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 ## Generic options
 
 *ro*, *rw*, *noexec*, *exec*, *noatime*, *atime*, *dirsync*
-	As in *mount*(8).
+	As in *mount*(8). It passes *rw* unasked, so under it *ro* = yes in
+	_client.conf_ always holds.
 
 *sync*, *async*
 	With *sync*, each write waits for the server.
 
 *suid*, *nosuid*, *dev*, *nodev*
-	The defaults are *nosuid* and *nodev*.
+	The defaults are *nosuid* and *nodev*. *mount*(8) does not pass on a bare
+	*suid* or *dev*, so for it and in _/etc/fstab_ write *suid=yes* and *dev=yes*.
+	The same goes for *exec*, *async* and *atime*, to override _client.conf_.
 
 *allow_other*
 	Let other users in, subject to the files' permissions. It is the default for

@@ -126,15 +126,21 @@ static int find_directory(const char *given, char **directory, struct failure *f
 
 static int prepare(const struct invocation *invocation, struct options *options, char **directory)
 {
+	bool is_helper = !strcmp(invocation->name, mount_helper_command.name);
 	struct failure failure;
 
 	if (options_set_source(options, invocation->operands[0], &failure))
 		return usage_error(invocation->name, "%s", failure.text);
 	if (options_read_config(options, invocation->config, &failure))
 		return command_failed(&failure);
+
+	/* mount(8) says rw whenever its user did not say ro, so that must not undo client.conf. */
+	bool stays_read_only = is_helper && options->mount.read_only;
+
 	if (options_apply_list(options, invocation->options, invocation->flags & FLAG_SLOPPY,
 	                       &failure))
 		return usage_error(invocation->name, "%s", failure.text);
+	options->mount.read_only |= stays_read_only;
 	if (find_directory(invocation->operands[1], directory, &failure))
 		return command_failed(&failure);
 	options->mount.directory = *directory;

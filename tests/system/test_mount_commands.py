@@ -69,6 +69,19 @@ def test_helper_follows_the_conventions_of_mount(lab, server):
     assert again.returncode == 32 and "already mounted" in again.stderr
 
 
+def test_options_survive_what_mount_adds_and_drops(lab, server):
+    Path("/etc/plaitfs").mkdir(exist_ok=True)
+    Path("/etc/plaitfs/client.conf").write_text("[defaults]\nro = yes\nnoexec = yes\nsync = yes\n"
+                                                "noatime = yes\n")
+    mount = lab.mount(server, start=False, options="suid=yes,dev=yes,exec=yes,async=yes,atime=yes")
+    run(["mount", "-t", "plaitfs", server.source, mount, "-o", ",".join(mount.options)])
+    shown = set(mount.entry.options)
+    assert "ro" in shown and not shown & {"nosuid", "nodev", "noexec", "sync", "noatime"}
+    plaitfs("umount", mount)
+    run([*mount.command(), "-o", "rw"])
+    assert "ro" not in mount.entry.options
+
+
 def test_background_mount_lets_go_of_its_caller_and_logs_to_syslog(lab, server):
     # The mount gets a /dev of its own, which holds this test's socket in place of syslog's.
     dev, mount = lab.tmpfs(), lab.mount(server, start=False)
