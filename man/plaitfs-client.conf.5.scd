@@ -20,7 +20,7 @@ otherwise the one in _/etc_. Its syntax is that of *plaitfs-server.conf*(5).
 
 *[server* _host_*]*
 	For mounts of _host_:/_export_, with _host_ as it is typed, in any letter case.
-	Write an IPv6 address without its brackets.
+	Write an IPv6 address without its brackets. Lists and wildcards are refused.
 
 The keys are the mount options of *mount.plaitfs*(8), by the same names: *path*,
 *key_file*, *policy*, *lanes*, *heartbeat*, *path_timeout*, *max_reconnects*,

@@ -173,6 +173,14 @@ static bool names_host(const char *name, const char *host)
 	                                   !strcmp(host + 1 + length, "]"));
 }
 
+/* A section named for a source, a URL, a pattern or a list would never apply. */
+static bool could_be_host(const char *name)
+{
+	const char *colon = strchr(name, ':');
+
+	return !strpbrk(name, "/*?,= \t") && !(colon && !colon[1]);
+}
+
 static int check_section(const struct config *config, const struct config_section *section,
                          struct failure *failure)
 {
@@ -185,6 +193,10 @@ static int check_section(const struct config *config, const struct config_sectio
 	if (kind == 0 ? *section->name : !*section->name)
 		return config_fail(config, section->line, failure,
 		                   "a section here is [defaults] or [server HOST]");
+	if (!could_be_host(section->name))
+		return config_fail(config, section->line, failure,
+		                   "'%.80s' is not one host; for store:/data, write [server store]",
+		                   section->name);
 	options_init(&scratch);
 
 	int error = config_apply(config, section, keys, &scratch, failure);

@@ -92,6 +92,12 @@ static const char *const faults[][4] = {
 	{"a:/", "", "key_file=\"/a", "not closed"},
 	{"a:/", "[server other]\nlanes = 0\n", "", "c.conf:2: lanes must be"},
 	{"a:/", "[server]\n", "", "c.conf:1: a section here is"},
+	{"a:/", "[server a:/data]\n", "", "c.conf:1: 'a:/data' is not one host"},
+	{"a:/", "[server a:]\n", "", "is not one host"},
+	{"a:/", "[server rdma://a]\n", "", "is not one host"},
+	{"a:/", "[server a*]\n", "", "is not one host"},
+	{"a:/", "[server a b]\n", "", "is not one host"},
+	{"a:/", "[server a,b]\n", "", "is not one host"},
 	{"a:/", "[server a]\n[server A]\n", "", "c.conf:2: this section repeats"},
 };
 
