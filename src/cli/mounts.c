@@ -169,6 +169,20 @@ int mounts_select(struct mounts *mounts, const char *path, bool inside, struct f
 	return error;
 }
 
+bool mounted_is_present(const struct mounted *mounted, bool anywhere)
+{
+	struct failure ignored;
+	struct mounts now;
+	bool found = false;
+
+	mounts_read(&now, &ignored);
+	for (size_t i = 0; i < now.count; i++)
+		found |= now.all[i].major == mounted->major && now.all[i].minor == mounted->minor &&
+		         (anywhere || !strcmp(now.all[i].directory, mounted->directory));
+	mounts_fini(&now);
+	return found;
+}
+
 void mounted_control_name(const struct mounted *mounted, char name[CONTROL_NAME_MAX])
 {
 	snprintf(name, CONTROL_NAME_MAX, "mount/%u:%u", mounted->major, mounted->minor);
@@ -194,7 +208,9 @@ int mounted_call(const struct mounted *mounted, json_t *request, json_t **reply,
 		*reply = answer;
 	else
 		json_decref(answer);
-	if (error == -ECONNREFUSED)
+	if (error == -ECONNREFUSED && !mounted_is_present(mounted, false))
+		failure_set(failure, "it has been unmounted");
+	else if (error == -ECONNREFUSED)
 		failure_set(failure,
 		            "its process has ended, or is in another network namespace; "
 		            "if it has ended, run: plaitfs umount %s",

@@ -25,6 +25,8 @@ const struct mounted *mounts_at(const struct mounts *mounts, const char *directo
  * `path` NULL it keeps all but bind mounts. Call mounts_fini() after an error too. */
 int mounts_select(struct mounts *mounts, const char *path, bool inside, struct failure *failure);
 
+/* Whether it is still mounted at its directory or, with `anywhere`, by a bind mount. */
+bool mounted_is_present(const struct mounted *mounted, bool anywhere);
 void mounted_control_name(const struct mounted *mounted, char name[CONTROL_NAME_MAX]);
 /* As control_call(), but it consumes the request, and the failure names the mount. `reply` may be
  * NULL. */

@@ -22,21 +22,6 @@ static bool process_ends_within(int pidfd, int timeout_ms)
 	return pidfd < 0 || poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, timeout_ms) > 0;
 }
 
-/* Whether the file system is mounted at its directory or, with `anywhere`, by a bind mount. */
-static bool is_mounted(const struct mounted *mounted, bool anywhere)
-{
-	struct failure ignored;
-	struct mounts now;
-	bool found = false;
-
-	mounts_read(&now, &ignored);
-	for (size_t i = 0; i < now.count; i++)
-		found |= now.all[i].major == mounted->major && now.all[i].minor == mounted->minor &&
-		         (anywhere || !strcmp(now.all[i].directory, mounted->directory));
-	mounts_fini(&now);
-	return found;
-}
-
 static int unmount_as_root(const struct mounted *mounted, unsigned flags)
 {
 	/* MNT_FORCE alone fails the waiting calls, but leaves a busy mount in place, and dead. */
@@ -81,7 +66,7 @@ static int force_as_user(const struct mounted *mounted, int pidfd)
 	if (fd >= 0)
 		close(fd);
 	free(path);
-	return is_mounted(mounted, false) ? unmount_as_user(mounted, true) : EXIT_SUCCESS;
+	return mounted_is_present(mounted, false) ? unmount_as_user(mounted, true) : EXIT_SUCCESS;
 }
 
 static void await_exit(const struct mounted *mounted, int pidfd, bool forced)
@@ -134,7 +119,7 @@ static int unmount(const struct mounted *mounted, unsigned flags)
 		result = force_as_user(mounted, pidfd);
 	else
 		result = unmount_as_user(mounted, flags & FLAG_LAZY);
-	if (!result && (force || (!(flags & FLAG_LAZY) && !is_mounted(mounted, true)))) {
+	if (!result && (force || (!(flags & FLAG_LAZY) && !mounted_is_present(mounted, true)))) {
 		warn_of_pending_writes(mounted, status);
 		await_exit(mounted, pidfd, force);
 	}

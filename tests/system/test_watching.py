@@ -83,6 +83,11 @@ def test_top_prints_a_line_for_each_interval_without_a_terminal(lab, mount):
     assert wait_until(sample)["processes"][0]["pid"] == writer.pid
 
 
+def test_top_ends_when_its_mount_is_unmounted(mount):
+    result = run(f"plaitfs top -i 50ms | (read -r; plaitfs umount {mount}; cat)", check=False)
+    assert result.stderr == f"plaitfs: {mount}: it has been unmounted\n"
+
+
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_metrics_count_what_happened_and_satisfy_promtool(lab, server):
     mount, odd = lab.mount(server), lab.directory() / 'a"b\\c\n\udcff'
