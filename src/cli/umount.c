@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,6 +21,16 @@
 static bool process_ends_within(int pidfd, int timeout_ms)
 {
 	return pidfd < 0 || poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, timeout_ms) > 0;
+}
+
+/* The kernel unmounts whatever is on top. Asking for no attribute keeps this out of the mount. */
+static bool is_covered(const struct mounted *mounted)
+{
+	struct statx top;
+
+	return !statx(AT_FDCWD, mounted->directory,
+	              AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT | AT_SYMLINK_NOFOLLOW, 0, &top) &&
+	       (top.stx_dev_major != mounted->major || top.stx_dev_minor != mounted->minor);
 }
 
 static int unmount_as_root(const struct mounted *mounted, unsigned flags)
@@ -107,6 +118,11 @@ static int unmount(const struct mounted *mounted, unsigned flags)
 
 	if (!mounted_is_ours(mounted)) {
 		log_error("%s is another user's mount", mounted->directory);
+		return EXIT_FAILURE;
+	}
+	if (is_covered(mounted)) {
+		log_error("another file system covers %s; unmount that one first",
+		          mounted->directory);
 		return EXIT_FAILURE;
 	}
 	mounted_call(mounted, json_pack("{ss}", "command", "status"), &status, &pid, &ignored);

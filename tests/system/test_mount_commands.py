@@ -158,6 +158,15 @@ def test_directory_can_be_mounted_again_at_once(lab, server):
     assert len(os.listdir(server.directory)) == 10
 
 
+def test_umount_leaves_alone_a_file_system_on_top(mount):
+    run(["mount", "-t", "tmpfs", "cover", mount])
+    (mount / "kept").touch()
+    refused = plaitfs("umount", "--force", mount, check=False)
+    assert refused.returncode == 1 and "covers" in refused.stderr
+    assert os.listdir(mount) == ["kept"]
+    run(["umount", mount])
+
+
 def test_busy_mount_is_refused_and_lazy_unmount_loses_nothing(server, mount):
     with open(mount / "file", "w") as file:
         refused = plaitfs("umount", mount, check=False)
