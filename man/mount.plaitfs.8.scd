@@ -14,7 +14,7 @@ mount.plaitfs - mount a plaitfs export, and the mount options
 
 *mount*(8) runs this for the type *plaitfs*, and so do _/etc/fstab_, systemd and
 autofs. It does what *plaitfs mount* does. The mount table shows the type as
-*fuse.plaitfs*.
+*fuse.plaitfs*, which is what *umount -a -t* and *findmnt -t* need.
 
 With no *path*, the client dials _host_ (or _host_:_port_) over TCP, learns the
 server's RDMA and configured addresses, and adds each that answers as the same

@@ -42,6 +42,10 @@ static int run_named(int argc, char **argv)
 	}
 	if (argv[0][0] == '-')
 		return usage_error("plaitfs", "the command comes first, before %s", argv[0]);
+	/* As sshfs is used, and as mount.fuse runs us for the type fuse.plaitfs. */
+	if (strstr(argv[0], ":/"))
+		return usage_error("plaitfs", "to mount %s, use plaitfs mount, or the type plaitfs",
+		                   argv[0]);
 	return usage_error("plaitfs", "unknown command '%s'; the nearest is '%s'", argv[0],
 	                   spelling.nearest);
 }

@@ -56,6 +56,7 @@ def test_manual_has_every_field_of_status(mount):
 
 @pytest.mark.parametrize("words, cause", [
     ("plaitfs stauts", "the nearest is 'status'"),
+    ("plaitfs store:/data /mnt", "use plaitfs mount, or the type plaitfs"),
     ("plaitfs status --jsno", "the nearest is --json"),
     ("plaitfs status -x", "unknown option -x"),
     ("plaitfs status a b", "unexpected argument 'b'"),
