@@ -82,7 +82,7 @@ _/var/lib/plaitfs_, _~/.local/state/plaitfs_
 _plaitfsd.service_
 	The systemd unit. It keeps _/usr_, _/boot_ and _/etc_ read-only, and withholds
 	CAP_SYS_ADMIN, which trusted.\* attributes need. *systemctl edit plaitfsd*
-	changes either.
+	changes either. A start that fails is tried again every second.
 
 # EXAMPLES
 
