@@ -202,6 +202,9 @@ int serve_write(struct call *call)
 
 	if (!(call->file->access.flags & OPEN_WRITE))
 		return -EBADF;
+	/* The file is append-only, and its descriptor would put the bytes at the end. */
+	if (!appends && (call->file->access.flags & OPEN_APPEND))
+		return -EPERM;
 	if (!appends && !fits_in_file(request->offset, request->data.length))
 		return -EFBIG;
 	if (!thread_may_block())

@@ -251,3 +251,15 @@ def test_secrets_inside_an_export_are_pointed_out(lab, server):
     careless = lab.server(directory=lab.path)
     for secret in (careless.state_dir, careless.key_file):
         assert f"{secret} is inside the export" in careless.log
+
+
+def test_append_only_file_refuses_a_write_at_an_offset(lab):
+    server = lab.server(directory=lab.disk())
+    (server.directory / "log").write_text("one ")
+    run(["chattr", "+a", server.directory / "log"])
+    with fails_with(errno.EPERM):
+        with opened(lab.mount(server) / "log", os.O_WRONLY | os.O_APPEND) as fd:
+            os.write(fd, b"two")
+            fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+            os.pwrite(fd, b"ONE", 0)
+    assert (server.directory / "log").read_text() == "one two"
