@@ -116,7 +116,9 @@ int serve_setattr(struct call *call)
 	/* Even a failure may have changed some of it. */
 	announce(call, call->node.handle.id,
 	         change->bits & CHANGE_SIZE ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES);
-	return error ? error : describe(call, &call->node, limit, &call->reply.entry.attributes);
+	if (error)
+		return error;
+	return after_change(describe(call, &call->node, limit, &call->reply.entry.attributes));
 }
 
 int serve_readlink(struct call *call)

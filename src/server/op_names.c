@@ -15,16 +15,14 @@ static int find_and_watch(struct call *call, enum grant_limit *limit)
 	return error ? error : watch_directory(call, &call->node, limit);
 }
 
-static int reply_with_child(struct call *call, enum grant_limit limit)
+static int reply_with(struct call *call, struct object *child, enum grant_limit limit)
 {
-	const char *name = call->request.name.at;
-	int error = object_child(&call->node, name, &call->child);
+	int error = describe_entry(call, &call->node, call->request.name.at, child, limit,
+	                           &call->reply.entry, call->handle);
 
-	if (error || (error = describe_entry(call, &call->node, name, &call->child, limit,
-	                                     &call->reply.entry, call->handle)))
-		return error;
-	object_keep(call->tenant->tree, &call->child, call->tenant->serial);
-	return 0;
+	if (!error)
+		object_keep(call->tenant->tree, child, call->tenant->serial);
+	return error;
 }
 
 int serve_lookup(struct call *call)
@@ -34,24 +32,39 @@ int serve_lookup(struct call *call)
 
 	if (error || (error = act_as_caller_on(call, &call->node, S_IXUSR)))
 		return error;
-	error = reply_with_child(call, limit);
+	error = object_child(&call->node, call->request.name.at, &call->child);
+	if (!error)
+		return reply_with(call, &call->child, limit);
 	if (error == -ENOENT && (call->request.flags & LOOKUP_CHECK) &&
 	    call->tenant->mailbox.last_move > call->request.offset)
 		return -ESTALE;
 	return error;
 }
 
-static int make_name(struct call *call, int (*make)(struct call *call, const char *name))
+/* No system call both makes these and opens them, so the name can be moved or replaced first. */
+static int find_new_child(struct call *call, mode_t type)
 {
+	int error = object_child(&call->node, call->request.name.at, &call->child);
+
+	return error || call->child.handle.type == type ? error : -ESTALE;
+}
+
+static int make_name(struct call *call, mode_t type,
+                     int (*make)(struct call *call, const char *name))
+{
+	bool is_link = call->request.op == OP_LINK;
 	enum grant_limit limit;
 	int error = find_and_watch(call, &limit);
 
 	if (error || (error = act_as_caller(call)) || (error = make(call, call->request.name.at)))
 		return error;
+	/* Before the others hear of the name, and act on it. */
+	error = is_link ? 0 : find_new_child(call, type);
 	announce_name(call, &call->node, call->request.name, false);
-	error = reply_with_child(call, limit);
+	if (!error)
+		error = reply_with(call, is_link ? &call->node2 : &call->child, limit);
 	describe_parent(call);
-	return error;
+	return after_change(error);
 }
 
 static int make_node(struct call *call, const char *name)
@@ -63,7 +76,9 @@ static int make_node(struct call *call, const char *name)
 
 int serve_mknod(struct call *call)
 {
-	return make_name(call, make_node);
+	mode_t type = call->request.mode & S_IFMT;
+
+	return make_name(call, type ? type : S_IFREG, make_node);
 }
 
 static int make_directory(struct call *call, const char *name)
@@ -73,7 +88,7 @@ static int make_directory(struct call *call, const char *name)
 
 int serve_mkdir(struct call *call)
 {
-	return make_name(call, make_directory);
+	return make_name(call, S_IFDIR, make_directory);
 }
 
 static int make_symlink(struct call *call, const char *name)
@@ -92,7 +107,7 @@ static int make_symlink(struct call *call, const char *name)
 
 int serve_symlink(struct call *call)
 {
-	return make_name(call, make_symlink);
+	return make_name(call, S_IFLNK, make_symlink);
 }
 
 static int make_link(struct call *call, const char *name)
@@ -107,7 +122,7 @@ int serve_link(struct call *call)
 {
 	int error = find_object(call, call->request.node2, &call->node2);
 
-	return error ? error : make_name(call, make_link);
+	return error ? error : make_name(call, call->node2.handle.type, make_link);
 }
 
 /* Takes note of what a name leads to before it changes. The object is left empty if nothing does;

@@ -213,7 +213,7 @@ static int create_or_open(struct call *call, struct file_access *access)
 			int error = object_adopt(&call->node, name, fd, &call->child);
 
 			call->child.owns_fd = error != 0;
-			return error ? error : fd;
+			return error ? after_change(error) : fd;
 		}
 		if (fd != -EEXIST || (call->request.flags & OPEN_EXCLUSIVE))
 			return fd;
@@ -244,7 +244,7 @@ static int create_child(struct call *call, enum grant_limit limit)
 
 	if (error) {
 		fd_close(fd);
-		return error;
+		return call->reply.flags & CREATED ? after_change(error) : error;
 	}
 	install(call, &call->child, fd, access);
 	describe_parent(call);

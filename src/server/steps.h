@@ -30,6 +30,12 @@ int describe(struct call *call, struct object *object, enum grant_limit place,
 int describe_entry(struct call *call, const struct object *directory, const char *name,
                    struct object *child, enum grant_limit place, struct entry *entry,
                    uint8_t handle[HANDLE_MAX]);
+/* For a step that fails once the change is made: its own errno would say that nothing was done. */
+static inline int after_change(int error)
+{
+	return error ? -EIO : 0;
+}
+
 /* reply.parent, from call->node. The change is made, so this cannot fail. */
 void describe_parent(struct call *call);
 

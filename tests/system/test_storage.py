@@ -37,6 +37,30 @@ ssize_t pwritev64v2(int fd, const struct iovec *whole, int count, off_t at, int 
 }
 """
 
+NEW_NAMES_MOVE_AWAY = """
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int move_away(int result, int directory, const char *name)
+{
+    if (!result && !strcmp(name, "new"))
+        renameat(directory, name, directory, "moved");
+    return result;
+}
+
+int mkdirat(int directory, const char *name, unsigned mode)
+{
+    return move_away(syscall(SYS_mkdirat, directory, name, mode), directory, name);
+}
+
+int linkat(int from, const char *old, int directory, const char *name, int flags)
+{
+    return move_away(syscall(SYS_linkat, from, old, directory, name, flags), directory, name);
+}
+"""
+
 
 def preloading(lab, source):
     """The environment in which this C code replaces functions of the C library."""
@@ -263,3 +287,15 @@ def test_append_only_file_refuses_a_write_at_an_offset(lab):
             fcntl.fcntl(fd, fcntl.F_SETFL, 0)
             os.pwrite(fd, b"ONE", 0)
     assert (server.directory / "log").read_text() == "one two"
+
+
+def test_name_that_is_moved_away_as_it_is_made_is_not_said_to_be_missing(lab):
+    server = lab.server(env=preloading(lab, NEW_NAMES_MOVE_AWAY))
+    mount = lab.mount(server, cache="none")
+    (mount / "file").touch()
+    os.link(mount / "file", mount / "new")
+    (server.directory / "moved").unlink()
+    (mount / "dir").mkdir()
+    with fails_with(errno.EIO):
+        (mount / "dir/new").mkdir()
+    assert (server.directory / "dir/moved").is_dir()
