@@ -78,6 +78,9 @@ int serve_mknod(struct call *call)
 {
 	mode_t type = call->request.mode & S_IFMT;
 
+	/* The kernel lets anyone make device 0, which is a whiteout. */
+	if ((S_ISCHR(type) || S_ISBLK(type)) && !caller_is_root(call))
+		return -EPERM;
 	return make_name(call, type ? type : S_IFREG, make_node);
 }
 
@@ -197,7 +200,7 @@ int serve_rename(struct call *call)
 	    (error = act_as_caller(call)))
 		return error;
 	/* A whiteout is a device node, which anyone could make this way. */
-	if ((request->flags & RENAME_WHITEOUT) && rules_uid(&call->rules, request->caller.uid))
+	if ((request->flags & RENAME_WHITEOUT) && !caller_is_root(call))
 		return -EPERM;
 	note_child(from, request->name, moved);
 	note_child(to, request->name2, displaced);

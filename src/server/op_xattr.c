@@ -14,11 +14,6 @@ static bool is_privileged(const char *name)
 	return has_prefix(name, "trusted.") || has_prefix(name, "security.");
 }
 
-static bool caller_is_root(const struct call *call)
-{
-	return rules_uid(&call->rules, call->request.caller.uid) == 0;
-}
-
 /* Runs the system call as the caller, with CAP_SYS_ADMIN if that is root and may need it. */
 static int with_node(struct call *call, bool privileged,
                      ssize_t (*act)(struct call *call, const char *path))

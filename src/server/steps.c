@@ -67,6 +67,11 @@ int watch_directory(struct call *call, const struct object *directory, enum gran
 	return MIN(result, 0);
 }
 
+bool caller_is_root(const struct call *call)
+{
+	return rules_uid(&call->rules, call->request.caller.uid) == 0;
+}
+
 int act_as_caller(struct call *call)
 {
 	return identity_become(&call->request.caller, &call->rules);

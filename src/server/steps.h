@@ -14,6 +14,8 @@ int find_placed_node(struct call *call, bool must_be_there, enum grant_limit *li
 /* Subscribes to a directory, if the client wants that, and sets *limit to what this allows. */
 int watch_directory(struct call *call, const struct object *directory, enum grant_limit *limit);
 
+/* After squashing. */
+bool caller_is_root(const struct call *call);
 /* On a worker. */
 int act_as_caller(struct call *call);
 /* The same, but a loop may go on too, if it is plain that the caller has these owner's bits. */

@@ -284,6 +284,18 @@ TEST_LOOP(privileged_attributes_are_for_unsquashed_root, 2)
 	       .mode = S_IFCHR | 0666, .rdev = makedev(1, 3));
 }
 
+TEST_LOOP(whiteouts_are_for_unsquashed_root, 2)
+{
+	struct client *client = serve_data(_i ? NO_SQUASH : "");
+	struct span root = client_root(client);
+
+	make_file("data/file", "", 0666);
+	EXPECT(_i ? 0 : EPERM, client, OP_MKNOD, .node = root, .name = TEXT("whiteout"),
+	       .mode = S_IFCHR);
+	EXPECT(_i ? 0 : EPERM, client, OP_RENAME, .node = root, .name = TEXT("file"), .node2 = root,
+	       .name2 = TEXT("moved"), .flags = RENAME_WHITEOUT);
+}
+
 TEST(an_id_of_minus_one_is_not_the_last_callers)
 {
 	struct client *client = serve_data("");
