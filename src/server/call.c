@@ -173,7 +173,8 @@ static int place_data(struct call *call)
 			return -EPROTO;
 		call->request.data = span_of(net->bulk, net->bulk_length);
 	} else if (net->direction == BULK_TO_CLIENT) {
-		if (!(op->reply_fields & HAS_DATA))
+		/* A wait for notices has no end, and would keep its buffer from everyone. */
+		if (!(op->reply_fields & HAS_DATA) || call->request.op == OP_NOTICES)
 			return -EPROTO;
 		call->room = net->bulk;
 		call->room_size = net->bulk_length;

@@ -236,6 +236,11 @@ TEST(a_client_hears_of_others_changes_and_not_of_its_own)
 	ck_assert_str_eq(next_notices(second, &have), "C: A: N:link ");
 }
 
+TEST(a_wait_for_notices_may_not_hold_a_buffer)
+{
+	EXPECT(EPROTO, serve_data(""), OP_NOTICES, .length = 64 * KIB);
+}
+
 TEST(an_open_that_raced_a_directorys_rename_is_stale)
 {
 	struct client *opener = serve_data(""), *mover = connect_to("/data");
