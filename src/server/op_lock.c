@@ -11,8 +11,7 @@ static int try_lock(struct call *call)
 	if (released)
 		announce(call, call->file->descriptor->id, NOTICE_UNLOCKED);
 	if (error == -ENOLCK)
-		tenant_warn_of_limit(call->tenant,
-		                     "max_locks, or the server's limit on descriptors");
+		tenant_warn_of_limit(call->tenant, TENANT_LOCKS);
 	return error;
 }
 

@@ -24,8 +24,7 @@ static int reserve(struct call *call)
 	int error = call->request.file ? files_reserve(&call->tenant->files) : -EBADF;
 
 	if (error == -ENFILE)
-		tenant_warn_of_limit(call->tenant,
-		                     "max_open_files, or the server's limit on descriptors");
+		tenant_warn_of_limit(call->tenant, TENANT_OPEN_FILES);
 	return error;
 }
 

@@ -76,8 +76,14 @@ struct rules tenant_rules(struct tenant *tenant)
 	return rules;
 }
 
-void tenant_warn_of_limit(struct tenant *tenant, const char *setting)
+void tenant_warn_of_limit(struct tenant *tenant, enum tenant_limit limit)
 {
-	if (!atomic_exchange(&tenant->warned_of_limit, true))
-		log_warning("client %s has reached a limit; raise %s", tenant->label, setting);
+	static const char *const cures[TENANT_LIMIT_COUNT] = {
+		[TENANT_OPEN_FILES] = "max_open_files, or the server's limit on descriptors",
+		[TENANT_LOCKS] = "max_locks, or the server's limit on descriptors",
+		[TENANT_WATCHES] = "max_watches, or the sysctl fs.fanotify.max_user_marks",
+	};
+
+	if (!atomic_exchange(&tenant->warned_of[limit], true))
+		log_warning("client %s has reached a limit; raise %s", tenant->label, cures[limit]);
 }

@@ -5,6 +5,13 @@
 #include "server/locks.h"
 #include "server/mailbox.h"
 
+enum tenant_limit {
+	TENANT_OPEN_FILES,
+	TENANT_LOCKS,
+	TENANT_WATCHES,
+	TENANT_LIMIT_COUNT
+};
+
 struct tenant {
 	struct server *server;
 	uint64_t serial;
@@ -27,7 +34,7 @@ struct tenant {
 	struct locks locks;
 	struct mailbox mailbox;
 	atomic_bool enrolled; /* for the grace period */
-	atomic_bool warned_of_limit;
+	atomic_bool warned_of[TENANT_LIMIT_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
 
 	/* The roster's. */
@@ -51,5 +58,5 @@ struct tenant *tenant_new(struct server *server, const struct peer *peer, const 
 void tenant_end(struct tenant *tenant, bool may_return);
 
 struct rules tenant_rules(struct tenant *tenant);
-/* Logs, once for each tenant, that it has reached a limit. */
-void tenant_warn_of_limit(struct tenant *tenant, const char *setting);
+/* Logs, once for each tenant and limit, that it has been reached. */
+void tenant_warn_of_limit(struct tenant *tenant, enum tenant_limit limit);

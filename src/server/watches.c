@@ -257,8 +257,7 @@ int watches_subscribe(struct watches *watches, struct tenant *tenant,
 		pthread_mutex_unlock(&watches->marking);
 	}
 	if (limit == LIMIT_WATCHES)
-		tenant_warn_of_limit(tenant,
-		                     "max_watches, or the sysctl fs.fanotify.max_user_marks");
+		tenant_warn_of_limit(tenant, TENANT_WATCHES);
 	return limit;
 }
 

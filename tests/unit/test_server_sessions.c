@@ -140,6 +140,12 @@ TEST(one_client_at_its_limits_leaves_the_others_alone)
 		ck_assert_uint_eq(answer.entry.attributes.grant_ms, GRANT_SHORT_MS);
 		ck_assert_uint_eq(answer.entry.attributes.limit, LIMIT_WATCHES);
 	}
+
+	const char *log = text_of("log");
+
+	ck_assert_msg(strstr(log, "raise max_open_files") && strstr(log, "raise max_locks") &&
+	                      strstr(log, "raise max_watches"),
+	              "%s", log);
 }
 
 TEST(an_owners_locks_are_one_set_whichever_file_took_them)
