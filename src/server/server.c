@@ -229,6 +229,7 @@ void server_free(struct server *server)
 {
 	for (unsigned i = 0; i < server->shift_count; i++)
 		loop_join(server->loops[i]);
+	tenants_release_lingering(server);
 	workers_free(server->workers);
 	fds_fini();
 	timer_stop(server->main_loop, &server->chore_timer);

@@ -48,6 +48,7 @@ struct server {
 	struct places places;
 	struct roster roster;
 	struct watches watches;
+	_Atomic(struct tenant *) lingering; /* see tenant_end() */
 
 	struct timer chore_timer;
 	struct work chores;

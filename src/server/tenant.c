@@ -63,7 +63,18 @@ void tenant_end(struct tenant *tenant, bool may_return)
 		grace_dismiss(&server->grace, &tenant->id);
 	tenant->may_return = may_return;
 	tenant->departure = (struct work){.run = depart};
-	workers_submit(server->workers, &tenant->departure);
+	if (may_return)
+		tenant->next_lingering = atomic_exchange(&server->lingering, tenant);
+	else
+		workers_submit(server->workers, &tenant->departure);
+}
+
+void tenants_release_lingering(struct server *server)
+{
+	for (struct tenant *tenant; (tenant = server->lingering);) {
+		server->lingering = tenant->next_lingering;
+		workers_submit(server->workers, &tenant->departure);
+	}
 }
 
 struct rules tenant_rules(struct tenant *tenant)

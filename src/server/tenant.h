@@ -46,6 +46,7 @@ struct tenant {
 
 	struct work departure;
 	bool may_return;
+	struct tenant *next_lingering;
 };
 
 struct peer;
@@ -54,8 +55,11 @@ struct peer;
 struct tenant *tenant_new(struct server *server, const struct peer *peer, const struct key *key,
                           struct tree *tree, size_t subdirectory_at);
 /* With no call running. A worker then releases all that it held. With `may_return`, the server is
- * stopping, and the next one should let it reclaim its locks. */
+ * stopping, and the next one should let it reclaim its locks. It then lingers with them, or another
+ * tenant's running call could take one, and both would claim it. */
 void tenant_end(struct tenant *tenant, bool may_return);
+/* Once no loop is running. */
+void tenants_release_lingering(struct server *server);
 
 struct rules tenant_rules(struct tenant *tenant);
 /* Logs, once for each tenant and limit, that it has been reached. */

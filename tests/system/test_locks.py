@@ -15,6 +15,7 @@ import pytest
 
 import sharing
 from harness import IN_GUEST, fails_with, kernel, noise, opened, wait_until
+from harness.faults import frozen
 from harness.program import Program
 from sharing import (LOCK_KINDS, RANGE, READ, UNLOCK, WRITE, Background, can_lock, count_under_lock,
                      forked, holding, lock, on_each, paused, start_waiting, wait_until_idle,
@@ -369,3 +370,24 @@ def test_holder_that_lost_one_range_gives_up_its_others(lab):
                 Background(lock, fd, "ofd", WRITE, 10, 1, wait=True).result(5)
             mount.wait_for_log("locks are lost")
         wait_until(lambda: can_lock(server.directory / "file", "ofd"), "the others to go", 5)
+
+
+@pytest.mark.host_only
+def test_stopping_server_gives_no_held_lock_to_a_call_that_is_still_running(lab):
+    server, disk = lab.server(start=False), lab.disk()
+    server.state_dir = disk / "state"
+    server.start()
+    (server.directory / "file").touch()
+    holder, rival = lab.mount(server), lab.mount(server)
+    with opened(holder / "file") as fd:
+        lock(fd, "flock")
+        with frozen(disk):  # A mount's first lock is recorded there before it is tried.
+            attempt = lab.spawn(["flock", "--nonblock", rival / "file", "true"])
+            wait_until(lambda: rival.ops()["lock"], "the rival to ask")
+            server.signal(signal.SIGTERM)
+            wait_until(lambda: "connected" not in holder.states(), "the holder to be let go")
+            assert not can_lock(server.directory / "file", "flock")
+        server.restart()
+        assert attempt.wait() == 1
+        os.write(fd, b"still the holder's")
+        os.fsync(fd)
