@@ -36,8 +36,11 @@ int grace_init(struct grace *grace, const struct state *state, struct failure *f
 	return 0;
 }
 
-void grace_begin(struct grace *grace, unsigned period_ms)
+void grace_begin(struct grace *grace, unsigned period_ms,
+                 bool (*holds_locks)(void *context, const struct net_id *session), void *context)
 {
+	grace->holds_locks = holds_locks;
+	grace->context = context;
 	grace->until_ns = monotonic_ns() + period_ms * NS_PER_MS;
 	grace->latest_ns = grace->until_ns + EXTENSIONS_MAX_NS;
 	if (grace->count)
@@ -59,16 +62,6 @@ static struct net_id *find_claimant(struct grace *grace, const struct net_id *se
 	return NULL;
 }
 
-bool grace_is_running(struct grace *grace)
-{
-	pthread_mutex_lock(&grace->mutex);
-
-	bool running = grace->count && monotonic_ns() < grace->until_ns;
-
-	pthread_mutex_unlock(&grace->mutex);
-	return running;
-}
-
 bool grace_admits(struct grace *grace, const struct net_id *session)
 {
 	pthread_mutex_lock(&grace->mutex);
@@ -83,14 +76,24 @@ bool grace_admits(struct grace *grace, const struct net_id *session)
 	return admits;
 }
 
-void grace_dismiss(struct grace *grace, const struct net_id *session)
+bool grace_dismiss(struct grace *grace, const struct net_id *session)
 {
 	pthread_mutex_lock(&grace->mutex);
 
 	struct net_id *claimant = find_claimant(grace, session);
 
-	if (claimant)
+	if (claimant) {
 		*claimant = grace->claimants[--grace->count];
+		grace->strikes_due++;
+	}
+	pthread_mutex_unlock(&grace->mutex);
+	return claimant;
+}
+
+void grace_note_struck(struct grace *grace)
+{
+	pthread_mutex_lock(&grace->mutex);
+	grace->strikes_due--;
 	pthread_mutex_unlock(&grace->mutex);
 }
 
@@ -121,17 +124,30 @@ void grace_strike(struct grace *grace, const struct net_id *session)
 		fsync(grace->directory_fd);
 }
 
-void grace_conclude(struct grace *grace,
-                    bool (*holds_locks)(void *context, const struct net_id *session), void *context)
+void grace_conclude(struct grace *grace)
 {
 	pthread_mutex_lock(&grace->mutex);
 
 	size_t count = monotonic_ns() < grace->until_ns ? 0 : grace->count;
 
 	grace->count -= count;
+	grace->strikes_due += count;
 	pthread_mutex_unlock(&grace->mutex);
 	/* With the count at 0, nobody else touches the array. */
-	for (size_t i = 0; i < count; i++)
-		if (!holds_locks(context, &grace->claimants[i]))
+	for (size_t i = 0; i < count; i++) {
+		if (!grace->holds_locks(grace->context, &grace->claimants[i]))
 			grace_strike(grace, &grace->claimants[i]);
+		grace_note_struck(grace);
+	}
+}
+
+bool grace_is_running(struct grace *grace)
+{
+	grace_conclude(grace);
+	pthread_mutex_lock(&grace->mutex);
+
+	bool running = grace->count || grace->strikes_due;
+
+	pthread_mutex_unlock(&grace->mutex);
+	return running;
 }

@@ -41,7 +41,7 @@ static void do_chores(struct work *work)
 	roster_age(&server->roster);
 	watches_sweep(&server->watches);
 	ledgers_sweep(&server->ledgers, is_present, &server->roster);
-	grace_conclude(&server->grace, is_enrolled, &server->roster);
+	grace_conclude(&server->grace);
 	descriptors_expire(&server->descriptors, monotonic_ns() - KEEP_DESCRIPTORS_NS);
 	fds_flush();
 }
@@ -139,7 +139,7 @@ static int start_service(struct server *server, struct service_config *config,
 	error = addresses_listen(&server->addresses, server->service, settings, failure);
 	if (error)
 		return error;
-	grace_begin(&server->grace, settings->grace_period_ms);
+	grace_begin(&server->grace, settings->grace_period_ms, is_enrolled, &server->roster);
 	/* When locked memory is short, RDMA has the better use for it. */
 	start_rings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
 	                            config->pool_size == wanted);

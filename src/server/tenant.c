@@ -42,6 +42,8 @@ static void depart(struct work *work)
 	/* Struck off first: once another client has had a lock, this one must not reclaim it. */
 	if (!tenant->may_return || (tenant->enrolled && !tenant->locks.count))
 		grace_strike(&tenant->server->grace, &tenant->id);
+	if (tenant->was_claimant)
+		grace_note_struck(&tenant->server->grace);
 	locks_fini(&tenant->locks, announce_release, tenant);
 	files_fini(&tenant->files);
 	mailbox_fini(&tenant->mailbox);
@@ -59,8 +61,7 @@ void tenant_end(struct tenant *tenant, bool may_return)
 
 	roster_remove(&server->roster, tenant);
 	watches_forget(&server->watches, tenant);
-	if (!may_return)
-		grace_dismiss(&server->grace, &tenant->id);
+	tenant->was_claimant = !may_return && grace_dismiss(&server->grace, &tenant->id);
 	tenant->may_return = may_return;
 	tenant->departure = (struct work){.run = depart};
 	if (may_return)

@@ -45,7 +45,7 @@ struct tenant {
 	atomic_uint interest_count;
 
 	struct work departure;
-	bool may_return;
+	bool may_return, was_claimant;
 	struct tenant *next_lingering;
 };
 
