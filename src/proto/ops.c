@@ -26,7 +26,7 @@ const struct op_info op_table[OP_COUNT] = {
                      HAS_OFFSET | HAS_TICKET | HAS_ATTRIBUTES | HAS_DATA, REDO},
 	[OP_CREATE] = {"create", ON_NAME | HAS_FILE | HAS_FLAGS | HAS_MODE,
                        HAS_FLAGS | HAS_TICKET | NEW_ENTRY, ONCE},
-	[OP_RECLAIM] = {"reclaim", HAS_NODE | HAS_FILE | HAS_FLAGS | HAS_TICKET, 0, REDO},
+	[OP_RECLAIM] = {"reclaim", ON_NODE | HAS_FILE | HAS_FLAGS | HAS_TICKET, 0, REDO},
 	[OP_RELEASE] = {"release", HAS_FILE, 0, 0},
 	[OP_READ] = {"read", ON_RANGE, HAS_DATA, 0},
 	[OP_WRITE] = {"write", HAS_FILE | HAS_OFFSET | HAS_FLAGS | HAS_DATA,

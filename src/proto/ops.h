@@ -40,9 +40,10 @@ enum op {
 	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular
 	 * file, unless OPEN_EXCLUSIVE makes that EEXIST. */
 	OP_CREATE,
-	/* Opens `file` again with the access that the ticket proves, checking no permission.
-	 * Harmless if it is open. With RECLAIM_LOCKED it is ENOLCK if the file's locks are past
-	 * reclaiming. */
+	/* Opens `file` again with the access that the ticket proves, checking no permission
+	 * unless the file system cannot tell the node from a successor; the caller gives the groups
+	 * for that. Harmless if it is open. With RECLAIM_LOCKED it is ENOLCK if the file's locks
+	 * are past reclaiming. */
 	OP_RECLAIM,
 	OP_RELEASE, /* harmless if the file is not open */
 	OP_READ,    /* short only at the end of the file */

@@ -90,7 +90,8 @@ struct attributes {
 	uint8_t limit;     /* enum grant_limit */
 };
 
-/* What a name leads to. One object always has the same handle, and no other object ever has it. */
+/* What a name leads to. One object always has the same handle, and no other object ever has it,
+ * unless the file system has nothing but a number to tell them apart by. */
 struct entry {
 	struct span handle;
 	struct attributes attributes;

@@ -33,6 +33,12 @@ static inline bool inode_id_equal(struct inode_id a, struct inode_id b)
 	return a.ino == b.ino && a.stamp == b.stamp;
 }
 
+/* Whether an object that later gets this one's number would have the same handle. */
+static inline bool handle_is_weak(const struct handle *handle)
+{
+	return handle->id.stamp == handle->type;
+}
+
 static inline uint64_t inode_id_hash(struct inode_id id)
 {
 	return hash_number(id.ino) ^ id.stamp;

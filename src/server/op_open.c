@@ -86,6 +86,11 @@ static int open_on_loop(const struct object *object)
 	return WOULD_BLOCK;
 }
 
+static bool may_execute(const struct object *object)
+{
+	return !faccessat(object->fd, "", X_OK, AT_EMPTY_PATH | AT_EACCESS);
+}
+
 static int open_as_caller(struct call *call, struct object *object, struct file_access *access)
 {
 	uint32_t asked = call->request.flags;
@@ -101,8 +106,7 @@ static int open_as_caller(struct call *call, struct object *object, struct file_
 		access->flags |= OPEN_APPEND;
 		fd = fd_reopen(object->fd, flags | O_APPEND);
 	}
-	if (fd == -EACCES && (asked & OPEN_EXECUTE) && flags == O_RDONLY &&
-	    !faccessat(object->fd, "", X_OK, AT_EMPTY_PATH | AT_EACCESS))
+	if (fd == -EACCES && (asked & OPEN_EXECUTE) && flags == O_RDONLY && may_execute(object))
 		fd = access_reopen(object->fd, flags);
 	if (fd >= 0 && (flags & O_TRUNC))
 		announce(call, object->handle.id, NOTICE_CONTENTS);
@@ -261,6 +265,30 @@ int serve_create(struct call *call)
 	return settle(call, create_child(call, limit));
 }
 
+/* With a weak handle, the ticket may be for an earlier file that had this one's number. It then
+ * gets no more than its opener could get for itself. */
+static int reopen(struct call *call, struct file_access access)
+{
+	int flags = access_open_flags(access.flags) | (access.flags & OPEN_APPEND ? O_APPEND : 0);
+	struct caller *opener = &call->request.caller;
+	struct object *node = &call->node;
+
+	if (!handle_is_weak(&node->handle) || !identity_switches())
+		return access_reopen(node->fd, flags);
+	opener->uid = access.uid;
+	opener->gid = access.gid;
+
+	int fd = act_as_caller(call);
+
+	if (fd || (fd = fd_reopen(node->fd, flags)) != -EACCES)
+		return fd;
+
+	bool owns = !object_stat(node) && node->stat.stx_uid == rules_uid(&call->rules, access.uid);
+
+	return owns || (flags == O_RDONLY && may_execute(node)) ? access_reopen(node->fd, flags)
+	                                                        : fd;
+}
+
 int serve_reclaim(struct call *call)
 {
 	const struct file_request *request = &call->request;
@@ -285,8 +313,7 @@ int serve_reclaim(struct call *call)
 	if ((error = check_regular(&call->node)) || (error = reserve(call)))
 		return error;
 
-	int fd = access_reopen(call->node.fd, access_open_flags(access.flags) |
-	                                              (access.flags & OPEN_APPEND ? O_APPEND : 0));
+	int fd = reopen(call, access);
 
 	if (fd >= 0)
 		install(call, &call->node, fd, access);

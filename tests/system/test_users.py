@@ -1,5 +1,6 @@
 """Permissions as programs on a mount meet them, with the kernel's cache in front of the server."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -177,3 +178,24 @@ def test_all_squash_makes_everyone_the_chosen_user(lab):
         assert owner_of(server.directory / name) == (700, 701)
     with acting_as(MEMBER), fails_with(errno.EACCES):
         (mount / "team/file").touch()
+
+
+@pytest.mark.parametrize("uid, gid, mode, reopens", [
+    (0, 0, 0o600, False), (0, TEAM, 0o660, True), (USER.uid, 0, 0o400, True),
+], ids=["another's", "the group's", "its own"])
+def test_file_that_may_be_a_successor_is_reopened_as_its_opener(lab, uid, gid, mode, reopens):
+    directory = lab.directory()
+    run(["mount", "-t", "ramfs", "ramfs", directory])  # It has no handles and no birth times.
+    stored = directory / "file"
+    stored.touch()
+    stored.chmod(0o666)
+    server = lab.server(directory=directory)
+    mount = lab.mount(server)
+    with acting_as(MEMBER):
+        fd = os.open(mount / "file", os.O_WRONLY | os.O_SYNC)
+    os.chown(stored, uid, gid)
+    stored.chmod(mode)
+    server.restart()
+    with contextlib.nullcontext() if reopens else fails_with(errno.EIO), open(fd, "wb") as file:
+        file.write(b"text")
+    assert stored.read_text() == ("text" if reopens else "")
