@@ -305,16 +305,14 @@ int serve_reclaim(struct call *call)
 	if (error || (error = ticket_check(tenant->tree, &tenant->id, call->node.handle.id,
 	                                   request->ticket, &access)))
 		return error;
-	/* The rules have changed since. Its reads go on, as they would without the restart. */
-	if (call->rules.read_only)
-		access.flags &= OPEN_READ;
-	if (!access.flags)
-		return -EROFS;
 	if ((error = check_regular(&call->node)) || (error = reserve(call)))
 		return error;
 
 	int fd = reopen(call, access);
 
+	/* The file system has been made read-only since. The file's reads can still go on. */
+	if (fd == -EROFS && (access.flags &= OPEN_READ))
+		fd = reopen(call, access);
 	if (fd >= 0)
 		install(call, &call->node, fd, access);
 	return settle(call, MIN(fd, 0));

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import USER, acting_as, assert_same, fails_with, noise, opened, plaitfs, run
+from harness import (USER, acting_as, assert_same, fails_with, noise, opened, plaitfs, run,
+                     wait_until)
 
 NOBODY = 65534
 
@@ -165,3 +166,20 @@ def test_server_uses_io_uring_where_it_may(server, request):
     rings = [link for link in Path(f"/proc/{server.pid}/fd").iterdir()
              if "io_uring" in os.readlink(link)]
     assert bool(rings) != request.config.option.forbid_io_uring
+
+
+def test_open_file_writes_again_when_its_export_does(lab):
+    server = lab.server(settings={"threads": 1})
+    mount = lab.mount(server)
+    (server.directory / "file").write_text("old")
+    with opened(mount / "file", os.O_RDWR | os.O_DIRECT) as fd:
+        server.read_only = True
+        server.restart()
+        assert os.pread(fd, 3, 0) == b"old"
+        with fails_with(errno.EROFS):
+            os.truncate(fd, 0)
+        server.read_only = False
+        server.reload()
+        wait_until(lambda: not run(["touch", mount / "new"], check=False).returncode, "the reload")
+        os.pwrite(fd, b"new", 0)
+    assert (server.directory / "file").read_text() == "new"
