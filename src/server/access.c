@@ -8,6 +8,9 @@
 
 #define CLAIM_SIZE 9
 
+/* Written while a mode is borrowed, so that nobody takes that for the real one or changes it. */
+static pthread_rwlock_t modes = PTHREAD_RWLOCK_INITIALIZER;
+
 struct span ticket_issue(const struct tree *tree, const struct net_id *session, struct inode_id id,
                          struct file_access access, uint8_t bytes[TICKET_SIZE])
 {
@@ -51,8 +54,6 @@ int access_open_flags(unsigned flags)
 
 int access_reopen(int fd, int open_flags)
 {
-	/* So that no thread takes another's borrowed mode for the real one. */
-	static pthread_mutex_t borrowing = PTHREAD_MUTEX_INITIALIZER;
 	struct statx stat;
 
 	identity_become_server();
@@ -66,12 +67,22 @@ int access_reopen(int fd, int open_flags)
 	 * one, creates files 0444 and then writes to them. */
 	struct fd_path path = fd_path(fd);
 
-	pthread_mutex_lock(&borrowing);
+	pthread_rwlock_wrlock(&modes);
 	if (!stat_fd(fd, &stat) && stat.stx_uid == geteuid() &&
 	    !chmod(path.text, (stat.stx_mode & ALLPERMS) | S_IRUSR | S_IWUSR)) {
 		opened = fd_reopen(fd, open_flags);
 		chmod(path.text, stat.stx_mode & ALLPERMS);
 	}
-	pthread_mutex_unlock(&borrowing);
+	pthread_rwlock_unlock(&modes);
 	return opened;
+}
+
+void access_begin_mode_change(void)
+{
+	pthread_rwlock_rdlock(&modes);
+}
+
+void access_end_mode_change(void)
+{
+	pthread_rwlock_unlock(&modes);
 }

@@ -17,3 +17,6 @@ int access_open_flags(unsigned flags);
 /* Opens the file again whatever its mode now says: a descriptor, or -errno. On a worker, which it
  * switches to the server's identity. */
 int access_reopen(int fd, int open_flags);
+/* These go around whatever may change a mode, which access_reopen() could otherwise undo. */
+void access_begin_mode_change(void);
+void access_end_mode_change(void);

@@ -112,7 +112,9 @@ int serve_setattr(struct call *call)
 
 	if (error || (error = act_as_caller(call)))
 		return error;
+	access_begin_mode_change();
 	error = apply(call, change);
+	access_end_mode_change();
 	/* Even a failure may have changed some of it. */
 	announce(call, call->node.handle.id,
 	         change->bits & CHANGE_SIZE ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES);

@@ -45,8 +45,13 @@ static int reply_with_length(struct call *call, int length)
 	return 0;
 }
 
-static int announce_change(struct call *call, int error)
+static int change_node(struct call *call, ssize_t (*act)(struct call *call, const char *path))
 {
+	access_begin_mode_change(); /* An ACL holds the mode. */
+
+	int error = with_node(call, is_privileged(call->request.name.at), act);
+
+	access_end_mode_change();
 	if (!error)
 		announce(call, call->node.handle.id, NOTICE_ATTRIBUTES);
 	return error;
@@ -88,7 +93,7 @@ int serve_setxattr(struct call *call)
 	/* Clients never ask for file capabilities, so a write there would not know to drop them. */
 	if (!strcmp(name, "security.capability") || (is_privileged(name) && !caller_is_root(call)))
 		return -EPERM;
-	return announce_change(call, with_node(call, is_privileged(name), set_one));
+	return change_node(call, set_one);
 }
 
 static ssize_t remove_one(struct call *call, const char *path)
@@ -102,5 +107,5 @@ int serve_removexattr(struct call *call)
 
 	if (is_privileged(name) && !caller_is_root(call))
 		return -EPERM;
-	return announce_change(call, with_node(call, is_privileged(name), remove_one));
+	return change_node(call, remove_one);
 }

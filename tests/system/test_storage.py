@@ -1,6 +1,5 @@
 """A server whose storage is cold, full, frozen, failing or missing."""
 
-import contextlib
 import errno
 import fcntl
 import os
@@ -8,7 +7,9 @@ import struct
 
 import pytest
 
-from harness import assert_same, fails_with, noise, opened, run, wait_until
+from harness import USER, assert_same, fails_with, noise, opened, run, wait_until
+from harness.faults import frozen
+from sharing import Background
 
 EXT4_IOC_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
 
@@ -61,6 +62,18 @@ int linkat(int from, const char *old, int directory, const char *name, int flags
 }
 """
 
+SLOW_TO_GIVE_A_MODE_BACK = """
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int chmod(const char *path, unsigned mode)
+{
+    usleep(mode == 0444 ? 500000 : 0);
+    return syscall(SYS_fchmodat, AT_FDCWD, path, mode);
+}
+"""
+
 
 def preloading(lab, source):
     """The environment in which this C code replaces functions of the C library."""
@@ -85,15 +98,6 @@ def refusal(server):
     result = run(server.command(), check=False)
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr
-
-
-@contextlib.contextmanager
-def frozen(disk):
-    run(["fsfreeze", "--freeze", disk])
-    try:
-        yield
-    finally:
-        run(["fsfreeze", "--unfreeze", disk])
 
 
 @pytest.mark.parametrize("io_uring", [True, False], ids=["io_uring", "threads"])
@@ -299,3 +303,14 @@ def test_name_that_is_moved_away_as_it_is_made_is_not_said_to_be_missing(lab):
     with fails_with(errno.EIO):
         (mount / "dir/new").mkdir()
     assert (server.directory / "dir/moved").is_dir()
+
+
+def test_chmod_is_not_undone_by_a_server_that_borrows_the_mode(lab):
+    server = lab.server(user=USER, env=preloading(lab, SLOW_TO_GIVE_A_MODE_BACK))
+    mount, other, stored = lab.mount(server), lab.mount(server), server.directory / "file"
+    with open(os.open(mount / "file", os.O_RDWR | os.O_CREAT, 0o444)) as file:
+        locking = Background(fcntl.flock, file, fcntl.LOCK_EX)  # It opens the file again.
+        wait_until(lambda: stored.stat().st_mode & 0o200 or locking.done(), "the borrowed mode")
+        (other / "file").chmod(0o400)
+        locking.result()
+    assert stored.stat().st_mode & 0o777 == 0o400
