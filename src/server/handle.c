@@ -3,6 +3,7 @@
 #define SEAL_SIZE 12
 #define TYPE_SHIFT 12
 #define HAS_KERNEL_HANDLE 0x10
+#define NOT_A_HANDLE 0xe0 /* The same key seals tickets, whose first byte has these bits. */
 
 _Static_assert(1 + 8 + 1 + MAX_HANDLE_SZ + SEAL_SIZE <= HANDLE_MAX, "every handle must fit");
 
@@ -41,6 +42,8 @@ int handle_unseal(struct handle *handle, const struct key *key, struct span seal
 
 	uint8_t kind = read_u8(&reader);
 
+	if (kind & NOT_A_HANDLE)
+		return -ESTALE;
 	handle->type = (mode_t)kind << TYPE_SHIFT & S_IFMT;
 	handle->id.ino = read_u64(&reader);
 	if (kind & HAS_KERNEL_HANDLE) {

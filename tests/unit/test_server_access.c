@@ -8,6 +8,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "server/handle.h"
 #include "unit/real_server.h"
 #include "util/thread.h"
 
@@ -153,6 +154,22 @@ TEST(an_altered_handle_is_stale)
 	for (uint32_t length = 1; length <= HANDLE_MAX; length++)
 		EXPECT(length == handle.length ? 0 : ESTALE, client, OP_GETATTR,
 		       .node = span_of(bytes, length));
+}
+
+TEST(what_is_sealed_as_a_ticket_is_no_handle)
+{
+	enum {
+		TICKET_MESSAGE_SIZE = 42,
+		SEAL_SIZE = 12
+	};
+	uint8_t bytes[TICKET_MESSAGE_SIZE + MAC_SIZE] = {0xff};
+	struct key key = {0};
+	struct handle handle;
+
+	key_mac(&key, bytes, TICKET_MESSAGE_SIZE, bytes + TICKET_MESSAGE_SIZE);
+	ck_assert_int_eq(
+		handle_unseal(&handle, &key, span_of(bytes, TICKET_MESSAGE_SIZE + SEAL_SIZE)),
+		-ESTALE);
 }
 
 TEST(another_exports_handle_is_stale)
