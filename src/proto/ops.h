@@ -32,10 +32,10 @@ enum op {
 	/* Flags: OPEN_*. With OPEN_CHECK it is ESTALE, and does nothing, if the node is not at its
 	 * place, or its size is not `length` (unless truncating), or the session has a notice after
 	 * number `offset` that a directory or symbolic link lost its name.
-	 * The reply's `offset` is the contents' version: equal versions mean equal bytes, and 0
-	 * means that the server cannot tell. With OPEN_CONTENTS, the data is the whole file, if it
-	 * is small and its version is not `offset2`; otherwise, and in a repeated reply, it is
-	 * empty. */
+	 * The reply's `offset` is the contents' version: equal versions mean equal bytes, but for a
+	 * local mapping's stores, and 0 means that the server cannot tell. With OPEN_CONTENTS, the
+	 * data is the whole file, if it is small and its version is not `offset2`; otherwise, and
+	 * in a repeated reply, it is empty. */
 	OP_OPEN,
 	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular
 	 * file, unless OPEN_EXCLUSIVE makes that EEXIST. */

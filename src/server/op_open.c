@@ -10,6 +10,9 @@
 /* A write that follows within this time might leave the same ctime, or still be under way. */
 #define SETTLE_NS (100 * NS_PER_MS)
 #define SETTLE_COARSE_NS (2 * NS_PER_S)
+/* A store through a mapping changes the ctime only if its page was clean. By this time the kernel
+ * has cleaned the pages, so a file gets one more version, which covers the stores that followed. */
+#define WRITEBACK_NS (60 * NS_PER_S)
 #define CREATE_TRIES 8
 
 static int check_regular(const struct object *object)
@@ -113,20 +116,25 @@ static int open_as_caller(struct call *call, struct object *object, struct file_
 	return fd;
 }
 
+static uint64_t ns_of(struct statx_timestamp time)
+{
+	return (uint64_t)time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
 static uint64_t version_of(const struct object *object)
 {
 	const struct statx *stat = &object->stat;
-	uint64_t facts[] = {(uint64_t)stat->stx_ctime.tv_sec * NS_PER_S + stat->stx_ctime.tv_nsec,
-	                    (uint64_t)stat->stx_mtime.tv_sec * NS_PER_S + stat->stx_mtime.tv_nsec,
-	                    stat->stx_size};
+	uint64_t changed_ns = ns_of(stat->stx_ctime);
 	struct timespec now;
 
 	clock_gettime(CLOCK_REALTIME, &now);
 
 	uint64_t now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+	uint64_t facts[] = {changed_ns, ns_of(stat->stx_mtime), stat->stx_size,
+	                    now_ns < changed_ns + WRITEBACK_NS};
 
 	if (!object->volume.local ||
-	    now_ns < facts[0] + (stat->stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS))
+	    now_ns < changed_ns + (stat->stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS))
 		return 0;
 	return hash_bytes(object->handle.id.stamp, facts, sizeof(facts)) | 1;
 }

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import mmap
 import os
 import struct
 
@@ -9,7 +10,7 @@ import pytest
 
 from harness import USER, assert_same, fails_with, noise, opened, run, wait_until
 from harness.faults import frozen
-from sharing import Background
+from sharing import Background, requests_for
 
 EXT4_IOC_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
 
@@ -71,6 +72,22 @@ int chmod(const char *path, unsigned mode)
 {
     usleep(mode == 0444 ? 500000 : 0);
     return syscall(SYS_fchmodat, AT_FDCWD, path, mode);
+}
+"""
+
+A_MINUTE_ON_DEMAND = """
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int result = syscall(SYS_clock_gettime, clock, time);
+
+    if (clock == CLOCK_REALTIME && !access(getenv("LATER"), F_OK))
+        time->tv_sec += 60;
+    return result;
 }
 """
 
@@ -314,3 +331,18 @@ def test_chmod_is_not_undone_by_a_server_that_borrows_the_mode(lab):
         (other / "file").chmod(0o400)
         locking.result()
     assert stored.stat().st_mode & 0o777 == 0o400
+
+
+def test_store_that_leaves_no_trace_is_read_within_a_minute(lab):
+    later = lab.directory() / "later"
+    server = lab.server(env={**preloading(lab, A_MINUTE_ON_DEMAND), "LATER": str(later)})
+    (server.directory / "file").write_bytes(bytes(100_000))
+    mount = lab.mount(server)
+    with opened(server.directory / "file") as fd, mmap.mmap(fd, 0) as mapped:
+        mapped[:3] = b"one"
+        wait_until(lambda: not requests_for(mount, (mount / "file").read_bytes)["read"],
+                   "a read from the cache")
+        mapped[:3] = b"two"
+        later.touch()
+        assert (mount / "file").read_bytes()[:3] == b"two"
+        later.unlink()
