@@ -2,13 +2,14 @@
 
 import errno
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from harness import (USER, acting_as, assert_same, fails_with, noise, opened, plaitfs, run,
+from harness import (BUILD, USER, acting_as, assert_same, fails_with, noise, opened, plaitfs, run,
                      wait_until)
 
 NOBODY = 65534
@@ -183,3 +184,11 @@ def test_open_file_writes_again_when_its_export_does(lab):
         wait_until(lambda: not run(["touch", mount / "new"], check=False).returncode, "the reload")
         os.pwrite(fd, b"new", 0)
     assert (server.directory / "file").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["plaitfs", "plaitfsd"])
+def test_program_is_hardened(name):
+    headers = run(["readelf", "--wide", "--program-headers", "--dynamic", BUILD / name]).stdout
+    assert {"PIE", "NOW"} <= set(re.search(r"\(FLAGS_1\)(.*)", headers)[1].split())
+    assert "GNU_RELRO" in headers
+    assert re.search(r"GNU_STACK.* RW ", headers)

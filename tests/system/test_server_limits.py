@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import random
+import re
 import resource
 import socket
 import time
@@ -12,17 +13,31 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gauges import server_gauges
-from harness import USER, Rail, assert_same, fails_with, noise, opened, plaitfs, run, wait_until
+from harness import (BUILD, USER, Rail, assert_same, fails_with, noise, opened, plaitfs, run,
+                     wait_until)
 
 FEW_DESCRIPTORS = ["prlimit", "--nofile=1024"]
+HANDSHAKES_MAX = 1024 // 8
 MEMORY_CAP = 256 << 20
-SANITIZED = b"__asan_init"
+
+
+def is_sanitized():
+    return re.search(rb"__[at]san_init", (BUILD / "plaitfsd").read_bytes())
+
+
+def capped_server(lab, prefix=(), **options):
+    """The cap counts the whole of each thread's stack, used or not, so the stacks are small."""
+    cap = [] if is_sanitized() else ["prlimit", f"--data={MEMORY_CAP}", f"--stack={512 << 10}"]
+    return lab.server(prefix=[*cap, *prefix], **options)
 
 
 def assert_memory_is_bounded(server):
-    with open(f"/proc/{server.pid}/exe", "rb") as program:
-        if SANITIZED not in program.read():
-            assert int(server.proc_status("VmHWM").split()[0]) * 1024 < MEMORY_CAP
+    """Shared mappings too, which the cap leaves out."""
+    assert is_sanitized() or int(server.proc_status("VmHWM").split()[0]) * 1024 < MEMORY_CAP
+
+
+def preamble(number):
+    return b"plaitfs\1" + (b"plit" + noise(16, number)).ljust(32, b"\0")
 
 
 def assert_works(mount, size=3 << 20):
@@ -60,15 +75,16 @@ def test_root_that_cannot_change_users_does_not_pretend_to_squash(lab):
 
 
 def test_new_client_mounts_past_a_thousand_idle_and_garbage_connections(lab):
-    server = lab.server(prefix=FEW_DESCRIPTORS, settings={"handshake_timeout": "1s"})
+    server = capped_server(lab, prefix=FEW_DESCRIPTORS, settings={"handshake_timeout": "3s"})
     before = server.descriptors()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with contextlib.ExitStack() as stack:
         for number in range(1000):
             peer = stack.enter_context(socket.create_connection((Rail(0).address, server.port)))
-            if number % 2:
-                with contextlib.suppress(ConnectionError):
-                    peer.sendall(noise(number, number))
+            with contextlib.suppress(ConnectionError):
+                peer.sendall([b"", noise(number, number), preamble(number)][number % 3])
+        wait_until(lambda: server_gauges(server)["handshakes"] == HANDSHAKES_MAX,
+                   "the handshakes to reach their limit")
         mount = lab.mount(server)
         assert_works(mount)
         mount.unmount()
@@ -78,7 +94,7 @@ def test_new_client_mounts_past_a_thousand_idle_and_garbage_connections(lab):
 
 
 def test_clients_stopped_in_the_middle_of_transfers_hold_up_nobody(lab):
-    server = lab.server(settings={"threads": 1})
+    server = capped_server(lab, settings={"threads": 1})
     with opened(server.directory / "big") as fd:
         os.ftruncate(fd, 1 << 30)
     stopped = lab.mount(server)
@@ -93,7 +109,7 @@ def test_clients_stopped_in_the_middle_of_transfers_hold_up_nobody(lab):
 
 
 def test_two_hundred_killed_clients_leave_nothing_behind(lab):
-    server = lab.server(settings={"session_timeout": "500ms"})
+    server = capped_server(lab, settings={"session_timeout": "500ms"})
     (server.directory / "dir").mkdir()
     before = server.descriptors()
 
@@ -133,7 +149,7 @@ def test_walk_of_many_files_needs_few_descriptors(lab, user, files):
         for name in range(100):
             os.mknod(str(name), 0o644, dir_fd=fd)
         os.close(fd)
-    server = lab.server(directory=directory, user=user, prefix=FEW_DESCRIPTORS)
+    server = capped_server(lab, directory=directory, user=user, prefix=FEW_DESCRIPTORS)
     mount = lab.mount(server)
     assert run(f"find {mount} -type f -size 0 | wc -l").stdout == f"{files}\n"
     run(f"cat {mount}/*/99")
@@ -141,7 +157,7 @@ def test_walk_of_many_files_needs_few_descriptors(lab, user, files):
 
 
 def test_client_that_opens_all_it_can_leaves_descriptors_for_others(lab):
-    server = lab.server(prefix=FEW_DESCRIPTORS)
+    server = capped_server(lab, prefix=FEW_DESCRIPTORS)
     greedy = lab.mount(server)
     (greedy / "file").touch()
     with contextlib.ExitStack() as stack:
