@@ -4,8 +4,6 @@
 
 #include "proto/codec.h"
 
-#define ENTRY_SIZE_MAX (2 + HANDLE_MAX + 89 + 4)
-
 unsigned request_traits(const struct file_request *request)
 {
 	unsigned traits = op_table[request->op].traits;
@@ -225,9 +223,4 @@ bool notice_read(struct reader *reader, struct notice *notice)
 		return false;
 	code_notice(&codec, notice);
 	return item_is_sound(&codec);
-}
-
-size_t listed_size_max(size_t name_length, bool has_entry)
-{
-	return 8 + 8 + 1 + (2 + name_length + 1) + 1 + (has_entry ? ENTRY_SIZE_MAX : 0);
 }

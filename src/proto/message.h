@@ -59,6 +59,3 @@ bool listed_write(struct writer *writer, const struct listed *listed);
 bool listed_read(struct reader *reader, struct listed *listed);
 bool notice_write(struct writer *writer, const struct notice *notice);
 bool notice_read(struct reader *reader, struct notice *notice);
-
-/* The most that listed_write() takes for a name of this length. */
-size_t listed_size_max(size_t name_length, bool has_entry);

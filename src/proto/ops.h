@@ -70,8 +70,7 @@ enum op {
 };
 
 enum {
-	ATTACH_READ_ONLY = BIT(0),
-	ATTACH_USES_GROUPS = BIT(1), /* otherwise the caller's groups need not be sent */
+	ATTACH_USES_GROUPS = BIT(0), /* otherwise the caller's groups need not be sent */
 
 	NOTICES_MISSED = BIT(0), /* in a reply: anything may have changed */
 

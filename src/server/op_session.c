@@ -49,8 +49,7 @@ int serve_attach(struct call *call)
 	entry->handle = handle_seal(&call->node.handle, &tree->seal, call->handle);
 	entry->name_grant_ms = entry->attributes.grant_ms;
 	/* Squashing can be lifted by a reload, so the groups are wanted even under all_squash. */
-	call->reply.flags = (call->rules.read_only ? ATTACH_READ_ONLY : 0) |
-	                    (identity_switches() ? ATTACH_USES_GROUPS : 0);
+	call->reply.flags = identity_switches() ? ATTACH_USES_GROUPS : 0;
 	identity_become_server();
 	addresses_advertise(&call->server->addresses, &urls);
 	call->reply.data.length = (uint32_t)urls.length;

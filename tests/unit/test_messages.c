@@ -199,10 +199,14 @@ TEST(listing_takes_whole_names_only)
 	                        .name = span_of_text("name"),
 	                        .has_entry = true,
 	                        .entry = full_reply().entry};
-	size_t size = listed_size_max(4, true);
-	struct writer writer = writer_of(message, 2 * size - 1);
+	struct writer writer = writer_of(message, sizeof(message));
 
 	listed.entry.handle = span_of(handle, sizeof(handle));
+	ck_assert(listed_write(&writer, &listed));
+
+	size_t size = writer.length;
+
+	writer = writer_of(message, 2 * size - 1);
 	ck_assert(listed_write(&writer, &listed));
 	ck_assert(!listed_write(&writer, &listed));
 	ck_assert_uint_eq(writer.length, size);
