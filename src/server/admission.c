@@ -11,19 +11,6 @@ struct review {
 	size_t count;
 };
 
-static struct rules rules_of(const struct grant *grant)
-{
-	return (struct rules){grant->read_only, grant->root_squash, grant->all_squash,
-	                      grant->anon_uid, grant->anon_gid};
-}
-
-static bool same_rules(const struct grant *a, const struct grant *b)
-{
-	return a->read_only == b->read_only && a->root_squash == b->root_squash &&
-	       a->all_squash == b->all_squash && a->anon_uid == b->anon_uid &&
-	       a->anon_gid == b->anon_gid;
-}
-
 static const struct export_settings *export_of(const struct catalog *catalog, const char *target)
 {
 	const char *subdirectory;
@@ -50,7 +37,7 @@ static const struct grant *grant_for(const struct catalog *catalog, const struct
 		find_grant(catalog, tenant, &tenant->key, &tenant->addresses[0]);
 	const struct grant *grant = find_grant(catalog, tenant, &tenant->key, from);
 
-	return first && grant && same_rules(first, grant) ? first : NULL;
+	return first && grant && rules_equal(&first->rules, &grant->rules) ? first : NULL;
 }
 
 static void apply_grant(struct tenant *tenant, const struct catalog *catalog,
@@ -59,7 +46,7 @@ static void apply_grant(struct tenant *tenant, const struct catalog *catalog,
 	const struct settings *settings = catalog->settings;
 
 	pthread_mutex_lock(&tenant->mutex);
-	tenant->rules = rules_of(grant);
+	tenant->rules = grant->rules;
 	free(tenant->access_name);
 	tenant->access_name = xstrdup(grant->name);
 	pthread_mutex_unlock(&tenant->mutex);

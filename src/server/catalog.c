@@ -12,8 +12,8 @@ static bool any_grant_squashes(const struct settings *settings, bool squashes)
 		const struct export_settings *export = &settings->exports[i];
 
 		for (unsigned j = 0; j < export->grant_count; j++)
-			if ((export->grants[j].root_squash || export->grants[j].all_squash) ==
-			    squashes)
+			if ((export->grants[j].rules.root_squash ||
+			     export->grants[j].rules.all_squash) == squashes)
 				return true;
 	}
 	return false;

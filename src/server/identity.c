@@ -9,7 +9,6 @@
 #include "util/thread.h"
 #include "util/workers.h"
 
-#define NO_ID UINT32_MAX
 #define CAP(name) (UINT64_C(1) << CAP_##name)
 #define CAPS_OF_ANY_SERVER (CAP(IPC_LOCK) | CAP(NET_BIND_SERVICE) | CAP(DAC_READ_SEARCH))
 #define CAPS_OF_ROOT (CAP(CHOWN) | CAP(DAC_OVERRIDE) | CAP(FOWNER) | CAP(MKNOD))
@@ -128,6 +127,13 @@ int identity_init(bool keep_admin, struct failure *failure)
 bool identity_switches(void)
 {
 	return switches;
+}
+
+bool rules_equal(const struct rules *a, const struct rules *b)
+{
+	return a->read_only == b->read_only && a->root_squash == b->root_squash &&
+	       a->all_squash == b->all_squash && a->anon_uid == b->anon_uid &&
+	       a->anon_gid == b->anon_gid;
 }
 
 uint32_t rules_uid(const struct rules *rules, uint32_t uid)

@@ -8,6 +8,7 @@
 #include "proto/types.h"
 
 #define NOBODY_ID 65534u
+#define NO_ID UINT32_MAX /* to the kernel, "leave it as it is" */
 
 /* What the holder of a key may do. */
 struct rules {
@@ -21,6 +22,7 @@ int identity_init(bool keep_admin, struct failure *failure);
 /* Whether the server acts as its callers. */
 bool identity_switches(void);
 
+bool rules_equal(const struct rules *a, const struct rules *b);
 uint32_t rules_uid(const struct rules *rules, uint32_t uid);
 uint32_t rules_gid(const struct rules *rules, uint32_t gid);
 

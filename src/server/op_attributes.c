@@ -5,8 +5,6 @@
 #include "server/handlers.h"
 #include "server/steps.h"
 
-#define NO_ID ((uid_t)-1)
-
 /* After a restart, only reclaiming the file can bring back an object that has lost its name. */
 static int find_node(struct call *call, enum grant_limit *limit)
 {

@@ -10,15 +10,15 @@
 static struct settings *settings_for_directory(const struct arguments *arguments)
 {
 	struct settings *settings = settings_new();
-	struct grant rules = settings_default_rules();
+	struct grant grant = settings_default_grant();
 
-	rules.read_only = arguments->read_only;
-	rules.root_squash = !arguments->no_root_squash;
+	grant.rules.read_only = arguments->read_only;
+	grant.rules.root_squash = !arguments->no_root_squash;
 	settings->exports = xcalloc(1, sizeof(*settings->exports));
 	settings->export_count = 1;
 	settings->exports->name = xstrdup("");
 	settings->exports->directory = path_absolute(NULL, arguments->directory);
-	settings_add_grant(settings->exports, &rules, "",
+	settings_add_grant(settings->exports, &grant, "",
 	                   arguments->key_file ? path_absolute(NULL, arguments->key_file) : NULL,
 	                   0);
 	return settings;

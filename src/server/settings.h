@@ -2,6 +2,7 @@
 #pragma once
 
 #include "net/limits.h"
+#include "server/identity.h"
 #include "util/config.h"
 #include "util/key.h"
 #include "util/subnet.h"
@@ -10,7 +11,7 @@
 #define SETTINGS_EXPORTS_MAX 1024u
 #define SETTINGS_THREADS_MAX 64u
 
-/* What the holder of one key may do. */
+/* One key, where it may be used from, and its rules. */
 struct grant {
 	char *name; /* of its [access] section, or empty */
 	char *key_file;
@@ -18,8 +19,7 @@ struct grant {
 	struct key key;
 	struct subnet *clients; /* none admits every address */
 	unsigned client_count;
-	bool read_only, root_squash, all_squash;
-	unsigned anon_uid, anon_gid;
+	struct rules rules;
 };
 
 struct export_settings {

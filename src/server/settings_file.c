@@ -13,8 +13,7 @@
 #include "util/keyfile.h"
 #include "util/spelling.h"
 
-#define NOBODY 65534
-#define ID_MAX (UINT_MAX - 1)
+#define ID_MAX (NO_ID - 1)
 #define HOUR_MS 3600000
 
 enum kind {
@@ -28,7 +27,7 @@ static const char *const kinds[] = {"server", "export", "access"};
 /* An [export] or [access] section, on its way to being a grant for each of its key files. */
 struct draft {
 	struct export_settings export;
-	struct grant rules;
+	struct grant grant;
 };
 
 static int store_listen(const struct config_value *value, struct failure *failure)
@@ -52,23 +51,23 @@ static int store_listen(const struct config_value *value, struct failure *failur
 
 static int store_clients(const struct config_value *value, struct failure *failure)
 {
-	struct grant *rules = value->field;
+	struct grant *model = value->field;
 	char *list = xstrdup(value->text), *rest = list, *word;
-	unsigned before = rules->client_count = value->first ? 0 : rules->client_count;
+	unsigned before = model->client_count = value->first ? 0 : model->client_count;
 	int error = 0;
 
-	rules->clients =
-		xrealloc(rules->clients, (before + strlen(list) / 2 + 2) * sizeof(struct subnet));
+	model->clients =
+		xrealloc(model->clients, (before + strlen(list) / 2 + 2) * sizeof(struct subnet));
 	while (!error && (word = strtok_r(rest, ", \t", &rest))) {
 		bool everyone = !strcmp(word, "*");
 
 		if (everyone)
-			subnet_parse(&rules->clients[rules->client_count++], "::/0", failure);
-		error = subnet_parse(&rules->clients[rules->client_count++],
+			subnet_parse(&model->clients[model->client_count++], "::/0", failure);
+		error = subnet_parse(&model->clients[model->client_count++],
 		                     everyone ? "0.0.0.0/0" : word, failure);
 	}
 	free(list);
-	if (!error && rules->client_count == before)
+	if (!error && model->client_count == before)
 		return fail(failure, -EINVAL, "clients needs a value");
 	return error;
 }
@@ -105,14 +104,14 @@ const struct config_key settings_server_keys[] = {
 };
 
 /* clang-format off */
-#define RULE_KEYS                                                                      \
-	{"key_file", store_later, 0, 0, 0, true},                                      \
-	{"clients", store_clients, DRAFT(rules), 0, 0, true},                          \
-	{"read_only", config_store_switch, DRAFT(rules.read_only), 0, 0, false},       \
-	{"root_squash", config_store_switch, DRAFT(rules.root_squash), 0, 0, false},   \
-	{"all_squash", config_store_switch, DRAFT(rules.all_squash), 0, 0, false},     \
-	{"anon_uid", config_store_count, DRAFT(rules.anon_uid), 0, ID_MAX, false},     \
-	{"anon_gid", config_store_count, DRAFT(rules.anon_gid), 0, ID_MAX, false}
+#define RULE_KEYS                                                                           \
+	{"key_file", store_later, 0, 0, 0, true},                                           \
+	{"clients", store_clients, DRAFT(grant), 0, 0, true},                               \
+	{"read_only", config_store_switch, DRAFT(grant.rules.read_only), 0, 0, false},      \
+	{"root_squash", config_store_switch, DRAFT(grant.rules.root_squash), 0, 0, false},  \
+	{"all_squash", config_store_switch, DRAFT(grant.rules.all_squash), 0, 0, false},    \
+	{"anon_uid", config_store_count, DRAFT(grant.rules.anon_uid), 0, ID_MAX, false},    \
+	{"anon_gid", config_store_count, DRAFT(grant.rules.anon_gid), 0, ID_MAX, false}
 /* clang-format on */
 
 static const struct config_key export_keys[] = {
@@ -154,27 +153,28 @@ struct settings *settings_new(void)
 	return settings;
 }
 
-struct grant settings_default_rules(void)
+struct grant settings_default_grant(void)
 {
-	return (struct grant){.root_squash = true, .anon_uid = NOBODY, .anon_gid = NOBODY};
+	return (struct grant){
+		.rules = {.root_squash = true, .anon_uid = NOBODY_ID, .anon_gid = NOBODY_ID}};
 }
 
-static struct grant copy_rules(const struct grant *rules)
+static struct grant copy_grant(const struct grant *model)
 {
-	struct grant copy = *rules;
+	struct grant copy = *model;
 
-	copy.clients = xmemdup(rules->clients, rules->client_count * sizeof(*rules->clients));
+	copy.clients = xmemdup(model->clients, model->client_count * sizeof(*model->clients));
 	return copy;
 }
 
-void settings_add_grant(struct export_settings *export, const struct grant *rules, const char *name,
+void settings_add_grant(struct export_settings *export, const struct grant *model, const char *name,
                         char *key_file, unsigned line)
 {
-	export->grants = xrealloc(export->grants, (export->grant_count + 1) * sizeof(*rules));
+	export->grants = xrealloc(export->grants, (export->grant_count + 1) * sizeof(*model));
 
 	struct grant *grant = &export->grants[export->grant_count++];
 
-	*grant = copy_rules(rules);
+	*grant = copy_grant(model);
 	grant->name = xstrdup(name);
 	grant->key_file = key_file ? key_file : keyfile_default_path();
 	grant->line = line;
@@ -182,7 +182,7 @@ void settings_add_grant(struct export_settings *export, const struct grant *rule
 
 /* Adds a grant for each key_file in the section, and returns how many. */
 static int add_grants(const struct config *config, const struct config_section *section,
-                      const char *name, const struct grant *rules, struct export_settings *export,
+                      const char *name, const struct grant *model, struct export_settings *export,
                       struct failure *failure)
 {
 	int added = 0;
@@ -195,7 +195,7 @@ static int add_grants(const struct config *config, const struct config_section *
 		if (export->grant_count == NET_KEYS_MAX)
 			return config_fail(config, entry->line, failure,
 			                   "an export may have %u keys at most", NET_KEYS_MAX);
-		settings_add_grant(export, rules, name,
+		settings_add_grant(export, model, name,
 		                   path_absolute(config->directory, entry->value), entry->line);
 		added++;
 	}
@@ -232,13 +232,13 @@ static int add_access_grants(const struct config *config, const struct grant *in
 		if (!is_kind(access, KIND_ACCESS) || !names_export(access, export->name))
 			continue;
 
-		struct draft draft = {.rules = copy_rules(inherited)};
+		struct draft draft = {.grant = copy_grant(inherited)};
 		int result = config_apply(config, access, access_keys, &draft, failure);
 
 		if (!result)
-			result = add_grants(config, access, access->name, &draft.rules, export,
+			result = add_grants(config, access, access->name, &draft.grant, export,
 			                    failure);
-		free(draft.rules.clients);
+		free(draft.grant.clients);
 		if (result < 0)
 			return result;
 	}
@@ -273,19 +273,19 @@ static int read_export(const struct config *config, const struct config_section 
 		return config_fail(config, section->line, failure, "%s", problem);
 
 	struct draft draft = {.export.name = xstrdup(export_name(section->name)),
-	                      .rules = settings_default_rules()};
+	                      .grant = settings_default_grant()};
 	int result = config_apply(config, section, export_keys, &draft, failure);
 
 	if (!result && !draft.export.directory)
 		result =
 			config_fail(config, section->line, failure, "this export has no directory");
 	if (!result)
-		result = add_access_grants(config, &draft.rules, &draft.export, failure);
+		result = add_access_grants(config, &draft.grant, &draft.export, failure);
 	if (!result)
-		result = add_grants(config, section, "", &draft.rules, &draft.export, failure);
+		result = add_grants(config, section, "", &draft.grant, &draft.export, failure);
 	if (!draft.export.grant_count)
-		settings_add_grant(&draft.export, &draft.rules, "", NULL, section->line);
-	free(draft.rules.clients);
+		settings_add_grant(&draft.export, &draft.grant, "", NULL, section->line);
+	free(draft.grant.clients);
 	settings->exports =
 		xrealloc(settings->exports, (settings->export_count + 1) * sizeof(draft.export));
 	settings->exports[settings->export_count++] = draft.export;
@@ -320,7 +320,7 @@ static int check_access(const struct config *config, const struct config_section
 	struct draft draft = {0};
 	int error = config_apply(config, section, access_keys, &draft, failure);
 
-	free(draft.rules.clients);
+	free(draft.grant.clients);
 	for (size_t i = 0; !error && i < section->entry_count; i++)
 		if (!strcasecmp(section->entries[i].key, "export"))
 			error = check_export_exists(config, &section->entries[i], failure);

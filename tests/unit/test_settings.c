@@ -50,8 +50,8 @@ TEST(export_is_squashed_and_keyed_by_default)
 
 	const struct grant *grant = settings->exports[0].grants;
 
-	ck_assert(grant->root_squash && !grant->all_squash && !grant->read_only);
-	ck_assert_uint_eq(grant->anon_uid, 65534);
+	ck_assert(grant->rules.root_squash && !grant->rules.all_squash && !grant->rules.read_only);
+	ck_assert_uint_eq(grant->rules.anon_uid, 65534);
 	ck_assert_ptr_nonnull(strstr(grant->key_file, "/plaitfs/key"));
 	ck_assert(admits(grant, "203.0.113.1"));
 }
@@ -68,8 +68,9 @@ TEST(access_section_inherits_the_rules_that_it_leaves_out)
 
 	ck_assert_uint_eq(settings->exports[0].grant_count, 4);
 	ck_assert_str_eq(grants[0].name, "x");
-	ck_assert(grants[0].read_only && admits(grants, "10.0.0.9") && !admits(grants, "10.0.0.8"));
-	ck_assert(!grants[1].read_only && admits(&grants[1], "10.0.0.8"));
+	ck_assert(grants[0].rules.read_only && admits(grants, "10.0.0.9") &&
+	          !admits(grants, "10.0.0.8"));
+	ck_assert(!grants[1].rules.read_only && admits(&grants[1], "10.0.0.8"));
 	ck_assert(!admits(&grants[1], "11.0.0.8"));
 	ck_assert_str_eq(grants[3].key_file, "/2");
 }
@@ -92,8 +93,8 @@ TEST(specific_rules_come_before_the_exports_own_for_one_key)
 	                 0);
 	address_parse(&near, "10.0.0.9");
 	address_parse(&far, "10.0.0.8");
-	ck_assert(settings_find_grant(settings->exports, &key, &near)->read_only);
-	ck_assert(!settings_find_grant(settings->exports, &key, &far)->read_only);
+	ck_assert(settings_find_grant(settings->exports, &key, &near)->rules.read_only);
+	ck_assert(!settings_find_grant(settings->exports, &key, &far)->rules.read_only);
 	ck_assert_ptr_null(settings_find_grant(settings->exports, &other, &near));
 }
 
