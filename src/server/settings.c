@@ -96,6 +96,18 @@ static void note_restart(bool same, const char *key)
 		log_warning("the change to %s takes effect at the next restart", key);
 }
 
+static bool is_number(const struct config_key *key)
+{
+	return key->store == config_store_count || key->store == config_store_size ||
+	       key->store == config_store_time;
+}
+
+static bool follows_reload(const struct config_key *key)
+{
+	return !strcmp(key->name, "max_open_files") || !strcmp(key->name, "max_locks") ||
+	       !strcmp(key->name, "max_watches");
+}
+
 /* Puts back what only a restart can change. */
 static void keep_fixed(struct settings *settings, const struct settings *running)
 {
@@ -107,8 +119,7 @@ static void keep_fixed(struct settings *settings, const struct settings *running
 	settings->state_dir = xstrdup(running->state_dir);
 
 	for (const struct config_key *key = settings_server_keys; key->name; key++) {
-		if (key->offset < offsetof(struct settings, queue_depth) ||
-		    key->offset >= offsetof(struct settings, max_open_files))
+		if (!is_number(key) || follows_reload(key))
 			continue;
 
 		void *field = (char *)settings + key->offset;
