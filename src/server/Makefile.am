@@ -26,6 +26,7 @@ libserver_a_SOURCES += src/server/op_session.c
 libserver_a_SOURCES += src/server/op_xattr.c
 libserver_a_SOURCES += src/server/places.c src/server/places.h
 libserver_a_SOURCES += src/server/ranges.c src/server/ranges.h
+libserver_a_SOURCES += src/server/records.c src/server/records.h
 libserver_a_SOURCES += src/server/report.c src/server/report.h
 libserver_a_SOURCES += src/server/ring.c src/server/ring.h
 libserver_a_SOURCES += src/server/roster.c src/server/roster.h

@@ -7,6 +7,7 @@
 
 #include "server/fd.h"
 #include "server/identity.h"
+#include "server/records.h"
 #include "util/log.h"
 
 #define EXTENSION_NS NS_PER_S

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "server/fd.h"
+#include "server/records.h"
 #include "util/log.h"
 
 #define NAME_SIZE (2 * ID_TEXT_SIZE + 12)

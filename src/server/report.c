@@ -5,6 +5,7 @@
 
 #include "net/rdma_report.h"
 #include "server/fd.h"
+#include "server/records.h"
 #include "server/server.h"
 #include "util/json.h"
 

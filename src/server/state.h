@@ -4,8 +4,6 @@
 #include "net/limits.h"
 #include "util/key.h"
 
-#define ID_TEXT_SIZE (2 * NET_ID_SIZE + 1)
-
 struct state {
 	int directory_fd, lock_fd;
 	struct net_id server, boot;
@@ -15,13 +13,3 @@ struct state {
 /* Creates what is missing, and keeps other servers out. Call state_close() even if it fails. */
 int state_open(struct state *state, const char *path, struct failure *failure);
 void state_close(struct state *state);
-
-/* A private directory, made if it is missing: its descriptor, or -errno. */
-int open_private_directory(int parent_fd, const char *name);
-/* Calls `visit` with each name in a directory but "." and "..". */
-void visit_names(int directory_fd, void (*visit)(void *context, const char *name), void *context);
-
-/* In hexadecimal. Returns `text`. */
-char *id_format(const struct net_id *id, char text[ID_TEXT_SIZE]);
-/* Reads an id from the start of `text`, skipping hyphens. Returns what follows it, or NULL. */
-const char *id_parse(struct net_id *id, const char *text);
