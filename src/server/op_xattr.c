@@ -64,8 +64,13 @@ static ssize_t get_one(struct call *call, const char *path)
 
 int serve_getxattr(struct call *call)
 {
-	return reply_with_length(
-		call, with_node(call, has_prefix(call->request.name.at, "trusted."), get_one));
+	const char *name = call->request.name.at;
+	int length = with_node(call, has_prefix(name, "trusted."), get_one);
+
+	/* The client's kernel asks for the ACL to check access, and fails the check at an error. */
+	if (length == -EOPNOTSUPP && has_prefix(name, "system.posix_acl_"))
+		return -ENODATA;
+	return reply_with_length(call, length);
 }
 
 static ssize_t list_all(struct call *call, const char *path)

@@ -199,3 +199,10 @@ def test_file_that_may_be_a_successor_is_reopened_as_its_opener(lab, uid, gid, m
     with contextlib.nullcontext() if reopens else fails_with(errno.EIO), open(fd, "wb") as file:
         file.write(b"text")
     assert stored.read_text() == ("text" if reopens else "")
+
+
+def test_file_system_without_acls_is_open_to_others_than_the_owner(lab):
+    directory = lab.directory()
+    run(["mount", "-t", "ramfs", "ramfs", directory])
+    (directory / "file").write_text("text")
+    assert run(["cat", lab.mount(lab.server(directory=directory)) / "file"], user=USER).stdout
