@@ -50,7 +50,7 @@ def mounts_under(top: Path) -> list[MountEntry]:
     entries = []
     for line in reversed(Path("/proc/self/mounts").read_bytes().splitlines()):
         source, point, kind, options = map(_unescape, line.split(b" ")[:4])
-        if f"{point}/".startswith(f"{top}/"):
+        if Path(point).is_relative_to(top):
             entries.append(MountEntry(Path(point), kind, source, options.split(",")))
     return entries
 

@@ -65,6 +65,10 @@ def _run_again(work: Path) -> None:
 
 def _furnish() -> None:
     os.umask(0o022)
+    # The machine's own mounts are not ours to see. Only this namespace's copies are detached.
+    for entry in kernel.mounts_under(Path("/")):
+        if entry.kind == "fuse.plaitfs" and not IN_GUEST:
+            kernel.call("umount2", entry.point, kernel.MNT_DETACH)
     PRIVATE.mkdir(exist_ok=True)
     kernel.mount("sandbox", PRIVATE, "tmpfs", "mode=755")
     BIN.mkdir()
