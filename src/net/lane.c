@@ -251,6 +251,8 @@ void lane_review_routes(struct lane *lane)
 {
 	bool was_up = lane->usable_count > 0;
 
+	lane_for_each_route(route, lane)
+		tally_set(&route->counters.silent, route->heartbeat.silent);
 	/* TCP stands by while RDMA answers. */
 	lane->usable_count = 0;
 	for (int scheme = SCHEME_RDMA; scheme >= SCHEME_TCP && !lane->usable_count; scheme--)

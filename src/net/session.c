@@ -112,6 +112,8 @@ static void describe_path(const struct session *session, const struct path *path
 		status->read_bytes += tally_get(&counters->read_bytes);
 		status->written_bytes += tally_get(&counters->written_bytes);
 		status->failovers += tally_get(&counters->failovers);
+		if (path->state == PATH_CONNECTED && tally_get(&counters->silent))
+			strcpy(status->reason, "no answer: the server is busy, or the path is cut");
 		rtt_ns += lane_rtt_ns;
 		rtt_count += lane_rtt_ns > 0;
 	}

@@ -57,6 +57,7 @@ enum route_state {
 
 struct route_counters {
 	struct tally inflight, requests, read_bytes, written_bytes, failovers, rtt_ns;
+	struct tally silent;
 };
 
 struct heartbeat {

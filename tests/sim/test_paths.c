@@ -115,6 +115,10 @@ TEST(when_all_paths_are_silent_the_client_waits_ten_seconds)
 	sim_run(sim, MS(9700));
 	ck_assert_uint_eq(dials(sim), 2);
 	ck_assert_uint_eq(lane_usable_paths(session_lane(sim->session, 0)), 0);
+
+	struct path_status path = sim_path(sim, 0);
+
+	ck_assert_ptr_nonnull(strstr(path.reason, "no answer"));
 	sim_run(sim, MS(500));
 	ck_assert_uint_eq(dials(sim), 4);
 	sim_free(sim);
