@@ -240,7 +240,8 @@ void call_end(struct call *call, int error)
 	call->error = error;
 	if (call->finish && !call->finish(call))
 		return;
-	if (call->unsure && !call->raw && (request_traits(&call->request) & OP_MODIFIES))
+	if ((call->unsure || call->error == -EIO) && !call->raw &&
+	    (request_traits(&call->request) & OP_MODIFIES))
 		cache_doubt(call);
 	if (call->subject)
 		order_leave(call);

@@ -284,6 +284,8 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 	call->request.umask = umask;
 	call->finish = created;
 	client_lock(call->lane->client);
+	call->request.offset =
+		cache_settled_notice(call->lane->client, loop_now_ns(call->lane->loop));
 	call->opened = file_new(call, flags);
 	client_unlock(call->lane->client);
 	call_start(call);

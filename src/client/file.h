@@ -30,10 +30,11 @@ struct file {
 	uint64_t version; /* of the contents at the open, until file_vouch_for_pages() */
 };
 
-/* Both give call->opened. `flags` are OPEN_*. With OPEN_CHECK, client_open() fails with -ESTALE if
- * what the user believes of the node is outdated; it sets call->pages_are_current if the user may
- * keep the pages that it has, and call->attributes_changed if it must drop the attributes. With
- * OPEN_CONTENTS too, call->reply.data may be the whole of a file that nobody else here has open. */
+/* Both give call->opened. `flags` are OPEN_*. With OPEN_CHECK, they fail with -ESTALE if
+ * what the user believes of the node or its path may be outdated. client_open() sets
+ * call->pages_are_current if the user may keep the pages that it has, and call->attributes_changed
+ * if it must drop the attributes. With OPEN_CONTENTS too, call->reply.data may be the whole of a
+ * file that nobody else here has open. */
 void client_open(struct call *call, struct node *node, uint32_t flags);
 void client_create(struct call *call, struct node *parent, const char *name, uint32_t flags,
                    uint32_t mode, uint32_t umask);

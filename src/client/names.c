@@ -41,14 +41,8 @@ static bool looked_up(struct call *call)
 	return true;
 }
 
-void client_lookup(struct call *call, struct node *parent, const char *name, uint32_t flags)
+void client_lookup(struct call *call, struct node *parent, const char *name)
 {
-	struct client *client = call->lane->client;
-
-	client_lock(client);
-	call->request.offset = cache_settled_notice(client, loop_now_ns(call->lane->loop));
-	client_unlock(client);
-	call->request.flags = client->cache_mode == CACHE_AUTO ? flags : 0;
 	if (begin_on_name(call, OP_LOOKUP, parent, name, looked_up))
 		call_start(call);
 }

@@ -4,9 +4,7 @@
 
 #include "client/call.h"
 
-/* With LOOKUP_CHECK it fails with -ESTALE, not -ENOENT, if the user's path to `parent` may be
- * outdated. */
-void client_lookup(struct call *call, struct node *parent, const char *name, uint32_t flags);
+void client_lookup(struct call *call, struct node *parent, const char *name);
 void client_getattr(struct call *call, struct node *node);
 /* `file` is NULL unless the program used a descriptor. */
 void client_setattr(struct call *call, struct node *node, struct file *file,

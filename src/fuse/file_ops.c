@@ -121,6 +121,15 @@ static void reply_create(struct job *job, struct call *call)
 	struct mount *mount = job->station->mount;
 	struct fuse_entry_param entry;
 
+	if (call->error == -ESTALE) {
+		retries_expect_creation(&mount->retries, job->tid);
+		send_stale(job);
+		return;
+	}
+	if (call->error) {
+		job_reply_status(job, call->error);
+		return;
+	}
 	await_stores(mount, call->opened);
 	describe_open(job, call);
 	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
@@ -134,12 +143,13 @@ static void reply_create(struct job *job, struct call *call)
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
-	struct job *job = job_new(request, reply_create, JOB_AS_CALLER);
+	struct job *job = job_new(request, reply_create, JOB_AS_CALLER | JOB_SEES_ERRORS);
+	uint32_t flags = open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0);
 
 	job->info = *info;
-	retries_take(&job->station->mount->retries, job->tid, NULL);
-	client_create(job_call(job), request_node(request, parent), name,
-	              open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0), mode,
+	if (!retries_take(&job->station->mount->retries, job->tid, NULL))
+		flags |= OPEN_CHECK;
+	client_create(job_call(job), request_node(request, parent), name, flags, mode,
 	              fuse_req_ctx(request)->umask);
 }
 

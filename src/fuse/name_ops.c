@@ -33,10 +33,8 @@ static void reply_lookup(struct job *job, struct call *call)
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct job *job = job_new(request, reply_lookup, JOB_AS_CALLER | JOB_SEES_ERRORS);
-	bool is_retry = retries_include(&job->station->mount->retries, job->tid);
 
-	client_lookup(job_call(job), request_node(request, parent), name,
-	              is_retry ? 0 : LOOKUP_CHECK);
+	client_lookup(job_call(job), request_node(request, parent), name);
 }
 
 static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *forgets)

@@ -15,6 +15,7 @@ struct retry {
 	uint64_t touched_ns;
 	/* A path through /proc/self/fd leads to the same node again, with no lookup. */
 	const struct node *refused, *found;
+	bool may_create; /* it was an open, so a creation is its second try even after a while */
 };
 
 void retries_init(struct retries *retries)
@@ -49,7 +50,7 @@ static struct retry *find(struct retries *retries, uint32_t tid)
 	                    offsetof(struct retry, by_thread));
 }
 
-static struct retry *find_alive(struct retries *retries, uint32_t tid)
+static struct retry *find_alive(struct retries *retries, uint32_t tid, bool creates)
 {
 	uint64_t now_ns = monotonic_ns();
 
@@ -61,7 +62,8 @@ static struct retry *find_alive(struct retries *retries, uint32_t tid)
 
 	struct retry *retry = find(retries, tid);
 
-	if (!retry || retry->refused || now_ns < retry->touched_ns + OTHER_LIFE_NS)
+	if (!retry || retry->refused || (creates && retry->may_create) ||
+	    now_ns < retry->touched_ns + OTHER_LIFE_NS)
 		return retry;
 	drop(retries, retry);
 	return NULL;
@@ -74,12 +76,9 @@ static void touch(struct retries *retries, struct retry *retry)
 	list_append(&retries->oldest_first, &retry->link);
 }
 
-bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused)
+static struct retry *expect(struct retries *retries, uint32_t tid, const struct node *refused)
 {
-	pthread_mutex_lock(&retries->lock);
-
-	struct retry *retry = find_alive(retries, tid);
-	bool is_clear = retries->invalidating != refused;
+	struct retry *retry = find_alive(retries, tid, false);
 
 	if (!retry) {
 		retry = xcalloc(1, sizeof(*retry));
@@ -88,21 +87,27 @@ bool retries_expect(struct retries *retries, uint32_t tid, const struct node *re
 	}
 	retry->refused = refused;
 	retry->found = NULL;
+	retry->may_create = refused;
 	touch(retries, retry);
+	return retry;
+}
+
+bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused)
+{
+	pthread_mutex_lock(&retries->lock);
+
+	bool is_clear = retries->invalidating != refused;
+
+	expect(retries, tid, refused);
 	pthread_mutex_unlock(&retries->lock);
 	return is_clear;
 }
 
-bool retries_include(struct retries *retries, uint32_t tid)
+void retries_expect_creation(struct retries *retries, uint32_t tid)
 {
-	if (!retries->any)
-		return false;
 	pthread_mutex_lock(&retries->lock);
-
-	bool included = find_alive(retries, tid);
-
+	expect(retries, tid, NULL)->may_create = true;
 	pthread_mutex_unlock(&retries->lock);
-	return included;
 }
 
 void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found)
@@ -132,8 +137,8 @@ bool retries_take(struct retries *retries, uint32_t tid, const struct node *node
 		return false;
 	pthread_mutex_lock(&retries->lock);
 
-	struct retry *retry = find_alive(retries, tid);
-	bool is_retry = retry && (!tid || node == retry->refused || node == retry->found);
+	struct retry *retry = find_alive(retries, tid, !node);
+	bool is_retry = retry && (!tid || !node || node == retry->refused || node == retry->found);
 
 	if (retry && tid)
 		drop(retries, retry);

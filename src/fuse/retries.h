@@ -29,11 +29,11 @@ void retries_fini(struct retries *retries);
  * and need no reference. Returns false if that node is being invalidated: let that end before
  * replying. */
 bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused);
-/* Whether a lookup is part of a second try. */
-bool retries_include(struct retries *retries, uint32_t tid);
+/* The same for a refused creation. */
+void retries_expect_creation(struct retries *retries, uint32_t tid);
 /* With NULL, the lookup failed. */
 void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found);
-/* Whether this open is a second try. */
+/* Whether this open, or with NULL this creation, is a second try. */
 bool retries_take(struct retries *retries, uint32_t tid, const struct node *node);
 
 /* The kernel ignores the attributes in a reply that crossed an invalidation, so a second try would

@@ -10,7 +10,7 @@
 const struct op_info op_table[OP_COUNT] = {
 	[OP_ATTACH] = {"attach", 0, HAS_FLAGS | HAS_ENTRY | HAS_DATA, 0},
 	[OP_NOTICES] = {"notices", HAS_OFFSET, HAS_OFFSET | HAS_FLAGS | HAS_DATA, 0},
-	[OP_LOOKUP] = {"lookup", ON_NAME | HAS_OFFSET | HAS_FLAGS, HAS_ENTRY, 0},
+	[OP_LOOKUP] = {"lookup", ON_NAME, HAS_ENTRY, 0},
 	[OP_GETATTR] = {"getattr", ON_NODE | HAS_PLACE | HAS_FILE, HAS_ATTRIBUTES, 0},
 	[OP_SETATTR] = {"setattr", ON_NODE | HAS_PLACE | HAS_FILE | HAS_CHANGE, HAS_ATTRIBUTES,
                         ONCE},
@@ -24,7 +24,7 @@ const struct op_info op_table[OP_COUNT] = {
 	[OP_RENAME] = {"rename", ON_NAME | HAS_NODE2 | HAS_NAME2 | HAS_FLAGS, HAS_PARENT, ONCE},
 	[OP_OPEN] = {"open", ON_NODE | HAS_PLACE | ON_RANGE | HAS_OFFSET2 | HAS_FLAGS,
                      HAS_OFFSET | HAS_TICKET | HAS_ATTRIBUTES | HAS_DATA, REDO},
-	[OP_CREATE] = {"create", ON_NAME | HAS_FILE | HAS_FLAGS | HAS_MODE,
+	[OP_CREATE] = {"create", ON_NAME | HAS_FILE | HAS_OFFSET | HAS_FLAGS | HAS_MODE,
                        HAS_FLAGS | HAS_TICKET | NEW_ENTRY, ONCE},
 	[OP_RECLAIM] = {"reclaim", ON_NODE | HAS_FILE | HAS_FLAGS | HAS_TICKET, 0, REDO},
 	[OP_RELEASE] = {"release", HAS_FILE, 0, 0},

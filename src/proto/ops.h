@@ -12,10 +12,7 @@ enum op {
 	/* A standing request. `offset` is the number of the last notice that the client has, 0 at
 	 * first. The reply waits for later ones; its `offset` is the number of its last. */
 	OP_NOTICES,
-	/* With LOOKUP_CHECK, a missing name is ESTALE if the session has a notice after number
-	 * `offset` that a directory or symbolic link lost its name: the path may lead elsewhere
-	 * now. */
-	OP_LOOKUP,
+	OP_LOOKUP, /* ESTALE in a directory that was removed */
 	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
 	 * node, or empty: a file gets a long grant only while it is there. `file` may be 0, and is
 	 * set only when the program used a descriptor. */
@@ -38,7 +35,8 @@ enum op {
 	 * in a repeated reply, it is empty. */
 	OP_OPEN,
 	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular
-	 * file, unless OPEN_EXCLUSIVE makes that EEXIST. */
+	 * file, unless OPEN_EXCLUSIVE makes that EEXIST; and with OPEN_CHECK after a notice, as for
+	 * OPEN. */
 	OP_CREATE,
 	/* Opens `file` again with the access that the ticket proves, checking no permission
 	 * unless the file system cannot tell the node from a successor; the caller gives the groups
@@ -73,8 +71,6 @@ enum {
 	ATTACH_USES_GROUPS = BIT(0), /* otherwise the caller's groups need not be sent */
 
 	NOTICES_MISSED = BIT(0), /* in a reply: anything may have changed */
-
-	LOOKUP_CHECK = BIT(0),
 
 	OPEN_READ = BIT(0),
 	OPEN_WRITE = BIT(1),

@@ -35,8 +35,10 @@ int serve_lookup(struct call *call)
 	error = object_child(&call->node, call->request.name.at, &call->child);
 	if (!error)
 		return reply_with(call, &call->child, limit);
-	if (error == -ENOENT && (call->request.flags & LOOKUP_CHECK) &&
-	    call->tenant->mailbox.last_move > call->request.offset)
+	/* The client walks its path again, which may lead to a successor by now. It must not be
+	 * sent back on a mere suspicion: the kernel gives mkdir and its kin no second try here. */
+	if (error == -ENOENT && call->node.volume.local && !object_stat(&call->node) &&
+	    !call->node.stat.stx_nlink)
 		return -ESTALE;
 	return error;
 }

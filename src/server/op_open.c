@@ -188,6 +188,12 @@ static int open_node(struct call *call, enum grant_limit limit)
 	return error;
 }
 
+static bool path_is_in_doubt(const struct call *call)
+{
+	return (call->request.flags & OPEN_CHECK) &&
+	       call->tenant->mailbox.last_move > call->request.offset;
+}
+
 int serve_open(struct call *call)
 {
 	const struct file_request *request = &call->request;
@@ -197,7 +203,7 @@ int serve_open(struct call *call)
 	if (!thread_may_block() &&
 	    ((request->flags & (OPEN_WRITE | OPEN_TRUNCATE)) || call->tenant->direct_io))
 		return WOULD_BLOCK;
-	if (checks && call->tenant->mailbox.last_move > request->offset)
+	if (path_is_in_doubt(call))
 		return -ESTALE;
 
 	int error = find_placed_node(call, checks, &limit);
@@ -265,7 +271,8 @@ static int create_child(struct call *call, enum grant_limit limit)
 int serve_create(struct call *call)
 {
 	enum grant_limit limit;
-	int error = find_directory(call, call->request.node, &call->node);
+	int error = path_is_in_doubt(call) ? -ESTALE
+	                                   : find_directory(call, call->request.node, &call->node);
 
 	if (error || (error = watch_directory(call, &call->node, &limit)) ||
 	    (error = act_as_caller(call)) || (error = reserve(call)))

@@ -190,13 +190,28 @@ def test_open_follows_a_swap_higher_in_its_path(after_swap):
     assert after_swap(Path.read_text, "file") == "new"
 
 
-def test_new_name_is_found_after_a_swap_higher_in_its_path(after_swap):
+@pytest.mark.parametrize("after_swap", [remake_directory], indirect=True)
+def test_new_name_is_found_after_a_directory_higher_in_its_path_is_made_anew(after_swap):
     assert after_swap(Path.read_text, "added") == "added"
 
 
 def test_file_is_created_in_the_new_tree_after_a_swap_higher_in_its_path(pair, after_swap):
     after_swap(lambda path: path.write_text("made"), "made")
     assert (pair.stored / "current/sub/made").exists()
+
+
+@pytest.mark.parametrize("make", [Path.touch, Path.mkdir, os.mkfifo,
+                                  lambda path: path.symlink_to("target"),
+                                  lambda path: path.hardlink_to(path.with_name("file"))],
+                         ids=["create", "mkdir", "mknod", "symlink", "link"])
+def test_names_can_be_made_while_directories_vanish_elsewhere(pair, make):
+    (pair.stored / "file").touch()
+    for name in map(str, range(20)):
+        (pair.a / "gone").mkdir()
+        assert "gone" in os.listdir(pair.b) or (pair.b / "gone").exists()
+        (pair.a / "gone").rmdir()
+        make(pair.b / name)
+        assert os.path.lexists(pair.stored / name)
 
 
 @pytest.mark.parametrize("make", [Path.touch, Path.mkdir])

@@ -96,8 +96,12 @@ def test_root_of_a_user_namespace_has_a_locked_memory_limit():
 
 
 def test_address_cache_that_would_block_a_redial():
-    assert_finds(examine(prefix=after("mount -t tmpfs run /run; touch /run/ibacm.port")),
-                 "warning rdma: ibacm.*disable")
+    port = Path("/run/ibacm.port")
+    port.touch()
+    try:
+        assert_finds(examine(), "warning rdma: ibacm.*disable")
+    finally:
+        port.unlink()
 
 
 def test_forbidden_io_uring():

@@ -18,7 +18,7 @@ static struct file_reply lie;
 
 static void look_up(struct call *call)
 {
-	client_lookup(call, client_root_node(client), "file", 0);
+	client_lookup(call, client_root_node(client), "file");
 }
 static void open_it(struct call *call)
 {
