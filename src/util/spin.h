@@ -8,7 +8,8 @@
 
 #include "util/base.h"
 
-#define SPIN_NS (50 * NS_PER_US)
+/* Long enough to span what a program does between two calls, and a create on the other side. */
+#define SPIN_NS (250 * NS_PER_US)
 
 bool spin_pays(uint64_t now_ns);
 /* Returns the time afterwards. */
