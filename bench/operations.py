@@ -38,10 +38,11 @@ def counters(mount: Mount) -> dict[str, Counter[str]]:
     """Each side's totals. Bytes are those that the kernel copied in read and write calls."""
     metrics = plaitfs("metrics").stdout
     totals: dict[str, Counter[str]] = {}
-    for side, daemon in (("client", mount), ("server", mount.server)):
-        rdma = Counter({name: int(value) for owner, name, value in re.findall(
-            r"^plaitfs_(\w*?)rdma_(\w+)_total\S* (\d+)$", metrics, re.M)
-            if ("server" in owner) == (side == "server")})
+    for side, prefix, daemon in (("client", "plaitfs", mount),
+                                 ("server", "plaitfsd", mount.server)):
+        rdma = Counter({name: int(value) for name, value in re.findall(
+            rf"^{prefix}_rdma_(\w+)_total\S* (\d+)$", metrics, re.M)})
+        assert rdma, f"the metrics have no RDMA counters for the {side}"
         moved = re.findall(r"[rw]char: (\d+)", Path(f"/proc/{daemon.pid}/io").read_text())
         totals[side] = Counter({"work requests": rdma["sends"] + rdma["reads"] + rdma["writes"],
                                 "doorbells": rdma["doorbells"],
