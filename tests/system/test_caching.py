@@ -1,9 +1,11 @@
 """What a warm cache saves in each mode, counted in requests."""
 
+import ctypes
 import errno
 import os
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -81,6 +83,34 @@ def test_own_writes_keep_the_cache_and_ask_nothing_else(lab, server):
                 os.fstat(fd)
                 assert os.pread(fd, 9, 200_000) == data[200_000:200_009]
         assert not sent_by_second_run(mount, write_and_read, ["read", "getxattr"])
+
+
+def cached_mib(fd):
+    """By cachestat(2), since opening the file again would drop its pages."""
+    counts = (ctypes.c_uint64 * 5)()
+    if ctypes.CDLL(None, use_errno=True).syscall(451, fd, (ctypes.c_uint64 * 2)(), counts, 0):
+        assert ctypes.get_errno() == errno.ENOSYS
+        pytest.skip("counting a file's cached pages takes Linux 6.5")
+    return counts[0] * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+@pytest.mark.parametrize("size", [4096, 100_001, 2**20])
+def test_stream_that_nobody_can_read_does_not_fill_the_cache(server, mount, size):
+    data = noise(12 * 2**20)
+    with opened(mount / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        for start in range(0, len(data), size):
+            os.write(fd, data[start:start + size])
+        assert cached_mib(fd) <= 4
+    assert_same((server.directory / "file").read_bytes(), data)
+
+
+@pytest.mark.parametrize("flags, second_opener", [(os.O_RDWR, False), (os.O_WRONLY, True)])
+def test_stream_that_can_be_read_stays_in_the_cache(mount, flags, second_opener):
+    with opened(mount / "file", flags | os.O_CREAT) as fd, ExitStack() as others:
+        if second_opener:
+            others.enter_context(opened(mount / "file", os.O_RDONLY))
+        os.write(fd, noise(12 * 2**20))
+        assert cached_mib(fd) == 12
 
 
 def test_file_capabilities_are_refused(mount):
