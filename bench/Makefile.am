@@ -5,3 +5,7 @@ EXTRA_DIST += bench/run bench/caching.py bench/common.py bench/cost.py bench/fai
 .PHONY: bench
 bench: all
 	PLAITFS_BIN='$(abs_builddir)' '$(srcdir)/bench/run' $(BENCH)
+
+# It imports every module, so this fails if one was left out.
+distcheck-hook:
+	'$(distdir)/bench/run' --help >/dev/null
