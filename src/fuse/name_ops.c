@@ -17,7 +17,7 @@ static void reply_lookup(struct job *job, struct call *call)
 {
 	struct mount *mount = job->station->mount;
 
-	retries_note_lookup(&mount->retries, job->tid, call->found);
+	retries_note_lookup(&mount->retries, job->tid, call->node, call->name, call->found);
 	if (!call->error) {
 		reply_entry(job, call);
 	} else if (call->error == -ENOENT && mount->cache == CACHE_STATIC) {

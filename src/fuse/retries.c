@@ -1,6 +1,7 @@
 #include "fuse/retries.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A refused open is followed by another, which ends its record. After any other refusal, or a walk
  * that fails, nothing tells us when the second try is over, so the record is believed only briefly.
@@ -15,7 +16,8 @@ struct retry {
 	uint64_t touched_ns;
 	/* A path through /proc/self/fd leads to the same node again, with no lookup. */
 	const struct node *refused, *found;
-	bool may_create; /* it was an open, so a creation is its second try even after a while */
+	uint64_t missing; /* the name that the last lookup did not find, or 0 */
+	bool may_create;  /* it was an open, so a creation is its second try even after a while */
 };
 
 void retries_init(struct retries *retries)
@@ -50,15 +52,20 @@ static struct retry *find(struct retries *retries, uint32_t tid)
 	                    offsetof(struct retry, by_thread));
 }
 
-static struct retry *find_alive(struct retries *retries, uint32_t tid, bool creates)
+static void drop_expired(struct retries *retries, uint64_t now_ns)
 {
-	uint64_t now_ns = monotonic_ns();
-
 	list_for_each(old, &retries->oldest_first, struct retry, link) {
 		if (now_ns < old->touched_ns + OPEN_LIFE_NS)
 			break;
 		drop(retries, old);
 	}
+}
+
+static struct retry *find_alive(struct retries *retries, uint32_t tid, bool creates)
+{
+	uint64_t now_ns = monotonic_ns();
+
+	drop_expired(retries, now_ns);
 
 	struct retry *retry = find(retries, tid);
 
@@ -87,6 +94,7 @@ static struct retry *expect(struct retries *retries, uint32_t tid, const struct 
 	}
 	retry->refused = refused;
 	retry->found = NULL;
+	retry->missing = 0;
 	retry->may_create = refused;
 	touch(retries, retry);
 	return retry;
@@ -110,18 +118,24 @@ void retries_expect_creation(struct retries *retries, uint32_t tid)
 	pthread_mutex_unlock(&retries->lock);
 }
 
-void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found)
+void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *parent,
+                         const char *name, const struct node *found)
 {
 	if (!retries->any || !tid)
 		return;
 	pthread_mutex_lock(&retries->lock);
+	drop_expired(retries, monotonic_ns());
 
 	struct retry *retry = find(retries, tid);
+	uint64_t place = hash_bytes((uintptr_t)parent, name, strlen(name)) | 1;
 
-	if (retry) {
+	if (retry && retry->missing && retry->missing != place) {
+		drop(retries, retry); /* The walk ended at the missing name, so this is another. */
+	} else if (retry) {
 		/* An open may still follow a failed lookup: the kernel repeats one that
 		 * revalidated. */
 		retry->found = found;
+		retry->missing = found ? 0 : place;
 		if (!found) {
 			retry->refused = NULL;
 			pthread_cond_signal(&retries->ended);

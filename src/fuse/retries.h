@@ -31,8 +31,9 @@ void retries_fini(struct retries *retries);
 bool retries_expect(struct retries *retries, uint32_t tid, const struct node *refused);
 /* The same for a refused creation. */
 void retries_expect_creation(struct retries *retries, uint32_t tid);
-/* With NULL, the lookup failed. */
-void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *found);
+/* With `found` NULL, the lookup failed. */
+void retries_note_lookup(struct retries *retries, uint32_t tid, const struct node *parent,
+                         const char *name, const struct node *found);
 /* Whether this open, or with NULL this creation, is a second try. */
 bool retries_take(struct retries *retries, uint32_t tid, const struct node *node);
 

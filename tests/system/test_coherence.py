@@ -8,6 +8,7 @@ import errno
 import mmap
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -197,6 +198,17 @@ def test_new_name_is_found_after_a_directory_higher_in_its_path_is_made_anew(aft
 
 def test_file_is_created_in_the_new_tree_after_a_swap_higher_in_its_path(pair, after_swap):
     after_swap(lambda path: path.write_text("made"), "made")
+    assert (pair.stored / "current/sub/made").exists()
+
+
+def test_creation_is_checked_though_its_thread_was_lately_refused_an_open(pair, after_swap):
+    (pair.stored / "gone").write_text("gone")
+    warm(pair.b / "gone")
+    with ThreadPoolExecutor(1) as thread:
+        refusal = before_the_notice(pair.mount_b, (pair.a / "gone").unlink,
+                                    lambda: thread.submit((pair.b / "gone").read_text).exception())
+        assert isinstance(refusal, FileNotFoundError)
+        after_swap(lambda path: thread.submit(path.write_text, "made").result(), "made")
     assert (pair.stored / "current/sub/made").exists()
 
 
