@@ -35,7 +35,7 @@ def read_small_files(top: Path, count: int) -> None:
 
 
 def counters(mount: Mount) -> dict[str, Counter[str]]:
-    """Each side's totals. Bytes are those that the kernel copied in read and write calls."""
+    """Each side's totals. Bytes are those that the kernel copied for files, FUSE and sockets."""
     metrics = plaitfs("metrics").stdout
     totals: dict[str, Counter[str]] = {}
     for side, prefix, daemon in (("client", "plaitfs", mount),
@@ -47,6 +47,10 @@ def counters(mount: Mount) -> dict[str, Counter[str]]:
         totals[side] = Counter({"work requests": rdma["sends"] + rdma["reads"] + rdma["writes"],
                                 "doorbells": rdma["doorbells"],
                                 "KiB copied": sum(map(int, moved)) // KIB})
+    # The kernel's count leaves out sockets, through which each side copies a TCP path's data.
+    for total in totals.values():
+        total["KiB copied"] += sum(path["read_bytes"] + path["written_bytes"]
+                                   for path in mount.paths() if path["transport"] == "tcp") // KIB
     totals["client"]["requests"] = mount.ops().total()
     return totals
 

@@ -1,6 +1,7 @@
 """What a second rail adds, when the rails are what limits the speed."""
 
 import os
+import statistics
 
 from common import MIB, Options, figure, seconds_for, shell
 from harness import IN_GUEST, Lab
@@ -24,6 +25,7 @@ def rails(lab: Lab, options: Options) -> None:
         return size / seconds
 
     for name, command in WORK.items():
-        one, two = (max(speed(command, count) for _ in range(options.rounds)) for count in (1, 2))
+        one, two = (statistics.median(speed(command, count) for _ in range(options.rounds))
+                    for count in (1, 2))
         figure(f"{name}: one rail of {megabits} Mbit/s", one, "MiB/s")
         figure(f"{name}: two rails against one", two / one, "times", at_least=1.8)

@@ -26,6 +26,7 @@ def direct(lab: Lab, options: Options) -> None:
                                                  for choice in mounts}
     for _ in range(options.rounds):
         for choice, mount in mounts.items():
+            (mount / "file").unlink(missing_ok=True)
             for name, command in work.items():
                 times[name, choice].append(seconds_for(lambda: shell(command, mount.path)))
                 evict(mount)
