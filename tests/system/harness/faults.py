@@ -28,10 +28,10 @@ def requests(mount: Mount) -> list[int]:
 
 def wait_for_requests(mount: Mount, index: int) -> None:
     """Wait until a path is connected, and has carried a new request."""
-    def connected() -> Any:
+    def connected() -> dict[str, Any] | None:
         path = mount.paths()[index]
-        return path["state"] == "connected" and path
-    sent = wait_until(connected, f"path {index} to connect", 30)["requests"]
+        return dict(path) if path["state"] == "connected" else None
+    sent: int = wait_until(connected, f"path {index} to connect", 30)["requests"]
     wait_until(lambda: requests(mount)[index] > sent, f"a request on path {index}")
 
 
