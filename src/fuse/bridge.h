@@ -44,7 +44,7 @@ struct mount {
 	unsigned station_count;
 	struct invalidator *invalidator;
 	struct retries retries;
-	pthread_rwlock_t storing; /* shared by those who change the pages of an unshared file */
+	pthread_rwlock_t storing; /* shared by those who put a file's contents in the kernel */
 	sem_t ended;
 };
 

@@ -9,8 +9,6 @@
 
 /* The kernel's __FMODE_EXEC, which execve() leaves among the open flags. */
 #define O_FOR_EXEC 0x20
-/* No less than the largest write, or a huge page. */
-#define STRIDE (2 * MIB)
 
 static uint32_t open_flags(int flags)
 {
@@ -33,7 +31,7 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 	return appends && access == O_WRONLY;
 }
 
-/* Another lane may be storing or dropping pages, in the belief that this opener does not exist. */
+/* Another lane may be storing older contents, which must not land on what this opener caches. */
 static void await_stores(struct mount *mount, struct file *file)
 {
 	if (mount->station_count > 1 && client_file_is_shared(mount->client, file)) {
@@ -224,26 +222,6 @@ static uint32_t write_flags(const struct mount *mount, const struct fuse_file_in
 	return flags;
 }
 
-/* Nobody can read what a file's only opener writes through a write-only descriptor, and the next
- * open drops it. Dropping it as the stream goes lets the kernel reuse the same few pages, and keeps
- * a checkpoint from pushing a dataset out of the cache.
- *
- * This cannot wait: with no other opener, only this write holds pages, and they are further on. */
-static void drop_behind(struct job *job, size_t size)
-{
-	struct mount *mount = job->station->mount;
-	struct file *file = file_of(&job->info);
-	uint64_t reached = (job->offset + size) / STRIDE * STRIDE;
-
-	if (reached <= job->offset || reached < 2 * STRIDE || (file->access & OPEN_READ))
-		return;
-	pthread_rwlock_rdlock(&mount->storing);
-	if (!client_file_is_shared(mount->client, file))
-		fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, job->node),
-		                                 (off_t)(reached - 2 * STRIDE), STRIDE);
-	pthread_rwlock_unlock(&mount->storing);
-}
-
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
@@ -254,8 +232,6 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 	job->node = request_node(request, id);
 	job->info = *info;
 	job->offset = (uint64_t)offset;
-	if (flags == WRITE_BEHIND)
-		drop_behind(job, size);
 	client_write(job_call(job), file_of(info), job->offset, span_of(data, size),
 	             station_take_payload(job->station, data, size), flags);
 }

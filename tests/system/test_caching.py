@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import assert_same, fails_with, noise, opened, run, wait_until
-from sharing import before_the_notice, requests_for, wait_until_idle
+from sharing import Background, before_the_notice, paused, requests_for, wait_until_idle
 
 FILES = 1000
 
@@ -100,8 +100,20 @@ def test_stream_that_nobody_can_read_does_not_fill_the_cache(server, mount, size
     with opened(mount / "file", os.O_WRONLY | os.O_CREAT) as fd:
         for start in range(0, len(data), size):
             os.write(fd, data[start:start + size])
-        assert cached_mib(fd) <= 4
-    assert_same((server.directory / "file").read_bytes(), data)
+        os.fsync(fd)
+        assert_same((server.directory / "file").read_bytes(), data)
+        wait_until(lambda: cached_mib(fd) <= 4, "the pages to be dropped")
+
+
+def test_stream_passes_pages_that_wait_for_a_read(server, mount):
+    (server.directory / "file").write_bytes(bytes(8 * 2**20))
+    data = noise(5 * 2**20)
+    with opened(mount / "file", os.O_WRONLY) as fd:
+        os.write(fd, b"x")
+        with paused(server):
+            os.posix_fadvise(fd, 2**20, 2**20, os.POSIX_FADV_WILLNEED)
+            Background(os.pwrite, fd, data, 2 * 2**20).result()
+    assert_same((server.directory / "file").read_bytes()[2 * 2**20:7 * 2**20], data)
 
 
 @pytest.mark.parametrize("flags, second_opener", [(os.O_RDWR, False), (os.O_WRONLY, True)])
