@@ -233,6 +233,7 @@ static void end_sessions(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++)
 		admission_ops.end(server, &peers[i], PEER_SHUTDOWN);
+	tenants_release_lingering(server);
 	for (uint64_t deadline_ns = monotonic_ns() + 10 * NS_PER_S; server->file_budget.used;
 	     usleep(50))
 		REQUIRE(monotonic_ns() < deadline_ns);
