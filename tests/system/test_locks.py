@@ -387,7 +387,8 @@ def test_stopping_server_gives_no_held_lock_to_a_call_that_is_still_running(lab)
             server.signal(signal.SIGTERM)
             wait_until(lambda: "connected" not in holder.states(), "the holder to be let go")
             assert not can_lock(server.directory / "file", "flock")
-        server.restart()
+        server.reap()  # A second SIGTERM would make it quit at once.
+        server.start()
         assert attempt.wait() == 1
         os.write(fd, b"still the holder's")
         os.fsync(fd)
