@@ -15,15 +15,13 @@
 enum stale_part {
 	STALE_ATTRIBUTES = BIT(0),
 	STALE_PAGES = BIT(1),
-	STALE_NAME = BIT(2),
-	STALE_STREAM = BIT(3), /* pages that are right, but that nobody can read */
+	STALE_NAME = BIT(2)
 };
 
 /* Something for the user to drop. */
 struct stale {
 	struct node *node;
 	unsigned parts;
-	struct extent stream; /* with STALE_STREAM */
 	/* With STALE_NAME. The parent is not referenced. */
 	const struct node *parent;
 	char name[FILE_NAME_MAX + 1];
@@ -81,8 +79,6 @@ void cache_show_size(struct node *node, uint64_t size);
 
 /* We changed it, and the user knows. */
 void cache_we_changed(struct client *client, struct node *node);
-/* The user has cached these bytes, which it wrote through this file. */
-void cache_follow_stream(struct client *client, struct file *file, struct extent written);
 /* Someone changed it, and the user must be told. */
 void cache_node_changed(struct client *client, struct node *node, unsigned parts);
 void cache_name_changed(struct client *client, struct node *directory, struct span name);

@@ -50,19 +50,16 @@ bool lull_note_attributes(struct node *node)
 	return false;
 }
 
-bool lull_is_on(const struct lull *lull)
-{
-	return lull->node && (lull->nothing_is_cached || monotonic_ns() < lull->until_ns);
-}
-
 unsigned lull_filter(struct client *client, struct node *node, unsigned parts)
 {
-	if (!node->activity || !lull_is_on(&node->activity->lull))
+	if (!node->activity || !node->activity->lull.node)
 		return parts;
 
 	struct lull *lull = &node->activity->lull;
 
 	if (!lull->nothing_is_cached) {
+		if (lull->until_ns <= monotonic_ns())
+			return parts;
 		lull->postponed |= parts & ~STALE_NAME;
 		if (!list_is_linked(&lull->link))
 			list_append(&client->cache.lulls, &lull->link);

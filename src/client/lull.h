@@ -33,7 +33,6 @@ void lull_note_size_asked(struct node *node);
 /* Attributes have come. Returns whether they may have a grant. */
 bool lull_note_attributes(struct node *node);
 
-bool lull_is_on(const struct lull *lull);
 /* Returns those of the parts that the user must drop now. */
 unsigned lull_filter(struct client *client, struct node *node, unsigned parts);
 /* Reports again what was postponed, for a node's last close or for lulls that are over. */

@@ -15,7 +15,6 @@ struct activity {
 	struct list order; /* calls: see order.h */
 	unsigned blocked_count, write_count, lock_call_count;
 	uint64_t writes_done;
-	uint64_t stream_start, stream_end; /* see cache_follow_stream() */
 	unsigned file_count;
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */

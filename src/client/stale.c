@@ -10,8 +10,6 @@
 #define SETTLE_NS (20 * NS_PER_MS)
 #define NEW_NAME_NS NS_PER_S
 #define LULL_POLL_NS (5 * NS_PER_MS)
-#define STREAM_BYTES_KEPT (4 * MIB)
-#define PAGE_SIZE_MAX (64 * KIB)
 
 void client_report_stale(struct client *client, void (*wake)(void *owner), void *owner,
                          bool names_expire)
@@ -56,34 +54,6 @@ void cache_node_changed(struct client *client, struct node *node, unsigned parts
 	if (!node->name_until_ns || !client->cache.names_expire)
 		parts &= ~STALE_NAME;
 	enqueue(client, node, parts | STALE_ATTRIBUTES);
-}
-
-/* Nobody can read what a file's only opener writes through a write-only descriptor, and the next
- * open drops it. Dropping it as the stream goes lets the kernel reuse the same few pages, and keeps
- * a checkpoint from pushing a dataset out of the cache. */
-void cache_follow_stream(struct client *client, struct file *file, struct extent written)
-{
-	struct activity *activity = file->node->activity;
-
-	if (file->access & OPEN_READ)
-		return;
-	if (written.start != activity->stream_end || activity->file_count > 1)
-		activity->stream_start = written.start;
-	activity->stream_end = written.end;
-	if (activity->stream_end - activity->stream_start >= STREAM_BYTES_KEPT)
-		enqueue(client, file->node, STALE_STREAM);
-}
-
-/* Dropping is a mere saving, so it gives way to another opener and to a lull. It stops short of the
- * page that the next write may share. */
-static bool take_stream(struct activity *activity, struct extent *stream)
-{
-	if (!activity || activity->file_count != 1 || lull_is_on(&activity->lull))
-		return false;
-	*stream = (struct extent){activity->stream_start,
-	                          activity->stream_end / PAGE_SIZE_MAX * PAGE_SIZE_MAX};
-	activity->stream_start = MAX(stream->start, stream->end);
-	return stream->start < stream->end;
 }
 
 void cache_name_changed(struct client *client, struct node *directory, struct span name)
@@ -176,10 +146,8 @@ bool client_take_stale(struct client *client, struct stale *stale, uint64_t *aga
 		cache->first_stale = node->next_stale;
 		cache->item_is_out = true;
 		stale->node = node;
-		stale->parts = node->stale & ~(STALE_STREAM | (node->parent ? 0 : STALE_NAME));
-		stale->parts = lull_filter(client, node, stale->parts);
-		if ((node->stale & STALE_STREAM) && take_stream(node->activity, &stale->stream))
-			stale->parts |= STALE_STREAM;
+		stale->parts = lull_filter(client, node,
+		                           node->parent ? node->stale : node->stale & ~STALE_NAME);
 		node->stale = 0;
 	}
 	if (node && (stale->parts & STALE_NAME)) {

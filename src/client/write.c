@@ -113,8 +113,6 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 		lull_note_pages(file->node);
 		order_join(call, file->node, extent, extent);
 		cache_we_changed(client, file->node);
-		if (flags == WRITE_BEHIND)
-			cache_follow_stream(client, file, extent);
 	}
 	client_unlock(client);
 	if (error || !data.length) {

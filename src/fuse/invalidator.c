@@ -108,20 +108,6 @@ static void expire_stale_name(struct invalidator *invalidator, const struct stal
 	schedule(invalidator, repeat, 0);
 }
 
-static void drop_stale_inode(struct mount *mount, const struct stale *stale)
-{
-	const struct extent *stream = &stale->stream;
-
-	retries_begin_invalidating(&mount->retries, stale->node);
-	if ((stale->parts & (STALE_STREAM | STALE_PAGES)) == STALE_STREAM)
-		fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, stale->node),
-		                                 (off_t)stream->start,
-		                                 (off_t)(stream->end - stream->start));
-	else
-		drop_pages(mount, stale->node, stale->parts & STALE_PAGES ? 0 : NO_PAGES);
-	retries_end_invalidating(&mount->retries);
-}
-
 /* Returns when to call it again. */
 static uint64_t drop_next_stale(struct invalidator *invalidator)
 {
@@ -133,8 +119,11 @@ static uint64_t drop_next_stale(struct invalidator *invalidator)
 
 	bool took = client_take_stale(mount->client, &stale, &again_ns);
 
-	if (took && (stale.parts & ~STALE_NAME))
-		drop_stale_inode(mount, &stale);
+	if (took && (stale.parts & (STALE_ATTRIBUTES | STALE_PAGES))) {
+		retries_begin_invalidating(&mount->retries, stale.node);
+		drop_pages(mount, stale.node, stale.parts & STALE_PAGES ? 0 : NO_PAGES);
+		retries_end_invalidating(&mount->retries);
+	}
 	pthread_mutex_unlock(&invalidator->dropping);
 	if (!took)
 		return again_ns;

@@ -1,17 +1,15 @@
 """What a warm cache saves in each mode, counted in requests."""
 
-import ctypes
 import errno
 import os
 import time
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from harness import assert_same, fails_with, noise, opened, run, wait_until
-from sharing import Background, before_the_notice, paused, requests_for, wait_until_idle
+from sharing import before_the_notice, requests_for, wait_until_idle
 
 FILES = 1000
 
@@ -83,46 +81,6 @@ def test_own_writes_keep_the_cache_and_ask_nothing_else(lab, server):
                 os.fstat(fd)
                 assert os.pread(fd, 9, 200_000) == data[200_000:200_009]
         assert not sent_by_second_run(mount, write_and_read, ["read", "getxattr"])
-
-
-def cached_mib(fd):
-    """By cachestat(2), since opening the file again would drop its pages."""
-    counts = (ctypes.c_uint64 * 5)()
-    if ctypes.CDLL(None, use_errno=True).syscall(451, fd, (ctypes.c_uint64 * 2)(), counts, 0):
-        assert ctypes.get_errno() == errno.ENOSYS
-        pytest.skip("counting a file's cached pages takes Linux 6.5")
-    return counts[0] * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-@pytest.mark.parametrize("size", [4096, 100_001, 2**20])
-def test_stream_that_nobody_can_read_does_not_fill_the_cache(server, mount, size):
-    data = noise(12 * 2**20)
-    with opened(mount / "file", os.O_WRONLY | os.O_CREAT) as fd:
-        for start in range(0, len(data), size):
-            os.write(fd, data[start:start + size])
-        os.fsync(fd)
-        assert_same((server.directory / "file").read_bytes(), data)
-        wait_until(lambda: cached_mib(fd) <= 4, "the pages to be dropped")
-
-
-def test_stream_passes_pages_that_wait_for_a_read(server, mount):
-    (server.directory / "file").write_bytes(bytes(8 * 2**20))
-    data = noise(5 * 2**20)
-    with opened(mount / "file", os.O_WRONLY) as fd:
-        os.write(fd, b"x")
-        with paused(server):
-            os.posix_fadvise(fd, 2**20, 2**20, os.POSIX_FADV_WILLNEED)
-            Background(os.pwrite, fd, data, 2 * 2**20).result()
-    assert_same((server.directory / "file").read_bytes()[2 * 2**20:7 * 2**20], data)
-
-
-@pytest.mark.parametrize("flags, second_opener", [(os.O_RDWR, False), (os.O_WRONLY, True)])
-def test_stream_that_can_be_read_stays_in_the_cache(mount, flags, second_opener):
-    with opened(mount / "file", flags | os.O_CREAT) as fd, ExitStack() as others:
-        if second_opener:
-            others.enter_context(opened(mount / "file", os.O_RDONLY))
-        os.write(fd, noise(12 * 2**20))
-        assert cached_mib(fd) == 12
 
 
 def test_file_capabilities_are_refused(mount):
