@@ -67,9 +67,12 @@ def memory(lab: Lab, options: Options) -> None:
 def mounts(lab: Lab, options: Options) -> None:
     """Throughput and fairness as more mounts read at once."""
     group = many_mounts(lab, options)
+    counts = [1 << power for power in range(len(group).bit_length())]
+    # Each round tries every number, so that a change in the machine's speed touches all alike.
+    rounds = [[stream(group[:count], options, "read", "--direct=1") for count in counts]
+              for _ in range(options.rounds)]
     totals = []
-    for count in (1 << power for power in range(len(group).bit_length())):
-        runs = [stream(group[:count], options, "read", "--direct=1") for _ in range(options.rounds)]
+    for count, runs in zip(counts, zip(*rounds)):
         totals.append(statistics.median(sum(rates) for rates in runs))
         figure(f"{count} reading", totals[-1], "MiB/s")
     figure(f"{len(group)} mounts, against the best smaller number",
