@@ -48,9 +48,10 @@ def counters(mount: Mount) -> dict[str, Counter[str]]:
                                 "doorbells": rdma["doorbells"],
                                 "KiB copied": sum(map(int, moved)) // KIB})
     # The kernel's count leaves out sockets, through which each side copies a TCP path's data.
+    through_sockets = sum(path["read_bytes"] + path["written_bytes"]
+                          for path in mount.paths() if path["transport"] == "tcp")
     for total in totals.values():
-        total["KiB copied"] += sum(path["read_bytes"] + path["written_bytes"]
-                                   for path in mount.paths() if path["transport"] == "tcp") // KIB
+        total["KiB copied"] += through_sockets // KIB
     totals["client"]["requests"] = mount.ops().total()
     return totals
 
