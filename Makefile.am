@@ -14,7 +14,7 @@
 #
 # A program takes from the libraries only what it uses. Avoid per-target CFLAGS and
 # CPPFLAGS: they make automake compile the same file again. Includes are relative to src/, as in
-# "util/loop.h". config.h is included for you. SYSCONFDIR, LOCALSTATEDIR and RUNSTATEDIR are strings:
+# "util/loop/loop.h". config.h is included for you. SYSCONFDIR, LOCALSTATEDIR and RUNSTATEDIR are strings:
 # "/etc", "/var" and "/run" by default. `make check` runs everything in check_PROGRAMS.
 
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_srcdir)/tests \

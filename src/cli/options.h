@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fuse/mount.h"
-#include "util/config.h"
+#include "util/config/config.h"
 
 struct options {
 	/* Complete after options_finish(). It points into this struct. */

@@ -12,7 +12,7 @@
 #include "cli/mounts.h"
 #include "cli/rates.h"
 #include "cli/top_view.h"
-#include "util/config.h"
+#include "util/config/config.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l"
 #define LEAVE_SCREEN "\033[?25h\033[?1049l"

@@ -5,7 +5,7 @@
 #include "client/call.h"
 #include "client/stats.h"
 #include "util/hash.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 /* How often a call is sent again after the server had lost its node or file. */
 #define RECOVERIES_MAX 8

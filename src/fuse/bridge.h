@@ -9,7 +9,7 @@
 #include "fuse/callers.h"
 #include "fuse/mount.h"
 #include "fuse/retries.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 /* One lane's reader of /dev/fuse. */
 struct station {

@@ -9,7 +9,7 @@
 
 #include "util/hash.h"
 #include "util/list.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 struct node;
 

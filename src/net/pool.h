@@ -2,7 +2,7 @@
  * and with io_uring. Buffers are aligned to POOL_UNIT. Only that loop's thread may use the pool. */
 #pragma once
 
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 #define POOL_UNIT 4096u
 

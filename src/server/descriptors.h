@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "server/volume.h"
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 enum descriptor_kind {
 	/* Lately used. */

@@ -2,7 +2,7 @@
  * behind an O_PATH one through /proc. The state is the process's. */
 #pragma once
 
-#include "util/workers.h"
+#include "util/loop/workers.h"
 
 /* Outcomes beside 0, -errno and -STATUS_*. */
 enum {

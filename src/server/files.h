@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/object.h"
-#include "util/workers.h"
+#include "util/loop/workers.h"
 
 /* What was checked at open, and is never checked again. */
 struct file_access {

@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "util/thread.h"
-#include "util/workers.h"
+#include "util/loop/thread.h"
+#include "util/loop/workers.h"
 
 #define CAP(name) (UINT64_C(1) << CAP_##name)
 #define CAPS_OF_ANY_SERVER (CAP(IPC_LOCK) | CAP(NET_BIND_SERVICE) | CAP(DAC_READ_SEARCH))

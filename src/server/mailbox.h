@@ -7,7 +7,7 @@
 
 #include "proto/message.h"
 #include "util/hash.h"
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 /* The standing request. Its `wake` is posted to its loop, once, when it should call again. */
 struct mailbox_reader {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "server/identity.h"
-#include "util/workers.h"
+#include "util/loop/workers.h"
 
 #define RING_ENTRIES 256
 #define RESUBMIT_NS NS_PER_MS

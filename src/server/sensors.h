@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proto/types.h"
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 enum sensor_kind {
 	SENSOR_FANOTIFY,

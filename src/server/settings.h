@@ -3,7 +3,7 @@
 
 #include "net/limits.h"
 #include "server/identity.h"
-#include "util/config.h"
+#include "util/config/config.h"
 #include "util/key.h"
 #include "util/subnet.h"
 

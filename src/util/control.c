@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "util/files.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 #define REQUEST_MAX (64 * KIB)
 #define REPLY_MAX (64 * MIB)

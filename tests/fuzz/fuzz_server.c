@@ -15,7 +15,7 @@
 #include "util/files.h"
 #include "util/keyfile.h"
 #include "util/log.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 #define REQUESTS_MAX 64
 #define REMEMBERED 8

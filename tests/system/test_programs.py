@@ -21,7 +21,7 @@ def origin(lab):
     """A local tree with something of everything."""
     top = lab.directory()
     run(f"""cp -r {SOURCE}/src/util {SOURCE}/src/proto .
-            ln util/loop.c hard; ln -s util/loop.h soft; mkfifo fifo; mkdir empty
+            ln util/loop/loop.c hard; ln -s util/loop/loop.h soft; mkfifo fifo; mkdir empty
             head -c 3M /dev/urandom >large; truncate -s 5M sparse
             chown {USER.uid}:{USER.gid} large; chmod 4755 large; chmod 2775 empty
             setfacl -m u:{USER.uid}:rw sparse; setfacl -d -m g:{USER.gid}:rx empty

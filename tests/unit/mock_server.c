@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "unit/unit.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 bool (*mock_answer)(struct service_call *, const struct file_request *, struct file_reply *);
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "unit/unit.h"
-#include "util/config.h"
+#include "util/config/config.h"
 #include "util/files.h"
 #include "util/units.h"
 

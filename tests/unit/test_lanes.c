@@ -8,7 +8,7 @@
 #include "net/session.h"
 #include "unit.h"
 #include "util/log.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 #define LANES 4u
 #define THREADS 3u

@@ -10,7 +10,7 @@
 
 #include "server/handle.h"
 #include "unit/real_server.h"
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 static struct client *serve_as_either(int as_user)
 {

@@ -4,7 +4,7 @@
 #include "util/hash.h"
 #include "util/key.h"
 #include "util/log.h"
-#include "util/loop.h"
+#include "util/loop/loop.h"
 #include "util/url.h"
 
 TEST(mac_is_hmac_sha256)

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
 #include "unit/unit.h"
-#include "util/thread.h"
-#include "util/workers.h"
+#include "util/loop/thread.h"
+#include "util/loop/workers.h"
 
 #define JOBS 64
 

@@ -5,7 +5,7 @@
  * stops counting as one of them. The pool grows on demand up to its limit, where work waits. */
 #pragma once
 
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 struct workers;
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "util/config.h"
+#include "util/config/config.h"
 #include "util/files.h"
 #include "util/spelling.h"
 #include "util/units.h"

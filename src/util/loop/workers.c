@@ -1,10 +1,10 @@
-#include "util/workers.h"
+#include "util/loop/workers.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
-#include "util/spin.h"
-#include "util/thread.h"
+#include "util/loop/spin.h"
+#include "util/loop/thread.h"
 
 #define STALL_NS NS_PER_MS
 

@@ -1,5 +1,5 @@
 /* The syntax of a config file. The text is copied once and cut up in place. */
-#include "util/config.h"
+#include "util/config/config.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "util/spin.h"
+#include "util/loop/spin.h"
 
 #include <sched.h>
 #include <stdatomic.h>

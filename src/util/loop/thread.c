@@ -1,4 +1,4 @@
-#include "util/thread.h"
+#include "util/loop/thread.h"
 
 #include <signal.h>
 

@@ -1,4 +1,4 @@
-#include "util/loop.h"
+#include "util/loop/loop.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "util/hash.h"
-#include "util/spin.h"
-#include "util/thread.h"
+#include "util/loop/spin.h"
+#include "util/loop/thread.h"
 
 #define EVENTS_PER_TURN 64
 
