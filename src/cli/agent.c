@@ -6,7 +6,7 @@
 #include "cli/mounts.h"
 #include "cli/options.h"
 #include "client/stats.h"
-#include "net/rdma_report.h"
+#include "net/rdma/report.h"
 #include "util/keyfile.h"
 #include "util/log.h"
 

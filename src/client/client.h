@@ -1,7 +1,7 @@
 /* A connection to one export, usable with or without a mount. It runs a thread for each lane. */
 #pragma once
 
-#include "net/session.h"
+#include "net/session/session.h"
 #include "proto/message.h"
 
 struct client;

@@ -1,14 +1,40 @@
-libnet_a_SOURCES += src/net/channel.c src/net/channel.h src/net/credit.c src/net/credit.h \
-	src/net/frame.c src/net/frame.h src/net/handshake.c src/net/handshake.h \
-	src/net/heartbeat.c src/net/lane.c src/net/ledger.c src/net/ledger.h src/net/limits.h \
-	src/net/path.c src/net/policy.c src/net/policy.h src/net/pool.c src/net/pool.h \
-	src/net/route.c src/net/service.c src/net/service.h src/net/service_private.h \
-	src/net/session.c src/net/session.h src/net/session_private.h src/net/svc_admit.c \
-	src/net/svc_call.c src/net/svc_conn.c src/net/svc_listen.c src/net/svc_log.c \
-	src/net/svc_peer.c src/net/tally.h src/net/transport.c src/net/transport.h
-
-libnet_a_SOURCES += src/net/tcp.c src/net/tcp_listen.c src/net/tcp_private.h src/net/tcp_receive.c src/net/tcp_send.c
-libnet_a_SOURCES += src/net/rdma.c src/net/rdma.h src/net/rdma_connect.c src/net/rdma_device.c \
-	src/net/rdma_endpoint.c src/net/rdma_listen.c src/net/rdma_memory.c src/net/rdma_ports.c \
-	src/net/rdma_private.h src/net/rdma_queue.c src/net/rdma_send.c
-libnet_a_SOURCES += src/net/rdma_report.c src/net/rdma_report.h
+libnet_a_SOURCES += src/net/limits.h
+libnet_a_SOURCES += src/net/pool.c src/net/pool.h
+libnet_a_SOURCES += src/net/tally.h
+libnet_a_SOURCES += src/net/transport.c src/net/transport.h
+libnet_a_SOURCES += src/net/rdma/connect.c
+libnet_a_SOURCES += src/net/rdma/device.c
+libnet_a_SOURCES += src/net/rdma/endpoint.c
+libnet_a_SOURCES += src/net/rdma/internal.h
+libnet_a_SOURCES += src/net/rdma/listen.c
+libnet_a_SOURCES += src/net/rdma/memory.c
+libnet_a_SOURCES += src/net/rdma/ports.c
+libnet_a_SOURCES += src/net/rdma/queue.c
+libnet_a_SOURCES += src/net/rdma/rdma.c src/net/rdma/rdma.h
+libnet_a_SOURCES += src/net/rdma/report.c src/net/rdma/report.h
+libnet_a_SOURCES += src/net/rdma/send.c
+libnet_a_SOURCES += src/net/service/admit.c
+libnet_a_SOURCES += src/net/service/call.c
+libnet_a_SOURCES += src/net/service/conn.c
+libnet_a_SOURCES += src/net/service/internal.h
+libnet_a_SOURCES += src/net/service/ledger.c src/net/service/ledger.h
+libnet_a_SOURCES += src/net/service/listen.c
+libnet_a_SOURCES += src/net/service/log.c
+libnet_a_SOURCES += src/net/service/peer.c
+libnet_a_SOURCES += src/net/service/service.c src/net/service/service.h
+libnet_a_SOURCES += src/net/session/heartbeat.c
+libnet_a_SOURCES += src/net/session/internal.h
+libnet_a_SOURCES += src/net/session/lane.c
+libnet_a_SOURCES += src/net/session/path.c
+libnet_a_SOURCES += src/net/session/policy.c src/net/session/policy.h
+libnet_a_SOURCES += src/net/session/route.c
+libnet_a_SOURCES += src/net/session/session.c src/net/session/session.h
+libnet_a_SOURCES += src/net/tcp/internal.h
+libnet_a_SOURCES += src/net/tcp/listen.c
+libnet_a_SOURCES += src/net/tcp/receive.c
+libnet_a_SOURCES += src/net/tcp/send.c
+libnet_a_SOURCES += src/net/tcp/tcp.c
+libnet_a_SOURCES += src/net/wire/channel.c src/net/wire/channel.h
+libnet_a_SOURCES += src/net/wire/credit.c src/net/wire/credit.h
+libnet_a_SOURCES += src/net/wire/frame.c src/net/wire/frame.h
+libnet_a_SOURCES += src/net/wire/handshake.c src/net/wire/handshake.h

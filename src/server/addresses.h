@@ -1,7 +1,7 @@
 /* Where the server listens, and which of those addresses it tells clients about. */
 #pragma once
 
-#include "net/service.h"
+#include "net/service/service.h"
 #include "server/settings.h"
 #include "util/cursor.h"
 

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "net/rdma_report.h"
+#include "net/rdma/report.h"
 #include "server/fd.h"
 #include "server/records.h"
 #include "server/server.h"

@@ -4,7 +4,7 @@
  * that serves some of the clients' lanes. Workers make the calls that may wait for the disk. */
 #pragma once
 
-#include "net/service.h"
+#include "net/service/service.h"
 #include "server/addresses.h"
 #include "server/catalog.h"
 #include "server/grace.h"

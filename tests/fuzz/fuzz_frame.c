@@ -1,6 +1,6 @@
 /* The frame decoder accepts only what the encoder would write, byte for byte. */
 #include "fuzz/fuzz.h"
-#include "net/frame.h"
+#include "net/wire/frame.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

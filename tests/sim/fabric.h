@@ -6,7 +6,7 @@
  * that dial SCHEME_TCP ask `locate`. */
 #pragma once
 
-#include "net/frame.h"
+#include "net/wire/frame.h"
 
 #define FABRIC_RAILS 4u
 

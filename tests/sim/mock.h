@@ -1,7 +1,7 @@
 /* One end of a link, worked by hand: a client or a server that need not keep the rules. */
 #pragma once
 
-#include "net/handshake.h"
+#include "net/wire/handshake.h"
 #include "sim/sim.h"
 
 struct mock {

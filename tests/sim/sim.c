@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "net/service_private.h"
-#include "net/session_private.h"
+#include "net/service/internal.h"
+#include "net/session/internal.h"
 #include "util/log.h"
 
 const struct key sim_key = {{1}}, sim_other_key = {{2}};

@@ -7,8 +7,8 @@
  * happens follows from the seed. */
 #pragma once
 
-#include "net/service.h"
-#include "net/session.h"
+#include "net/service/service.h"
+#include "net/session/session.h"
 #include "sim/fabric.h"
 
 #define SIM_LANES_MAX 4u

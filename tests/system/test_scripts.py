@@ -27,15 +27,15 @@ def test_demo_runs_a_command_in_the_mount_and_returns_its_status(lab):
 
 
 @pytest.mark.parametrize("file, include, allowed", [
-    ("client/a.c", '"net/session.h"', True),
-    ("net/rdma.c", "<infiniband/verbs.h>", True),
+    ("client/a.c", '"net/session/session.h"', True),
+    ("net/rdma/rdma.c", "<infiniband/verbs.h>", True),
     ("fuse/a.c", "<fuse_lowlevel.h>", True),
-    ("util/a.c", '"net/session.h"', False),
+    ("util/a.c", '"net/session/session.h"', False),
     ("net/a.h", '"proto/ops.h"', False),
-    ("proto/a.c", '"net/session.h"', False),
+    ("proto/a.c", '"net/session/session.h"', False),
     ("client/a.c", '"server/export.h"', False),
     ("server/a.c", '"util/../client/client.h"', False),
-    ("net/tcp.c", "<rdma/rdma_cma.h>", False),
+    ("net/tcp/tcp.c", "<rdma/rdma_cma.h>", False),
     ("client/a.c", "<fuse3/fuse.h>", False),
 ])
 def test_includes_run_only_down_the_layers(tmp_path, file, include, allowed):

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/call.h"
-#include "net/service.h"
+#include "net/service/service.h"
 
 /* Runs on the server's thread, with a plausible reply filled in. It may change that and return
  * false, or call service_reply() itself and return true. */

@@ -1,4 +1,4 @@
-#include "net/credit.h"
+#include "net/wire/credit.h"
 #include "unit.h"
 #include "util/hash.h"
 

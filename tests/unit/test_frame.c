@@ -1,4 +1,4 @@
-#include "net/frame.h"
+#include "net/wire/frame.h"
 #include "unit.h"
 
 /* clang-format off */

@@ -1,5 +1,5 @@
 /* The handshake's messages and proofs. tests/sim/test_access.c has both ends' use of them. */
-#include "net/handshake.h"
+#include "net/wire/handshake.h"
 #include "unit.h"
 
 #define MESSAGES 4

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "net/service.h"
-#include "net/session.h"
+#include "net/service/service.h"
+#include "net/session/session.h"
 #include "unit.h"
 #include "util/log.h"
 #include "util/loop/thread.h"

@@ -1,4 +1,4 @@
-#include "net/policy.h"
+#include "net/session/policy.h"
 #include "unit.h"
 
 static struct candidate three[] = {

@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "net/rdma.h"
-#include "net/rdma_private.h"
+#include "net/rdma/internal.h"
+#include "net/rdma/rdma.h"
 #include "unit/links.h"
 
 static struct links links;

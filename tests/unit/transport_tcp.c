@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "net/tcp_private.h"
+#include "net/tcp/internal.h"
 #include "unit/links.h"
 #include "util/cursor.h"
 

@@ -1,0 +1,415 @@
+/* A request on the server: it takes a buffer, fetches the client's bytes, runs, and is answered.
+ *
+ * Until it runs it is nothing but a copy of a message, and dies with its connection: the client's
+ * repeat starts afresh. While it runs it outlives connections, and a repeat picks it up. Afterwards
+ * the ledger speaks for it if it was a mutation, and otherwise a repeat simply runs again. */
+#include <stdlib.h>
+
+#include "net/service/internal.h"
+
+#define SPARE_CALLS_MAX 512u
+
+enum call_state {
+	CALL_NEW,
+	CALL_BEHIND,   /* an older request, which the client gave up, is running in its slot */
+	CALL_STARVED,  /* its connection has its share of the pool */
+	CALL_POOLING,  /* the pool is empty */
+	CALL_FETCHING, /* the client's bytes */
+	CALL_RUNNING,
+	CALL_REPLYING, /* waiting for a credit */
+	CALL_DRAINING, /* over, but for its transfer */
+};
+
+struct svc_call {
+	struct service_call public;
+	enum call_state state;
+	struct svc_thread *thread;
+	struct svc_lane *lane;
+	struct svc_conn *conn; /* NULL if it is running with nobody to answer */
+	struct list conn_link;
+	struct list queue_link; /* in conn->starved or conn->replies, or among the spares */
+	struct frame reply;     /* names the request from the start */
+	size_t held;            /* of its connection's share */
+	struct pool_wait wait;
+	struct transfer transfer;
+	bool transferring;
+
+	_Alignas(max_align_t) uint8_t request_body[NET_BODY_MAX];
+	_Alignas(max_align_t) uint8_t reply_body[NET_BODY_MAX];
+	max_align_t scratch[];
+};
+
+static struct svc_slot *slot_of(const struct svc_call *call)
+{
+	return &call->lane->slots[call->reply.slot];
+}
+
+static size_t buffer_size(const struct svc_call *call)
+{
+	return ROUND_UP((size_t)call->public.bulk_length, POOL_UNIT);
+}
+
+static void hold_share(struct svc_call *call)
+{
+	call->held = buffer_size(call);
+	call->conn->held += call->held;
+}
+
+static void release_share(struct svc_call *call)
+{
+	struct svc_conn *conn = call->conn;
+
+	if (!conn)
+		return;
+	conn->held -= call->held;
+	call->held = 0;
+	if (!list_is_empty(&conn->starved))
+		loop_defer(call->thread->loop, &conn->feed);
+}
+
+static void release_buffer(struct svc_call *call)
+{
+	if (call->public.bulk)
+		pool_put(call->thread->pool, call->public.bulk, buffer_size(call));
+	call->public.bulk = NULL;
+	release_share(call);
+}
+
+static void attach(struct svc_call *call, struct svc_conn *conn, const struct frame *request)
+{
+	call->conn = conn;
+	list_append(&conn->calls, &call->conn_link);
+	call->reply.attempt = request->attempt;
+	call->transfer.remote = request->buffer;
+}
+
+static void detach(struct svc_call *call)
+{
+	release_share(call);
+	list_remove(&call->conn_link);
+	call->conn = NULL;
+}
+
+static void call_free(struct svc_call *call)
+{
+	struct svc_thread *thread = call->thread;
+
+	release_buffer(call);
+	detach(call);
+	if (thread->spare_count == SPARE_CALLS_MAX) {
+		free(call);
+		return;
+	}
+	list_prepend(&thread->spare_calls, &call->queue_link);
+	thread->spare_count++;
+}
+
+void svc_calls_free_spares(struct svc_thread *thread)
+{
+	list_for_each(call, &thread->spare_calls, struct svc_call, queue_link)
+		free(call);
+}
+
+/* Ends a call that is not running. */
+static void discard(struct svc_call *call)
+{
+	if (slot_of(call)->call == call)
+		slot_of(call)->call = NULL;
+	if (call->state == CALL_POOLING)
+		pool_cancel_wait(call->thread->pool, &call->wait);
+	list_remove(&call->queue_link);
+	call->state = CALL_DRAINING;
+	if (!call->transferring)
+		call_free(call);
+}
+
+static void run(struct svc_call *call)
+{
+	struct svc_lane *lane = call->lane;
+	const struct service_config *config = &call->thread->service->config;
+
+	REQUIRE(!slot_of(call)->running && !lane->closing);
+	call->state = CALL_RUNNING;
+	slot_of(call)->running = call;
+	lane->running++;
+	if (call->public.keep)
+		ledger_start(lane->ledger, call->reply.slot, call->reply.sequence);
+	if (!call->public.standing)
+		tally_add(&lane->requests, 1);
+	config->ops->serve(config->owner, &call->public);
+}
+
+static void transfer_done(struct transfer *transfer, int error)
+{
+	struct svc_call *call = container_of(transfer, struct svc_call, transfer);
+
+	call->transferring = false;
+	call->conn->transfers--;
+	call->conn->transfer_stall_ms = 0;
+	if (error)
+		return; /* The connection is closing, and sees to its calls next. */
+	if (call->state == CALL_FETCHING)
+		run(call);
+	else if (call->state == CALL_DRAINING)
+		call_free(call);
+	else
+		release_buffer(call);
+}
+
+static void start_transfer(struct svc_call *call, uint32_t length)
+{
+	struct link *link = call->conn->channel.link;
+
+	call->transfer.done = transfer_done;
+	call->transfer.direction = call->public.direction;
+	call->transfer.data = call->public.bulk;
+	call->transfer.length = length;
+	call->transferring = true;
+	call->conn->transfers++;
+	link->ops->transfer(link, &call->transfer);
+}
+
+static void buffer_granted(struct pool_wait *wait, void *buffer)
+{
+	struct svc_call *call = container_of(wait, struct svc_call, wait);
+
+	call->public.bulk = buffer;
+	if (call->public.direction == BULK_TO_SERVER) {
+		call->state = CALL_FETCHING;
+		start_transfer(call, call->public.bulk_length);
+	} else {
+		run(call);
+	}
+}
+
+static void start(struct svc_call *call)
+{
+	if (call->public.direction == BULK_NONE) {
+		run(call);
+		return;
+	}
+	hold_share(call);
+	call->state = CALL_POOLING;
+	call->wait.granted = buffer_granted;
+
+	void *buffer = pool_get_or_wait(call->thread->pool, &call->wait, buffer_size(call));
+
+	if (buffer)
+		buffer_granted(&call->wait, buffer);
+	else
+		tally_add(&call->thread->buffer_waits, 1);
+}
+
+static bool fits_share(const struct svc_call *call)
+{
+	return call->conn->held + buffer_size(call) <= pool_size(call->thread->pool) / 4;
+}
+
+static void starve(struct svc_call *call)
+{
+	call->state = CALL_STARVED;
+	list_append(&call->conn->starved, &call->queue_link);
+}
+
+void svc_calls_feed(struct task *task)
+{
+	struct svc_conn *conn = container_of(task, struct svc_conn, feed);
+	struct svc_call *call;
+
+	while ((call = list_first(&conn->starved, struct svc_call, queue_link)) &&
+	       fits_share(call)) {
+		list_remove(&call->queue_link);
+		start(call);
+	}
+}
+
+void svc_calls_send_replies(struct svc_conn *conn)
+{
+	struct svc_call *call;
+
+	while ((call = list_first(&conn->replies, struct svc_call, queue_link)) &&
+	       channel_send_with(&conn->channel, &call->reply, NULL, 0)) {
+		conn->reply_stall_ms = 0;
+		if (!call->public.standing)
+			loop_expect_work(conn->thread->loop);
+		discard(call);
+	}
+}
+
+static void answer(struct svc_call *call, enum frame_outcome outcome, size_t length)
+{
+	struct svc_conn *conn = call->conn;
+
+	call->state = CALL_REPLYING;
+	call->reply.outcome = outcome;
+	call->reply.body_length = length;
+	list_append(&conn->replies, &call->queue_link);
+	svc_calls_send_replies(conn);
+	if (!list_is_empty(&conn->replies))
+		tally_add(&conn->thread->credit_waits, 1);
+}
+
+void service_reply(struct service_call *public, size_t length, size_t kept_length,
+                   uint32_t bulk_length)
+{
+	struct svc_call *call = container_of(public, struct svc_call, public);
+	struct svc_thread *thread = call->thread;
+	struct svc_lane *lane = call->lane;
+	struct svc_slot *slot = slot_of(call);
+
+	REQUIRE(call->state == CALL_RUNNING && length <= NET_BODY_MAX);
+	REQUIRE(bulk_length <= (public->direction == BULK_TO_CLIENT ? public->bulk_length : 0));
+	if (public->keep)
+		ledger_finish(lane->ledger, call->reply.slot, call->reply_body, kept_length);
+	slot->running = NULL;
+	if (--lane->running == 0 && lane->closing)
+		loop_post(thread->loop, &thread->wake);
+	if (slot->call && slot->call->state == CALL_BEHIND) {
+		starve(slot->call);
+		loop_defer(thread->loop, &slot->call->conn->feed);
+	}
+
+	if (!call->conn) {
+		discard(call);
+		return;
+	}
+	call->reply.bulk_length = bulk_length;
+	if (bulk_length)
+		start_transfer(call, bulk_length);
+	else
+		release_buffer(call);
+	answer(call, OUTCOME_SERVED, length);
+}
+
+static struct svc_call *call_new(struct svc_conn *conn, const struct frame *request)
+{
+	struct svc_thread *thread = conn->thread;
+	struct svc_call *call = list_pop(&thread->spare_calls, struct svc_call, queue_link);
+
+	if (call)
+		thread->spare_count--;
+	else
+		call = xmalloc(sizeof(*call) + thread->service->config.scratch_size);
+	memset(call, 0, offsetof(struct svc_call, request_body));
+	memcpy(call->request_body, request->body, request->body_length);
+	call->thread = thread;
+	call->lane = conn->lane;
+	call->public = (struct service_call){
+		.peer = &conn->lane->peer->public,
+		.thread = thread->index,
+		.request = call->request_body,
+		.request_length = (uint32_t)request->body_length,
+		.keep = request->flags & FRAME_KEEP,
+		.redo = request->flags & FRAME_REDO,
+		.standing = request->slot == STANDING_SLOT,
+		.direction = request->direction,
+		.bulk_length = request->bulk_length,
+		.reply = call->reply_body,
+		.scratch = call->scratch,
+	};
+	call->reply.type = FRAME_REPLY;
+	call->reply.slot = request->slot;
+	call->reply.sequence = request->sequence;
+	call->reply.body = call->reply_body;
+	attach(call, conn, request);
+	return call;
+}
+
+static void dispatch(struct svc_call *call, bool repeat)
+{
+	enum ledger_verdict verdict = LEDGER_NEW;
+	size_t length = 0;
+
+	if (repeat)
+		verdict = ledger_find(call->lane->ledger, call->reply.slot, call->reply.sequence,
+		                      call->reply_body, &length);
+
+	if (verdict == LEDGER_DONE) {
+		answer(call, OUTCOME_SERVED, length);
+	} else if (verdict == LEDGER_RUNNING && !call->public.redo) {
+		answer(call, OUTCOME_UNKNOWN, 0);
+	} else if (call->public.bulk_length > call->thread->service->transfer_max) {
+		answer(call, OUTCOME_TOO_LARGE, 0);
+	} else if (slot_of(call)->running) {
+		call->state = CALL_BEHIND;
+	} else if (call->public.direction == BULK_NONE ||
+	           (list_is_empty(&call->conn->starved) && fits_share(call))) {
+		start(call);
+	} else {
+		tally_add(&call->thread->buffer_waits, 1);
+		starve(call);
+	}
+}
+
+/* The client has given up the slot's call, and sent a newer one. */
+static void supersede(struct svc_slot *slot)
+{
+	if (slot->call->state == CALL_RUNNING)
+		detach(slot->call);
+	else
+		discard(slot->call);
+	slot->call = NULL;
+}
+
+const char *svc_call_receive(struct svc_conn *conn, const struct frame *request)
+{
+	struct svc_lane *lane = conn->lane;
+
+	if (request->slot >= lane->slot_count)
+		return "used a slot beyond the queue depth";
+
+	struct svc_slot *slot = &lane->slots[request->slot];
+	bool repeat = request->sequence == slot->sequence;
+
+	/* A late original must not take the call back from its repeat. What a closing lane ignores,
+	 * the client sends to the next incarnation. */
+	if (lane->closing || request->sequence < slot->sequence ||
+	    (repeat && request->attempt <= slot->attempt))
+		return NULL;
+
+	if (repeat && slot->call) {
+		if (slot->call->conn == conn)
+			return "repeated a request on the same connection";
+		if (slot->call->public.direction != request->direction ||
+		    slot->call->public.bulk_length != request->bulk_length)
+			return "changed a request when repeating it";
+		/* A client repeats only what it has fenced, so that connection is dead. */
+		if (slot->call->conn)
+			svc_conn_close(slot->call->conn);
+	} else if (slot->call) {
+		supersede(slot);
+	}
+	slot->sequence = request->sequence;
+	slot->attempt = request->attempt;
+	if (repeat && request->slot != STANDING_SLOT) {
+		tally_add(&lane->repeats, 1);
+		tally_add(&conn->thread->repeats, 1);
+	}
+
+	if (slot->call) {
+		attach(slot->call, conn, request);
+		hold_share(slot->call);
+	} else {
+		slot->call = call_new(conn, request);
+		dispatch(slot->call, repeat);
+	}
+	return NULL;
+}
+
+void svc_calls_drop_unstarted(struct svc_conn *conn)
+{
+	list_for_each(call, &conn->calls, struct svc_call, conn_link)
+		if (call->state < CALL_RUNNING)
+			discard(call);
+}
+
+void svc_calls_orphan(struct svc_conn *conn)
+{
+	list_for_each(call, &conn->calls, struct svc_call, conn_link) {
+		REQUIRE(!call->transferring);
+		if (call->state == CALL_RUNNING)
+			detach(call);
+		else
+			discard(call);
+	}
+}

@@ -1,0 +1,478 @@
+/* A request's life: it waits for a slot, then for a path with a credit, then for its reply.
+ *
+ * It keeps its slot and sequence to the end, which is how the server knows a repeat. It leaves a
+ * route only with its reply or after the route's link is closed, so that the server can no longer
+ * reach its buffer. Errors are delivered at the end of the turn, when no list is being walked. */
+#include <stdlib.h>
+
+#include "net/session/internal.h"
+
+#define TAG_SLOT_BITS 16
+
+static bool is_standing(const struct request *request)
+{
+	return request->flags & REQUEST_STANDING;
+}
+
+static bool has_bulk(const struct request *request)
+{
+	return request->direction != BULK_NONE && request->bulk_length > 0;
+}
+
+static uint32_t tag_of(const struct request *request)
+{
+	return (uint32_t)request->sequence << TAG_SLOT_BITS | request->slot;
+}
+
+static void move(struct request *request, enum request_stage stage, struct list *list)
+{
+	list_remove(&request->link);
+	list_append(list, &request->link);
+	request->stage = stage;
+}
+
+static void take_slot(struct lane *lane, struct request *request, struct slot *slot)
+{
+	REQUIRE(!slot->request);
+	slot->request = request;
+	request->slot = (uint16_t)(slot - lane->slots);
+	request->sequence = ++lane->sequence;
+	request->attempt = 0;
+	move(request, STAGE_READY, &lane->ready);
+}
+
+static void fill_slots(struct lane *lane)
+{
+	while (!list_is_empty(&lane->waiting) && !list_is_empty(&lane->free_slots))
+		take_slot(lane, list_first(&lane->waiting, struct request, link),
+		          list_pop(&lane->free_slots, struct slot, link));
+}
+
+static void release_slot(struct lane *lane, struct request *request, bool answered)
+{
+	struct slot *slot = &lane->slots[request->slot];
+
+	slot->request = NULL;
+	if (request->slot == STANDING_SLOT || request->slot > lane->depth)
+		return;
+	/* The server may still be running an unanswered request, and the next would wait for it. */
+	if (answered)
+		list_prepend(&lane->free_slots, &slot->link);
+	else
+		list_append(&lane->free_slots, &slot->link);
+}
+
+/* What is counted depends on the request alone, never on the policy that placed it. */
+static void count_inflight(struct request *request, int change)
+{
+	if (!is_standing(request))
+		tally_add(&request->route->counters.inflight, change);
+}
+
+static void leave_route(struct request *request)
+{
+	count_inflight(request, -1);
+	request->route = NULL;
+	list_remove(&request->link);
+}
+
+static void fail_request(struct lane *lane, struct request *request, int error)
+{
+	if (request->stage == STAGE_SENT)
+		leave_route(request);
+	if (request->stage != STAGE_WAITING)
+		release_slot(lane, request, false);
+	request->error = error;
+	move(request, STAGE_FAILED, &lane->failed);
+	loop_defer(lane->loop, &lane->settle);
+}
+
+static struct route *choose_route(struct lane *lane, unsigned *next_turn)
+{
+	struct candidate candidates[NET_PATHS_MAX];
+
+	for (unsigned i = 0; i < lane->usable_count; i++) {
+		const struct route *route = lane->usable[i];
+
+		candidates[i] = (struct candidate){
+			.inflight = tally_get(&route->counters.inflight),
+			.latency_ns = heartbeat_latency_ns(route),
+			.blocked = !channel_can_send(&route->channel),
+		};
+	}
+
+	int choice =
+		policy_choose(lane->session->policy, candidates, lane->usable_count, lane->turn);
+
+	*next_turn = (unsigned)(choice + 1);
+	return choice < 0 ? NULL : lane->usable[choice];
+}
+
+static bool send_request(struct route *route, struct request *request)
+{
+	struct link *link = route->channel.link;
+	struct frame frame = {
+		.type = FRAME_REQUEST,
+		.slot = request->slot,
+		.sequence = request->sequence,
+		.attempt = request->attempt + 1,
+		.flags = (request->flags & REQUEST_KEEP ? FRAME_KEEP : 0) |
+	                 (request->flags & REQUEST_REDO ? FRAME_REDO : 0),
+		.body = request->head,
+		.body_length = request->head_length,
+	};
+
+	REQUIRE(route->state == ROUTE_READY);
+	if (has_bulk(request)) {
+		frame.direction = request->direction;
+		frame.bulk_length = request->bulk_length;
+		frame.buffer = link->ops->expose(link, request->bulk, tag_of(request));
+	}
+	if (!channel_send_with(&route->channel, &frame, request->tail, request->tail_length))
+		return false;
+
+	request->attempt++;
+	request->route = route;
+	move(request, STAGE_SENT, &route->requests);
+	count_inflight(request, +1);
+	if (!is_standing(request)) {
+		tally_add(&route->counters.requests, 1);
+		loop_expect_work(route->lane->loop);
+	}
+	return true;
+}
+
+void lane_pump(struct lane *lane)
+{
+	fill_slots(lane);
+	while (!list_is_empty(&lane->ready)) {
+		unsigned next_turn;
+		struct route *route = choose_route(lane, &next_turn);
+
+		if (!route)
+			break;
+		/* A route that turns out to have no room is blocked at the next choice. */
+		if (send_request(route, list_first(&lane->ready, struct request, link)))
+			lane->turn = next_turn;
+	}
+}
+
+void lane_submit(struct lane *lane, struct request *request)
+{
+	REQUIRE((size_t)request->head_length + request->tail_length <= NET_BODY_MAX);
+	list_init(&request->link);
+	request->route = NULL;
+	request->canceled = false;
+	request->submitted_ns = loop_now_ns(lane->loop);
+	move(request, STAGE_WAITING, &lane->waiting);
+
+	if (lane->state != LANE_OPEN) {
+		fail_request(lane, request, -ESHUTDOWN);
+		return;
+	}
+	if (is_standing(request))
+		take_slot(lane, request, &lane->slots[STANDING_SLOT]);
+	lane_pump(lane);
+	if (request->stage != STAGE_SENT && lane->usable_count && !is_standing(request))
+		tally_add(request->stage == STAGE_READY ? &lane->credit_waits : &lane->slot_waits,
+		          1);
+}
+
+void lane_cancel(struct lane *lane, struct request *request)
+{
+	if (request->stage == STAGE_FAILED)
+		return;
+	if (request->stage != STAGE_SENT || (is_standing(request) && !has_bulk(request))) {
+		fail_request(lane, request, -ECANCELED);
+		return;
+	}
+	request->canceled = lane->has_canceled = true;
+	loop_defer(lane->loop, &lane->settle);
+}
+
+static void count_bytes(struct route *route, const struct request *request,
+                        const struct frame *reply)
+{
+	uint64_t read = reply->bulk_length, written = 0;
+
+	if (request->direction == BULK_TO_SERVER)
+		written = request->bulk_length;
+	if (request->inline_direction == BULK_TO_SERVER)
+		written += request->inline_length;
+	else if (request->inline_direction == BULK_TO_CLIENT)
+		read += MIN(request->inline_length, reply->body_length);
+	tally_add(&route->counters.read_bytes, (int64_t)read);
+	tally_add(&route->counters.written_bytes, (int64_t)written);
+}
+
+const char *lane_receive_reply(struct route *route, const struct frame *frame)
+{
+	struct lane *lane = route->lane;
+	struct request *request = lane->slots[frame->slot].request;
+
+	if (frame->sequence > lane->sequence)
+		return "answered a request that was never sent";
+	if (!request || request->sequence != frame->sequence)
+		return NULL; /* It was given up. */
+	if (request->route != route || request->attempt != frame->attempt)
+		return "answered a request on the wrong connection";
+	if (frame->bulk_length > (request->direction == BULK_TO_CLIENT ? request->bulk_length : 0))
+		return "claimed more data than was asked for";
+
+	leave_route(request);
+	release_slot(lane, request, true);
+	if (frame->outcome == OUTCOME_SERVED) {
+		if (!is_standing(request))
+			count_bytes(route, request, frame);
+		request->done(request, 0, frame->body, frame->body_length, frame->bulk_length);
+	} else {
+		request->done(request,
+		              frame->outcome == OUTCOME_UNKNOWN ? -ENOTRECOVERABLE : -EMSGSIZE,
+		              NULL, 0, 0);
+	}
+	return NULL;
+}
+
+void *lane_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t length,
+                  enum bulk_direction direction)
+{
+	uint32_t slot = tag & (BIT(TAG_SLOT_BITS) - 1);
+	struct request *request =
+		slot <= NET_QUEUE_DEPTH_MAX ? route->lane->slots[slot].request : NULL;
+
+	if (!request || request->route != route || tag_of(request) != tag || !has_bulk(request) ||
+	    request->direction != direction || offset > request->bulk_length ||
+	    length > request->bulk_length - offset)
+		return NULL;
+	return (uint8_t *)request->bulk + offset;
+}
+
+void lane_review_routes(struct lane *lane)
+{
+	bool was_up = lane->usable_count > 0;
+
+	lane_for_each_route(route, lane)
+		tally_set(&route->counters.silent, route->heartbeat.silent);
+	/* TCP stands by while RDMA answers. */
+	lane->usable_count = 0;
+	for (int scheme = SCHEME_RDMA; scheme >= SCHEME_TCP && !lane->usable_count; scheme--)
+		lane_for_each_route(route, lane)
+			if (route->state == ROUTE_READY && !route->heartbeat.silent &&
+			    route->scheme == (enum scheme)scheme)
+				lane->usable[lane->usable_count++] = route;
+	if (was_up && !lane->usable_count)
+		lane->outage_ns = loop_now_ns(lane->loop);
+	if (!list_is_empty(&lane->ready) || lane->state == LANE_CLOSING)
+		loop_defer(lane->loop, &lane->settle);
+}
+
+void lane_reclaim(struct lane *lane, struct route *route)
+{
+	struct list *newer = lane->ready.next;
+
+	REQUIRE(!route->channel.link);
+	list_for_each(request, &route->requests, struct request, link) {
+		if (request->canceled || lane->state != LANE_OPEN) {
+			fail_request(lane, request, request->canceled ? -ECANCELED : -ESHUTDOWN);
+			continue;
+		}
+		tally_add(&route->counters.failovers, !is_standing(request));
+		leave_route(request);
+		move(request, STAGE_READY, newer);
+		loop_defer(lane->loop, &lane->settle);
+	}
+}
+
+/* The server has no record of what this lane sent before. */
+static void forget_attempts(struct lane *lane)
+{
+	struct list *newer = lane->waiting.next;
+
+	list_for_each(request, &lane->ready, struct request, link) {
+		unsigned kind = request->flags & (REQUEST_KEEP | REQUEST_REDO);
+
+		if (request->attempt && kind == REQUEST_KEEP) {
+			fail_request(lane, request, -ENOTRECOVERABLE);
+		} else if (request->slot > lane->depth) {
+			release_slot(lane, request, false);
+			move(request, STAGE_WAITING, newer);
+		}
+	}
+}
+
+static void set_depth(struct lane *lane, unsigned depth)
+{
+	for (; lane->depth > depth; lane->depth--)
+		list_remove(&lane->slots[lane->depth].link);
+	while (lane->depth < depth)
+		if (!lane->slots[++lane->depth].request)
+			list_append(&lane->free_slots, &lane->slots[lane->depth].link);
+}
+
+void lane_adopt(struct lane *lane, const struct net_id *server, const struct welcome *welcome)
+{
+	const struct session_config *config = &lane->session->config;
+	struct server_identity identity = {
+		.server = *server,
+		.boot = welcome->boot,
+		.incarnation = welcome->incarnation,
+		.features = welcome->features & config->features,
+	};
+
+	if (welcome->incarnation == lane->incarnation && welcome->epoch == lane->epoch)
+		return;
+	lane_for_each_route(route, lane)
+		if (route->state == ROUTE_READY)
+			route_fail(route, -ECONNRESET, "the server has begun this session anew");
+	set_depth(lane, welcome->queue_depth);
+	heartbeat_start(lane, welcome->session_timeout_ms);
+	if (welcome->epoch != lane->epoch)
+		forget_attempts(lane);
+	lane->incarnation = welcome->incarnation;
+	lane->epoch = welcome->epoch;
+	if (config->greeted)
+		config->greeted(config->owner, lane->index, &identity);
+}
+
+static bool has_timed_out(const struct lane *lane, const struct request *request)
+{
+	uint64_t timeout_ns = lane->session->config.outage_timeout_ms * NS_PER_MS;
+
+	return timeout_ns && !lane->usable_count &&
+	       !(request->flags & (REQUEST_PATIENT | REQUEST_STANDING)) &&
+	       loop_now_ns(lane->loop) >= MAX(request->submitted_ns, lane->outage_ns) + timeout_ns;
+}
+
+static void give_up_on_route(struct lane *lane, struct route *route)
+{
+	list_for_each(request, &route->requests, struct request, link) {
+		if (!request->canceled && !has_timed_out(lane, request))
+			continue;
+		/* Left on a link that came back to life, a change could undo a later one. */
+		if (has_bulk(request) || (request->flags & REQUEST_KEEP)) {
+			route_fail(route, -ETIMEDOUT, "no answer, and a request could not wait");
+			return;
+		}
+		fail_request(lane, request, request->canceled ? -ECANCELED : -ETIMEDOUT);
+	}
+}
+
+static void time_out_queue(struct lane *lane, struct list *queue)
+{
+	list_for_each(request, queue, struct request, link)
+		if (has_timed_out(lane, request))
+			fail_request(lane, request, -ETIMEDOUT);
+}
+
+void lane_give_up_requests(struct lane *lane)
+{
+	lane_for_each_route(route, lane)
+		if (route->heartbeat.silent)
+			give_up_on_route(lane, route);
+	if (!lane->usable_count && lane->session->config.outage_timeout_ms) {
+		time_out_queue(lane, &lane->ready);
+		time_out_queue(lane, &lane->waiting);
+	}
+}
+
+static void finish_closing(struct lane *lane)
+{
+	lane_for_each_route(route, lane)
+		if (route->state != ROUTE_IDLE)
+			return;
+	lane->state = LANE_CLOSED;
+	session_lane_closed(lane->session);
+}
+
+static void settle(struct task *task)
+{
+	struct lane *lane = container_of(task, struct lane, settle);
+
+	if (lane->has_canceled) {
+		lane->has_canceled = false;
+		lane_give_up_requests(lane);
+	}
+	for (struct request *request; (request = list_pop(&lane->failed, struct request, link));)
+		request->done(request, request->error, NULL, 0, 0);
+	lane_pump(lane);
+	if (lane->state == LANE_CLOSING)
+		finish_closing(lane);
+}
+
+static void start_closing(struct lane *lane)
+{
+	lane->state = LANE_CLOSING;
+	timer_stop(lane->loop, &lane->beat);
+	list_for_each(request, &lane->ready, struct request, link)
+		fail_request(lane, request, -ESHUTDOWN);
+	list_for_each(request, &lane->waiting, struct request, link)
+		fail_request(lane, request, -ESHUTDOWN);
+	lane_for_each_route(route, lane)
+		route_say_goodbye(route);
+	loop_defer(lane->loop, &lane->settle);
+}
+
+static void woken(struct post *post)
+{
+	struct lane *lane = container_of(post, struct lane, wake);
+
+	if (lane->state == LANE_OPEN && !paths_apply(lane))
+		start_closing(lane);
+}
+
+int lane_new(struct session *session, unsigned index, struct failure *failure)
+{
+	const struct session_config *config = &session->config;
+	struct loop *loop = config->loops[index];
+	struct pool *pool;
+	int error = pool_new(loop, config->pool_size, &pool);
+
+	if (error)
+		return fail(failure, error, "cannot allocate %zu KiB of buffers: %s",
+		            config->pool_size / KIB, error_text(error));
+
+	struct lane *lane = xcalloc(1, sizeof(*lane));
+
+	lane->session = session;
+	lane->index = index;
+	lane->loop = loop;
+	lane->pool = pool;
+	lane->wake.run = woken;
+	lane->settle.run = settle;
+	lane->outage_ns = loop_now_ns(loop);
+	list_init(&lane->free_slots);
+	list_init(&lane->waiting);
+	list_init(&lane->ready);
+	list_init(&lane->failed);
+	transports_make(lane->transports, config->transports, loop, pool);
+	heartbeat_start(lane, 0);
+	session->lanes[index] = lane;
+	return 0;
+}
+
+void lane_free(struct lane *lane)
+{
+	if (!lane)
+		return;
+	lane_for_each_route(route, lane) {
+		timer_stop(lane->loop, &route->timer);
+		channel_close(&route->channel);
+		explicit_bzero(&route->key, sizeof(route->key));
+		free(route);
+	}
+	timer_stop(lane->loop, &lane->beat);
+	task_cancel(&lane->settle);
+	transports_free(lane->transports);
+	pool_free(lane->pool);
+	free(lane);
+}
+
+struct pool *lane_pool(struct lane *lane)
+{
+	return lane->pool;
+}
+
+unsigned lane_usable_paths(const struct lane *lane)
+{
+	return lane->usable_count;
+}

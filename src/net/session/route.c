@@ -1,0 +1,393 @@
+/* One lane's connection on one path: dial, HELLO, PROOF, ready. Whatever goes wrong at any step
+ * ends in route_fail(), which closes the link before anything else happens. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "net/session/internal.h"
+
+#define BACKOFF_FIRST_NS (50 * NS_PER_MS)
+#define BACKOFF_DOUBLINGS 5u
+#define GUESS_DOUBLINGS 9u       /* most guesses that fail will never work */
+#define STABLE_NS (2 * NS_PER_S) /* a connection that lasts this long clears the back-off */
+#define TCP_DIAL_NS (5 * NS_PER_S)
+#define BRISK_DIAL_NS (2200 * NS_PER_MS)
+#define PATIENT_DIAL_NS (8 * NS_PER_S)
+#define HANDSHAKE_NS (10 * NS_PER_S)
+#define GOODBYE_NS NS_PER_S
+
+static const unsigned route_moves[ROUTE_STATE_COUNT] = {
+	[ROUTE_IDLE] = BIT(ROUTE_IDLE) | BIT(ROUTE_RESTING) | BIT(ROUTE_DIALING),
+	[ROUTE_RESTING] = BIT(ROUTE_IDLE) | BIT(ROUTE_DIALING),
+	[ROUTE_DIALING] = BIT(ROUTE_IDLE) | BIT(ROUTE_GREETING),
+	[ROUTE_GREETING] = BIT(ROUTE_IDLE) | BIT(ROUTE_PROVING),
+	[ROUTE_PROVING] = BIT(ROUTE_IDLE) | BIT(ROUTE_READY),
+	[ROUTE_READY] = BIT(ROUTE_IDLE),
+};
+
+static void enter(struct route *route, enum route_state next)
+{
+	REQUIRE(route_moves[route->state] & BIT(next));
+	REQUIRE(next != ROUTE_IDLE || !route->channel.link);
+	route->state = next;
+}
+
+static uint64_t now_ns(const struct route *route)
+{
+	return loop_now_ns(route->lane->loop);
+}
+
+static void rest(struct route *route, uint64_t delay_ns)
+{
+	enter(route, ROUTE_RESTING);
+	timer_start(route->lane->loop, &route->timer, delay_ns);
+}
+
+/* The delay counts from the start of the failed attempt, so one that hung is followed at once. */
+static void back_off(struct route *route, uint64_t spent_ns)
+{
+	unsigned doublings =
+		MIN(route->backoff, route->is_guess ? GUESS_DOUBLINGS : BACKOFF_DOUBLINGS);
+	uint64_t delay_ns = BACKOFF_FIRST_NS << doublings;
+	uint64_t jitter;
+
+	loop_random(route->lane->loop, &jitter, sizeof(jitter));
+	delay_ns -= jitter % (delay_ns / 2);
+	route->backoff = doublings + 1;
+	rest(route, delay_ns - MIN(spent_ns, delay_ns));
+}
+
+void route_start(struct route *route)
+{
+	route->address = route->addresses_tried = route->failed_attempts = route->backoff = 0;
+	rest(route, 0);
+}
+
+void route_stop(struct route *route)
+{
+	timer_stop(route->lane->loop, &route->timer);
+	channel_close(&route->channel);
+	enter(route, ROUTE_IDLE);
+	route->heartbeat = (struct heartbeat){0};
+	route->owes_goodbye = false;
+	tally_set(&route->counters.rtt_ns, 0);
+	lane_review_routes(route->lane);
+	lane_reclaim(route->lane, route);
+}
+
+static void connection_lost(struct route *route, int error, const char *reason)
+{
+	if (now_ns(route) - route->since_ns >= STABLE_NS)
+		route->backoff = 0;
+	if (paths_report_down(route, error, reason))
+		back_off(route, 0);
+}
+
+static void attempt_failed(struct route *route, int error, const char *reason)
+{
+	/* A refusal from one of a name's addresses says more than silence from another. */
+	if (!route->addresses_tried || route->error != -EACCES) {
+		route->error = error;
+		snprintf(route->reason, sizeof(route->reason), "%s", reason);
+	}
+	route->address = (route->address + 1) % route->address_count;
+	if (++route->addresses_tried < route->address_count) {
+		rest(route, 0);
+		return;
+	}
+	route->addresses_tried = 0;
+	route->failed_attempts++;
+	if (paths_report_down(route, route->error, route->reason))
+		back_off(route, now_ns(route) - route->since_ns);
+}
+
+void route_fail(struct route *route, int error, const char *format, ...)
+{
+	bool was_ready = route->state == ROUTE_READY;
+	char reason[REASON_MAX];
+	va_list arguments;
+
+	/* First, since the words may be the link's. */
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+
+	route_stop(route);
+	if (route->lane->state != LANE_OPEN)
+		return;
+	if (was_ready)
+		connection_lost(route, error, reason);
+	else
+		attempt_failed(route, error, reason);
+}
+
+static void fail_protocol(struct route *route, const char *offence)
+{
+	route_fail(route, -EPROTO, "the server %s", offence);
+}
+
+static void send_step(struct route *route, enum frame_type type, const struct writer *body,
+                      enum route_state next)
+{
+	REQUIRE(!body->failed);
+	if (channel_send(&route->channel, type, body->start, body->length))
+		enter(route, next);
+	else
+		route_fail(route, -ENOBUFS, "no room to send the handshake");
+}
+
+static void link_established(void *owner)
+{
+	struct route *route = owner;
+	struct lane *lane = route->lane;
+	uint8_t body[NET_BODY_MAX];
+	struct writer writer = writer_of(body, sizeof(body));
+	struct hello hello = {
+		.oldest_version = NET_VERSION,
+		.newest_version = NET_VERSION,
+		.net_features = NET_FEATURES,
+		.features = lane->session->config.features,
+		.path = (uint8_t)route->index,
+		.dial = ++lane->dials,
+	};
+
+	memcpy(hello.target, lane->session->target, sizeof(hello.target));
+	memcpy(hello.label, lane->session->label, sizeof(hello.label));
+	loop_random(lane->loop, hello.nonce, sizeof(hello.nonce));
+	handshake_write_hello(&route->handshake, &writer, &hello);
+	route->heartbeat.ping_ns = now_ns(route);
+	timer_start(lane->loop, &route->timer, HANDSHAKE_NS);
+	send_step(route, FRAME_HELLO, &writer, ROUTE_GREETING);
+}
+
+static void receive_challenge(struct route *route, struct reader reader)
+{
+	uint8_t body[MAC_SIZE + KEY_SIZE];
+	struct writer writer = writer_of(body, sizeof(body));
+	struct challenge challenge;
+	struct failure failure;
+
+	if (handshake_read_challenge(&route->handshake, reader, &challenge)) {
+		fail_protocol(route, "sent a malformed challenge");
+		return;
+	}
+	route->server = challenge.server;
+	/* A stand-in until the first ping, not a sample: accepting can keep a server busy. */
+	route->heartbeat.latency.smoothed_ns = now_ns(route) - route->heartbeat.ping_ns;
+
+	int error = paths_check_server(route, &failure);
+
+	if (error) {
+		route_fail(route, error, "%s", failure.text);
+		return;
+	}
+	handshake_write_proof(&route->handshake, &writer, &route->key,
+	                      &route->lane->session->token);
+	send_step(route, FRAME_PROOF, &writer, ROUTE_PROVING);
+}
+
+static void become_ready(struct route *route, const struct welcome *welcome)
+{
+	struct lane *lane = route->lane;
+
+	timer_stop(lane->loop, &route->timer);
+	route->incarnation = welcome->incarnation;
+	route->since_ns = now_ns(route);
+	route->addresses_tried = route->failed_attempts = 0;
+	lane_adopt(lane, &route->server, welcome);
+
+	channel_open(&route->channel);
+	enter(route, ROUTE_READY);
+	heartbeat_route_ready(route);
+	lane_review_routes(lane);
+	lane_pump(lane);
+}
+
+static void receive_welcome(struct route *route, struct reader reader)
+{
+	struct welcome welcome;
+	struct failure failure;
+	int error = handshake_read_welcome(&route->handshake, reader, &route->key, &welcome);
+
+	if (error == -EACCES)
+		failure_set(&failure, "the server could not prove that it has the key");
+	else if (error)
+		failure_set(&failure, "the server sent a malformed welcome");
+	else
+		error = paths_admit(route, &welcome, &failure);
+
+	if (!error) {
+		become_ready(route, &welcome);
+	} else if (error == -EAGAIN || error == -ECANCELED) {
+		route_stop(route);
+		if (error == -EAGAIN)
+			rest(route, 0);
+	} else {
+		route_fail(route, error, "%s", failure.text);
+	}
+}
+
+static void flush(struct route *route)
+{
+	if (route->owes_goodbye)
+		route->owes_goodbye = !channel_send(&route->channel, FRAME_GOODBYE, NULL, 0);
+	heartbeat_send_ping(route);
+	lane_pump(route->lane);
+	channel_return_credits(&route->channel);
+}
+
+static void receive_when_ready(struct route *route, const struct frame *frame)
+{
+	const char *offence = NULL;
+
+	heartbeat_heard(route);
+	if (frame->type == FRAME_REPLY)
+		offence = lane_receive_reply(route, frame);
+	else if (frame->type == FRAME_PONG)
+		offence =
+			heartbeat_receive_pong(route) ? NULL : "answered a ping that was not sent";
+	else if (frame->type != FRAME_CREDIT)
+		offence = "sent an unexpected message";
+
+	if (offence)
+		fail_protocol(route, offence);
+	else
+		flush(route);
+}
+
+static void link_received(void *owner, const void *message, size_t length)
+{
+	struct route *route = owner;
+	struct frame frame;
+	const char *offence = channel_receive(&route->channel, message, length, &frame);
+
+	if (offence)
+		fail_protocol(route, offence);
+	else if (frame.type == FRAME_REFUSE)
+		route_fail(route, route->state == ROUTE_READY ? -ECONNRESET : -EACCES, "%.*s",
+		           (int)frame.body_length, (const char *)frame.body);
+	else if (route->state == ROUTE_READY)
+		receive_when_ready(route, &frame);
+	else if (route->state == ROUTE_GREETING && frame.type == FRAME_CHALLENGE)
+		receive_challenge(route, reader_of(frame.body, frame.body_length));
+	else if (route->state == ROUTE_PROVING && frame.type == FRAME_WELCOME)
+		receive_welcome(route, reader_of(frame.body, frame.body_length));
+	else
+		fail_protocol(route, "sent an unexpected message");
+}
+
+static void link_writable(void *owner)
+{
+	struct route *route = owner;
+
+	route->channel.full = false;
+	if (route->state == ROUTE_READY)
+		flush(route);
+}
+
+static void link_progressed(void *owner)
+{
+	struct route *route = owner;
+
+	if (route->state == ROUTE_READY)
+		heartbeat_heard(route);
+}
+
+static void *link_locate(void *owner, uint32_t tag, uint64_t offset, uint32_t length,
+                         enum bulk_direction direction)
+{
+	return lane_locate(owner, tag, offset, length, direction);
+}
+
+static void link_failed(void *owner, int error, const char *reason)
+{
+	route_fail(owner, error, "%s", reason);
+}
+
+static const struct link_events route_events = {
+	.established = link_established,
+	.received = link_received,
+	.writable = link_writable,
+	.progressed = link_progressed,
+	.locate = link_locate,
+	.failed = link_failed,
+};
+
+/* A mended path should be found within about two seconds. TCP repeats its SYN that often for the
+ * first five. RDMA's connection manager repeats itself only after four, so its attempts are cut
+ * short. But a loaded machine needs longer: a working path's round trip shows by how much, and
+ * where there is none, the first attempt and every eighth are patient. */
+static uint64_t dial_timeout_ns(const struct route *route)
+{
+	const struct lane *lane = route->lane;
+
+	if (route->scheme == SCHEME_TCP)
+		return TCP_DIAL_NS;
+	if (!route->failed_attempts && !route->incarnation)
+		return PATIENT_DIAL_NS;
+	if (lane->usable_count)
+		return MIN(BRISK_DIAL_NS + 16 * heartbeat_latency_ns(lane->usable[0]),
+		           PATIENT_DIAL_NS);
+	return route->failed_attempts % 8 == 7 ? PATIENT_DIAL_NS : BRISK_DIAL_NS;
+}
+
+static void dial(struct route *route)
+{
+	struct lane *lane = route->lane;
+	struct transport *transport = lane->transports[route->scheme];
+	struct link_intro intro = intro_make(&lane->session->id, lane->index);
+	struct link *link = NULL;
+	struct failure failure;
+	int error;
+
+	if (!route->addresses_tried)
+		route->since_ns = now_ns(route);
+	enter(route, ROUTE_DIALING);
+	handshake_init(&route->handshake, &intro);
+	if (transport)
+		error = transport->ops->dial(transport, &route->addresses[route->address],
+		                             &route->from, &intro, &route_events, route, &link,
+		                             &failure);
+	else
+		error = fail(&failure, -ENODEV, "%s is not available", scheme_name(route->scheme));
+	if (error) {
+		route_fail(route, error, "%s", failure.text);
+		return;
+	}
+	route->channel.link = link;
+	timer_start(lane->loop, &route->timer, dial_timeout_ns(route));
+}
+
+static void timer_fired(struct timer *timer)
+{
+	struct route *route = container_of(timer, struct route, timer);
+
+	if (route->state == ROUTE_RESTING)
+		dial(route);
+	else if (route->state == ROUTE_DIALING)
+		route_fail(route, -ETIMEDOUT, "connection timed out");
+	else
+		route_fail(route, -ETIMEDOUT, "the handshake timed out");
+}
+
+struct route *route_new(struct lane *lane, unsigned index)
+{
+	struct route *route = xcalloc(1, sizeof(*route));
+
+	route->lane = lane;
+	route->index = index;
+	route->timer.fire = timer_fired;
+	list_init(&route->requests);
+	return route;
+}
+
+void route_say_goodbye(struct route *route)
+{
+	if (route->state != ROUTE_READY || route->heartbeat.silent) {
+		route_stop(route);
+		return;
+	}
+	/* The server answers by hanging up. Closing first could lose the message. */
+	route->owes_goodbye = true;
+	timer_start(route->lane->loop, &route->timer, GOODBYE_NS);
+	flush(route);
+}
