@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/command.h"
+#include "cli/commands/command.h"
 #include "util/spelling.h"
 
 /* mount(8) has exit statuses of its own. */

@@ -2,8 +2,8 @@
  * commands are the real ones, but the linker sends their calls on the mount to the mocks here. */
 #include <stdlib.h>
 
-#include "cli/agent.h"
-#include "cli/rates.h"
+#include "cli/control/agent.h"
+#include "cli/view/rates.h"
 #include "client/stats.h"
 #include "fuzz/fuzz.h"
 #include "util/log.h"

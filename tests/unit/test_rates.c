@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/rates.h"
+#include "cli/view/rates.h"
 #include "unit/unit.h"
 
 static json_t *status_with(int reads, int writes, int bytes)

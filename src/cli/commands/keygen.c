@@ -1,4 +1,4 @@
-#include "cli/command.h"
+#include "cli/commands/command.h"
 #include "util/keyfile.h"
 
 static int run(const struct invocation *invocation)

@@ -1,4 +1,4 @@
-#include "cli/rates.h"
+#include "cli/view/rates.h"
 
 #include <pwd.h>
 #include <stdio.h>

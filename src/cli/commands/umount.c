@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/mounts.h"
+#include "cli/commands/command.h"
+#include "cli/control/mounts.h"
 #include "util/files.h"
 #include "util/units.h"
 

@@ -1,7 +1,7 @@
 /* What plaitfs doctor finds, printed as it goes or gathered for JSON. */
 #pragma once
 
-#include "cli/page.h"
+#include "cli/view/page.h"
 
 enum verdict {
 	VERDICT_OK,

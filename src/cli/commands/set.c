@@ -1,9 +1,9 @@
 #include <limits.h>
 
-#include "cli/command.h"
-#include "cli/mounts.h"
+#include "cli/commands/command.h"
+#include "cli/commands/probe.h"
+#include "cli/control/mounts.h"
 #include "cli/options.h"
-#include "cli/probe.h"
 #include "util/keyfile.h"
 
 struct changes {

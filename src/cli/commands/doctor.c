@@ -1,9 +1,9 @@
 #include <stdio.h>
 
-#include "cli/command.h"
-#include "cli/findings.h"
+#include "cli/commands/command.h"
+#include "cli/commands/probe.h"
 #include "cli/options.h"
-#include "cli/probe.h"
+#include "cli/view/findings.h"
 #include "util/keyfile.h"
 #include "util/units.h"
 

@@ -3,10 +3,10 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-#include "cli/agent.h"
-#include "cli/background.h"
-#include "cli/command.h"
-#include "cli/mounts.h"
+#include "cli/commands/background.h"
+#include "cli/commands/command.h"
+#include "cli/control/agent.h"
+#include "cli/control/mounts.h"
 #include "cli/options.h"
 #include "util/keyfile.h"
 

@@ -1,4 +1,4 @@
-#include "cli/background.h"
+#include "cli/commands/background.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/commands/command.h"
 #include "util/files.h"
 
 #define REPORT_FD 3

@@ -1,6 +1,6 @@
-#include "cli/command.h"
-#include "cli/page.h"
-#include "cli/servers.h"
+#include "cli/commands/command.h"
+#include "cli/control/servers.h"
+#include "cli/view/page.h"
 #include "util/units.h"
 
 #define SILENT_WORTH_NOTING_MS 2000

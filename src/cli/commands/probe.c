@@ -1,6 +1,6 @@
 /* A client waits out a broken path for ever, so each probe runs in a process of its own, which
  * reports after every stage and is killed if it falls silent. */
-#include "cli/probe.h"
+#include "cli/commands/probe.h"
 
 #include <poll.h>
 #include <signal.h>

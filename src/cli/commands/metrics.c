@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/mounts.h"
-#include "cli/page.h"
-#include "cli/servers.h"
+#include "cli/commands/command.h"
+#include "cli/control/mounts.h"
+#include "cli/control/servers.h"
+#include "cli/view/page.h"
 #include "util/files.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_"

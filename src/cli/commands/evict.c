@@ -1,8 +1,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cli/command.h"
-#include "cli/servers.h"
+#include "cli/commands/command.h"
+#include "cli/control/servers.h"
 
 #define ID_PREFIX_MIN 4
 

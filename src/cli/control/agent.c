@@ -1,9 +1,9 @@
-#include "cli/agent.h"
+#include "cli/control/agent.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/mounts.h"
+#include "cli/control/mounts.h"
 #include "cli/options.h"
 #include "client/stats.h"
 #include "net/rdma/report.h"

@@ -1,4 +1,4 @@
-#include "cli/mounts.h"
+#include "cli/control/mounts.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "cli/servers.h"
+#include "cli/control/servers.h"
 
 #include <stdlib.h>
 #include <unistd.h>

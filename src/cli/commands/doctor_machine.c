@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cli/findings.h"
+#include "cli/view/findings.h"
 #include "net/transport.h"
 #include "util/files.h"
 #include "util/units.h"

@@ -1,4 +1,4 @@
-#include "cli/findings.h"
+#include "cli/view/findings.h"
 
 #include <stdarg.h>
 #include <stdio.h>

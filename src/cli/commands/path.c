@@ -1,5 +1,5 @@
-#include "cli/command.h"
-#include "cli/mounts.h"
+#include "cli/commands/command.h"
+#include "cli/control/mounts.h"
 #include "util/spelling.h"
 #include "util/url.h"
 

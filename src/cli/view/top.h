@@ -1,7 +1,7 @@
 /* How plaitfs top looks. `history` is an array from rates_between(), the newest last. */
 #pragma once
 
-#include "cli/page.h"
+#include "cli/view/page.h"
 
 #define TOP_HISTORY_MAX 120
 

@@ -1,6 +1,6 @@
-#include "cli/command.h"
-#include "cli/mounts.h"
-#include "cli/page.h"
+#include "cli/commands/command.h"
+#include "cli/control/mounts.h"
+#include "cli/view/page.h"
 #include "util/units.h"
 
 static void print_paths(struct page *page, const json_t *paths)

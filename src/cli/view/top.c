@@ -1,4 +1,4 @@
-#include "cli/top_view.h"
+#include "cli/view/top.h"
 
 #include <langinfo.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "cli/rates.h"
+#include "cli/view/rates.h"
 #include "util/units.h"
 
 #define GRAPH_LEVELS 8

@@ -8,10 +8,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/mounts.h"
-#include "cli/rates.h"
-#include "cli/top_view.h"
+#include "cli/commands/command.h"
+#include "cli/control/mounts.h"
+#include "cli/view/rates.h"
+#include "cli/view/top.h"
 #include "util/config/config.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l"

@@ -1,4 +1,4 @@
-#include "cli/page.h"
+#include "cli/view/page.h"
 
 #include <stdarg.h>
 #include <stdio.h>
