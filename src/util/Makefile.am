@@ -10,6 +10,7 @@ libutil_a_SOURCES += src/util/key.c src/util/key.h
 libutil_a_SOURCES += src/util/keyfile.c src/util/keyfile.h
 libutil_a_SOURCES += src/util/list.h
 libutil_a_SOURCES += src/util/log.c src/util/log.h
+libutil_a_SOURCES += src/util/macros.h
 libutil_a_SOURCES += src/util/spelling.c src/util/spelling.h
 libutil_a_SOURCES += src/util/subnet.c src/util/subnet.h
 libutil_a_SOURCES += src/util/units.c src/util/units.h

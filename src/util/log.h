@@ -1,7 +1,7 @@
 /* One line for each event, to stderr or syslog, from any thread. */
 #pragma once
 
-#include "util/base.h"
+#include "util/macros.h"
 
 enum log_level {
 	LOG_LEVEL_ERROR,
