@@ -7,6 +7,8 @@
 #include "client/core.h"
 #include "client/directory.h"
 #include "client/file.h"
+#include "net/rdma/rdma.h"
+#include "net/tcp/tcp.h"
 
 #define CORES_PER_LANE 4
 #define DEFAULT_LANES_MAX 8

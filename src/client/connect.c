@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "client/core.h"
+#include "net/rdma/rdma.h"
 
 #define CONNECT_NS (10 * NS_PER_S)
 #define ATTACH_NS (20 * NS_PER_S)

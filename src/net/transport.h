@@ -134,28 +134,3 @@ void transports_make(struct transport *transports[SCHEME_COUNT],
                      const struct transport_maker makers[SCHEME_COUNT], struct loop *loop,
                      struct pool *pool);
 void transports_free(struct transport *transports[SCHEME_COUNT]);
-
-struct transport *transport_tcp_new(void *context, struct loop *loop, struct pool *pool);
-struct transport *transport_rdma_new(void *context, struct loop *loop, struct pool *pool);
-
-struct rdma_port_info {
-	char device[LINK_DEVICE_MAX];
-	unsigned port;
-	bool active;
-	const char *fabric; /* "InfiniBand", "RoCE" or "iWARP" */
-	char interface[16]; /* the network interface, or empty */
-	unsigned mtu;
-	union address addresses[8]; /* the interface's, but not IPv6 link-local ones */
-	unsigned address_count;
-};
-
-/* Fills in at most `capacity` of this machine's RDMA ports, and returns how many. May block. */
-unsigned transport_rdma_ports(struct rdma_port_info *ports, unsigned capacity);
-
-/* The bytes that this process may lock, or SIZE_MAX. It raises the soft limit to the hard one. */
-size_t transport_rdma_lock_limit(void);
-/* The size for each of `pool_count` pools: `wanted`, or less if RLIMIT_MEMLOCK would not let every
- * device register them all, `extra_registrations` more times over, beside the connections' own
- * buffers. If not even `least` fits it returns `wanted`, and RDMA fails naming the limit. */
-size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count,
-                                unsigned extra_registrations);

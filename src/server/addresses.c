@@ -1,5 +1,6 @@
 #include "server/addresses.h"
 
+#include "net/rdma/rdma.h"
 #include "util/log.h"
 
 #define RDMA_PORTS_MAX 32

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "net/rdma/rdma.h"
+#include "net/tcp/tcp.h"
 #include "server/admission.h"
 #include "server/call.h"
 #include "util/log.h"

@@ -5,6 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "net/rdma/rdma.h"
+#include "net/tcp/tcp.h"
+
 #define WAIT_NS (20 * NS_PER_S)
 
 const struct link_intro links_intro = {"an intro of thirty-one letters."};

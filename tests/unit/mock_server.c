@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "net/rdma/rdma.h"
+#include "net/tcp/tcp.h"
 #include "unit/unit.h"
 #include "util/loop/thread.h"
 

@@ -6,6 +6,7 @@
 
 #include "net/service/service.h"
 #include "net/session/session.h"
+#include "net/tcp/tcp.h"
 #include "unit.h"
 #include "util/log.h"
 #include "util/loop/thread.h"

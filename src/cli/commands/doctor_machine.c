@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/view/findings.h"
-#include "net/transport.h"
+#include "net/rdma/rdma.h"
 #include "util/files.h"
 #include "util/units.h"
 

@@ -4,7 +4,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "net/transport.h"
+#include "net/rdma/rdma.h"
 
 #define RDMA_WINDOW_DEFAULT 32u
 

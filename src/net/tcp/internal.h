@@ -5,7 +5,7 @@
  * byte and the length below, a 32-bit tag and a 64-bit offset. */
 #pragma once
 
-#include "net/transport.h"
+#include "net/tcp/tcp.h"
 
 #define TCP_MAGIC "plaitfs\1"
 #define TCP_MAGIC_SIZE (sizeof(TCP_MAGIC) - 1)

@@ -1,4 +1,6 @@
 /* The TCP transport's table, and a link's life: connecting, open, perhaps failed, closed. */
+#include "net/tcp/tcp.h"
+
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
