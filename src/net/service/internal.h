@@ -14,9 +14,9 @@
 
 #include <pthread.h>
 
-#include "net/service/ledger.h"
+#include "net/local_counter.h"
+#include "net/service/reply_cache.h"
 #include "net/service/service.h"
-#include "net/tally.h"
 #include "net/wire/channel.h"
 #include "net/wire/handshake.h"
 #include "util/hash.h"

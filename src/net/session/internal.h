@@ -12,8 +12,8 @@
 
 #include <pthread.h>
 
+#include "net/local_counter.h"
 #include "net/session/session.h"
-#include "net/tally.h"
 #include "net/wire/channel.h"
 #include "net/wire/handshake.h"
 

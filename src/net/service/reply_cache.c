@@ -1,4 +1,4 @@
-#include "net/service/ledger.h"
+#include "net/service/reply_cache.h"
 
 #include <stdatomic.h>
 #include <string.h>

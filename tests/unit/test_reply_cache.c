@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "net/service/ledger.h"
+#include "net/service/reply_cache.h"
 #include "unit.h"
 
 #define SLOTS 4u
