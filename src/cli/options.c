@@ -310,7 +310,7 @@ int options_apply_list(struct options *options, const char *list, bool sloppy,
 }
 
 /* Given one of the two, the other keeps in step. */
-static int settle_timing(struct options *options, struct failure *failure)
+static int derive_timing(struct options *options, struct failure *failure)
 {
 	struct client_config *client = &options->mount.client;
 	unsigned beat_ms = options->heartbeat_ms, timeout_ms = options->path_timeout_ms;
@@ -355,7 +355,7 @@ static int resolve_paths(struct options *options, struct failure *failure)
 int options_finish(struct options *options, struct failure *failure)
 {
 	struct client_config *client = &options->mount.client;
-	int error = settle_timing(options, failure);
+	int error = derive_timing(options, failure);
 
 	options->mount.read_only |= client->cache == CACHE_STATIC;
 	client->paths = options->paths;

@@ -4,21 +4,21 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-struct tally {
+struct local_counter {
 	_Atomic uint64_t value;
 };
 
-static inline uint64_t tally_get(const struct tally *tally)
+static inline uint64_t local_counter_get(const struct local_counter *local_counter)
 {
-	return atomic_load_explicit(&tally->value, memory_order_relaxed);
+	return atomic_load_explicit(&local_counter->value, memory_order_relaxed);
 }
 
-static inline void tally_set(struct tally *tally, uint64_t value)
+static inline void local_counter_set(struct local_counter *local_counter, uint64_t value)
 {
-	atomic_store_explicit(&tally->value, value, memory_order_relaxed);
+	atomic_store_explicit(&local_counter->value, value, memory_order_relaxed);
 }
 
-static inline void tally_add(struct tally *tally, int64_t amount)
+static inline void local_counter_add(struct local_counter *local_counter, int64_t amount)
 {
-	tally_set(tally, tally_get(tally) + (uint64_t)amount);
+	local_counter_set(local_counter, local_counter_get(local_counter) + (uint64_t)amount);
 }

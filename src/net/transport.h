@@ -71,8 +71,9 @@ struct link {
 	char device[LINK_DEVICE_MAX]; /* the RDMA device, or empty */
 };
 
-/* Someone at the door. It may move to another thread, and must be given to accept() or refuse(). */
-struct knock {
+/* A connection that waits to be accepted. It may move to another thread, and must be given to
+ * accept() or refuse(). */
+struct connect_request {
 	const struct transport_ops *ops;
 	enum scheme scheme;
 	struct link_intro intro;
@@ -92,15 +93,15 @@ struct transport_ops {
 	/* A wildcard address covers both families, and devices that appear later. A listener whose
 	 * device is removed listens again when it returns. */
 	int (*listen)(struct transport *transport, const union address *address,
-	              void (*knocked)(void *owner, struct knock *knock), void *owner,
-	              struct listener **listener, struct failure *failure);
+	              void (*on_connect)(void *owner, struct connect_request *connect_request),
+	              void *owner, struct listener **listener, struct failure *failure);
 	void (*unlisten)(struct listener *listener);
-	/* On any transport of the knock's scheme. The knock is consumed, on an error too. */
-	int (*accept)(struct transport *transport, struct knock *knock,
+	/* On any transport of the request's scheme. The request is consumed, on an error too. */
+	int (*accept)(struct transport *transport, struct connect_request *connect_request,
 	              const struct link_events *events, void *owner, struct link **link,
 	              struct failure *failure);
 	/* On any thread. */
-	void (*refuse)(struct knock *knock);
+	void (*refuse)(struct connect_request *connect_request);
 	/* `from` may be all zeros. The caller keeps the deadline. */
 	int (*dial)(struct transport *transport, const union address *to, const union address *from,
 	            const struct link_intro *intro, const struct link_events *events, void *owner,

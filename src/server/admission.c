@@ -199,8 +199,8 @@ const struct service_ops admission_ops = {
 	.join = join,
 	.closing = closing,
 	.end = end,
-	.ledger_open = open_ledger,
-	.ledger_close = close_ledger,
+	.reply_cache_open = open_ledger,
+	.reply_cache_close = close_ledger,
 	.serve = call_serve,
 };
 

@@ -74,7 +74,7 @@ static int read_keys(struct settings *settings, const struct config *config,
 			int error = read_key(grant, arguments, starting, failure);
 
 			if (error)
-				return grant->line ? config_blame(config, grant->line, failure)
+				return grant->line ? config_fail_at(config, grant->line, failure)
 				                   : error;
 		}
 	}

@@ -133,7 +133,7 @@ static void serve_caller(struct control *control, int fd)
 	size_t length;
 	json_t *reply;
 
-	/* A stranger is not listened to, so cannot keep the owner waiting. */
+	/* Another user's request is not read, so it cannot keep the owner waiting. */
 	if (identify(fd, &peer) || (peer.uid != 0 && peer.uid != control->user)) {
 		reply = refusal(control->user ? "it answers only its owner and root"
 		                              : "it answers only root");

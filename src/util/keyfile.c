@@ -94,19 +94,19 @@ static int write_new_key(int fd)
 
 static int publish_new_key(const char *path, const char *directory)
 {
-	char *draft = xasprintf("%s/.plaitfs-key.XXXXXX", directory);
-	int fd = mkostemp(draft, O_CLOEXEC);
+	char *temporary = xasprintf("%s/.plaitfs-key.XXXXXX", directory);
+	int fd = mkostemp(temporary, O_CLOEXEC);
 	int error = fd < 0 ? -errno : write_new_key(fd);
 
 	/* Some file systems have no links, and others no RENAME_NOREPLACE. */
-	if (!error && link(draft, path) &&
-	    (errno == EEXIST || renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE)))
+	if (!error && link(temporary, path) &&
+	    (errno == EEXIST || renameat2(AT_FDCWD, temporary, AT_FDCWD, path, RENAME_NOREPLACE)))
 		error = -errno;
 	if (fd >= 0) {
-		unlink(draft);
+		unlink(temporary);
 		close(fd);
 	}
-	free(draft);
+	free(temporary);
 	if (!error && (fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
 		fsync(fd);
 		close(fd);

@@ -41,7 +41,7 @@ static bool error_has_cause(const struct op *op, int error)
 		return once && sim->crashes > op->crashes_before;
 	case -ETIMEDOUT:
 		return timeout_ns && sim_now_ns(sim) >= op->submitted_ns + timeout_ns &&
-		       !(op->flags & (REQUEST_PATIENT | REQUEST_STANDING));
+		       !(op->flags & (REQUEST_NO_TIMEOUT | REQUEST_STANDING));
 	case -EMSGSIZE:
 		return op->length > NET_TRANSFER_MIN && !(once && op->effects);
 	case -ECANCELED:

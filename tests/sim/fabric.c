@@ -67,15 +67,15 @@ static struct host *host_of(struct transport *transport)
 
 /* The address's port says which scheme to listen for. */
 static int fabric_listen(struct transport *transport, const union address *address,
-                         void (*knocked)(void *owner, struct knock *knock), void *owner,
-                         struct listener **out, struct failure *failure)
+                         void (*on_connect)(void *owner, struct connect_request *connect_request),
+                         void *owner, struct listener **out, struct failure *failure)
 {
 	struct host *host = host_of(transport);
 	bool rdma = address_port(address) == DEFAULT_RDMA_PORT;
 	struct listener **place = &host->listeners[rdma ? SCHEME_RDMA : SCHEME_TCP];
 
 	*out = *place = xmalloc(sizeof(**out));
-	**out = (struct listener){place, transport->loop, knocked, owner, host->fabric};
+	**out = (struct listener){place, transport->loop, on_connect, owner, host->fabric};
 	return 0;
 }
 
@@ -84,7 +84,7 @@ static void fabric_unlisten(struct listener *listener)
 	list_for_each(wire, &listener->fabric->wires, struct wire, link) {
 		struct end *end = &wire->ends[SIDE_SERVER];
 
-		if (end->state == END_UNBORN && !wire->knocking &&
+		if (end->state == END_UNACCEPTED && !wire->connect_pending &&
 		    end->host->listeners[wire->scheme] == listener)
 			wire_turn_away(wire);
 	}
@@ -104,23 +104,23 @@ static void open_link(struct end *end, struct transport *transport,
 	end->link.peer_window = end_opposite(end)->host->window;
 }
 
-static void fabric_refuse(struct knock *knock)
+static void fabric_refuse(struct connect_request *connect_request)
 {
-	wire_turn_away(container_of(knock, struct wire, knock));
+	wire_turn_away(container_of(connect_request, struct wire, connect_request));
 }
 
-static int fabric_accept(struct transport *transport, struct knock *knock,
+static int fabric_accept(struct transport *transport, struct connect_request *connect_request,
                          const struct link_events *events, void *owner, struct link **link,
                          struct failure *failure)
 {
-	struct wire *wire = container_of(knock, struct wire, knock);
+	struct wire *wire = container_of(connect_request, struct wire, connect_request);
 	struct end *end = &wire->ends[SIDE_SERVER];
 
 	if (wire->unacceptable) {
 		wire_turn_away(wire);
 		return fail(failure, -ENOMEM, "no memory for a connection");
 	}
-	wire->knocking = false;
+	wire->connect_pending = false;
 	open_link(end, transport, events, owner);
 	list_prepend(&end->inbox, &packet_new(PACKET_ACCEPT, NULL, 0)->link);
 	end_schedule(end);
@@ -138,7 +138,8 @@ static struct wire *wire_new(struct host *client, const union address *to)
 	wire->fabric = fabric;
 	wire->rail = &fabric->rails[(ntohl(to->v4.sin_addr.s_addr) >> 8) % FABRIC_RAILS];
 	wire->scheme = address_port(to) == DEFAULT_RDMA_PORT ? SCHEME_RDMA : SCHEME_TCP;
-	wire->knock = (struct knock){.ops = &fabric_ops, .scheme = wire->scheme, .remote = *to};
+	wire->connect_request =
+		(struct connect_request){.ops = &fabric_ops, .scheme = wire->scheme, .remote = *to};
 	list_init(&wire->exposures);
 	list_append(&fabric->wires, &wire->link);
 	for (struct end *end = wire->ends; end < wire->ends + 2; end++) {
@@ -163,11 +164,11 @@ static int fabric_dial(struct transport *transport, const union address *to,
 	enum dial_fault fault = wire->rail->dial_fault;
 
 	wire->rail->dials++;
-	wire->knock.intro = *intro;
+	wire->connect_request.intro = *intro;
 	wire->unacceptable = fault == DIAL_NOT_ACCEPTED;
 	if (fault == DIAL_NO_ADDRESS) {
-		end_bury(end);
-		end_bury(far);
+		end_mark_closed(end);
+		end_mark_closed(far);
 		return fail(failure, -ENODEV, "no device has that address");
 	}
 	open_link(end, transport, events, owner);
@@ -177,7 +178,7 @@ static int fabric_dial(struct transport *transport, const union address *to,
 
 	/* A request to connect is not repeated, so one that meets a cut is lost for good. */
 	if (fault == DIAL_NO_ROUTE || fault == DIAL_NO_ANSWER || wire->rail->cut || far->host->dead)
-		end_bury(far);
+		end_mark_closed(far);
 	else if (fault == DIAL_REJECTED || !far->host->listeners[wire->scheme])
 		wire_turn_away(wire);
 	else
@@ -263,7 +264,7 @@ static void fabric_close(struct link *link)
 	end_transmit(end, packet_new(PACKET_HANG_UP, NULL, 0));
 	if (end == &wire->ends[SIDE_CLIENT])
 		wire_forget_exposures(wire, NULL);
-	end_bury(end);
+	end_mark_closed(end);
 	for (struct transfer *transfer;
 	     (transfer = list_pop(&end->transfers, struct transfer, link));)
 		transfer->done(transfer, -ECONNABORTED);

@@ -54,7 +54,7 @@ struct end {
 	struct host *host;
 	struct transport *transport;
 	enum {
-		END_UNBORN,
+		END_UNACCEPTED,
 		END_CONNECTING,
 		END_OPEN,
 		END_FAILED,
@@ -75,8 +75,8 @@ struct wire {
 	struct rail *rail;
 	enum scheme scheme;
 	struct end ends[2];
-	struct knock knock;
-	bool knocking, unacceptable;
+	struct connect_request connect_request;
+	bool connect_pending, unacceptable;
 	bool severed; /* nothing passes, ever again */
 	struct list exposures;
 };

@@ -68,17 +68,18 @@ struct mock *mock_dial(struct sim *sim, uint8_t token, const char *target)
 	return mock;
 }
 
-static void knocked(void *owner, struct knock *knock)
+static void on_connect(void *owner, struct connect_request *connect_request)
 {
 	struct mock *mock = owner;
 	struct failure failure;
 
 	if (mock->link) {
-		knock->ops->refuse(knock);
+		connect_request->ops->refuse(connect_request);
 		return;
 	}
-	handshake_init(&mock->handshake, &knock->intro);
-	knock->ops->accept(mock->transport, knock, &events, mock, &mock->link, &failure);
+	handshake_init(&mock->handshake, &connect_request->intro);
+	connect_request->ops->accept(mock->transport, connect_request, &events, mock, &mock->link,
+	                             &failure);
 }
 
 struct mock *mock_listen(struct sim *sim)
@@ -88,8 +89,8 @@ struct mock *mock_listen(struct sim *sim)
 	struct failure failure;
 
 	sim->fabric.rails[0].server = &mock->host;
-	mock->transport->ops->listen(mock->transport, url.addresses, knocked, mock, &mock->listener,
-	                             &failure);
+	mock->transport->ops->listen(mock->transport, url.addresses, on_connect, mock,
+	                             &mock->listener, &failure);
 	sim_add_path(sim, 0, 0);
 	SIM_AWAIT(sim, mock->established, MS(1000));
 	return mock;

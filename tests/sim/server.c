@@ -1,12 +1,9 @@
-/* The service's owner: slow storage that counts effects, and ledgers that outlive a crash.
- *
- * A crashed process cannot simply be dropped, since its memory must be freed. So it is cut off from
- * the fabric, the ledgers and the counts, and then stopped in the ordinary way. */
+/* The service's owner: slow storage that counts effects, and reply caches that survive it. */
 #include <stdlib.h>
 
 #include "sim/sim.h"
 
-struct stored_ledger {
+struct stored_reply_cache {
 	struct list link;
 	struct net_id session;
 	unsigned lane;
@@ -141,31 +138,32 @@ static void end(void *owner, struct peer *peer, enum peer_end why)
 	server->last_end = why;
 }
 
-static struct stored_ledger *find_ledger(struct sim *sim, const struct peer *peer, unsigned lane)
+static struct stored_reply_cache *find_reply_cache(struct sim *sim, const struct peer *peer,
+                                                   unsigned lane)
 {
-	list_for_each(stored, &sim->ledgers, struct stored_ledger, link)
+	list_for_each(stored, &sim->reply_caches, struct stored_reply_cache, link)
 		if (net_id_equal(&stored->session, &peer->id) && stored->lane == lane)
 			return stored;
 
-	struct stored_ledger *stored = xcalloc(1, sizeof(*stored));
+	struct stored_reply_cache *stored = xcalloc(1, sizeof(*stored));
 
 	stored->session = peer->id;
 	stored->lane = lane;
-	list_append(&sim->ledgers, &stored->link);
+	list_append(&sim->reply_caches, &stored->link);
 	return stored;
 }
 
-static void *ledger_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
-                         struct failure *refusal)
+static void *reply_cache_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
+                              struct failure *refusal)
 {
 	struct sim_server *server = owner;
 
 	if (server->crashed)
 		return xcalloc(1, *size);
 
-	struct stored_ledger *stored = find_ledger(server->sim, peer, lane);
+	struct stored_reply_cache *stored = find_reply_cache(server->sim, peer, lane);
 
-	INSIST(!stored->user, "a ledger was opened twice");
+	INSIST(!stored->user, "a reply cache was opened twice");
 	*size = MAX(*size, stored->size);
 	stored->memory = xrealloc(stored->memory, *size);
 	memset((uint8_t *)stored->memory + stored->size, 0, *size - stored->size);
@@ -174,34 +172,34 @@ static void *ledger_open(void *owner, struct peer *peer, unsigned lane, size_t *
 	return stored->memory;
 }
 
-static void delete_ledger(struct stored_ledger *stored)
+static void delete_reply_cache(struct stored_reply_cache *stored)
 {
 	list_remove(&stored->link);
 	free(stored->memory);
 	free(stored);
 }
 
-static void ledger_close(void *owner, struct peer *peer, unsigned lane, void *ledger, size_t size,
-                         bool discard)
+static void reply_cache_close(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
+                              size_t size, bool discard)
 {
 	struct sim_server *server = owner;
 
 	if (server->crashed) {
-		free(ledger);
+		free(reply_cache);
 		return;
 	}
 
-	struct stored_ledger *stored = find_ledger(server->sim, peer, lane);
+	struct stored_reply_cache *stored = find_reply_cache(server->sim, peer, lane);
 
 	stored->user = NULL;
 	if (discard)
-		delete_ledger(stored);
+		delete_reply_cache(stored);
 }
 
-void sim_forget_ledgers(struct sim *sim)
+void sim_forget_reply_caches(struct sim *sim)
 {
-	list_for_each(stored, &sim->ledgers, struct stored_ledger, link)
-		delete_ledger(stored);
+	list_for_each(stored, &sim->reply_caches, struct stored_reply_cache, link)
+		delete_reply_cache(stored);
 }
 
 static const struct service_ops ops = {
@@ -210,8 +208,8 @@ static const struct service_ops ops = {
 	.join = join,
 	.closing = closing,
 	.end = end,
-	.ledger_open = ledger_open,
-	.ledger_close = ledger_close,
+	.reply_cache_open = reply_cache_open,
+	.reply_cache_close = reply_cache_close,
 	.serve = serve,
 };
 
@@ -277,14 +275,14 @@ void sim_crash_server(struct sim_server *server, bool reboot)
 	server->crashed = true;
 	sim->crashes++;
 	fabric_kill(&server->host, reboot);
-	list_for_each(stored, &sim->ledgers, struct stored_ledger, link) {
+	list_for_each(stored, &sim->reply_caches, struct stored_reply_cache, link) {
 		if (stored->user == server) {
 			stored->memory = xmemdup(stored->memory, stored->size);
 			stored->user = NULL;
 		}
 	}
 	if (reboot) {
-		sim_forget_ledgers(sim);
+		sim_forget_reply_caches(sim);
 		sim->server_config.boot.bytes[0]++;
 	}
 	sim_stop_server(server);

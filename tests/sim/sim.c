@@ -49,7 +49,7 @@ static void check_credits(const struct wire *wire)
 		return;
 
 	const struct channel *route = &((const struct route *)client->link.owner)->channel;
-	const struct channel *conn = &((const struct svc_conn *)server->link.owner)->channel;
+	const struct channel *conn = &((const struct service_conn *)server->link.owner)->channel;
 
 	if (route->open && conn->open) {
 		check_direction(client, &route->credits, server, &conn->credits);
@@ -69,7 +69,8 @@ static void check_lane(const struct lane *lane)
 
 		list_for_each(request, &route->requests, struct request, link)
 			inflight += !(request->flags & REQUEST_STANDING);
-		INSIST(tally_get(&route->counters.inflight) == inflight, "a counter is skewed");
+		INSIST(local_counter_get(&route->counters.inflight) == inflight,
+		       "a counter is skewed");
 	}
 	for (unsigned i = 0; i < lane->usable_count; i++) {
 		INSIST(lane->usable[i]->state == ROUTE_READY, "a policy could pick a lost path");
@@ -119,7 +120,7 @@ void sim_run(struct sim *sim, uint64_t duration_ns)
 		;
 }
 
-static void spring_trap(void *context, struct wire *wire, const struct frame *frame)
+static void fire_trap(void *context, struct wire *wire, const struct frame *frame)
 {
 	struct sim *sim = context;
 
@@ -133,7 +134,7 @@ void sim_trap(struct sim *sim, enum frame_type type, void (*damage)(struct wire 
 {
 	sim->trap_type = type;
 	sim->trap = damage;
-	sim->fabric.tap = spring_trap;
+	sim->fabric.tap = fire_trap;
 	sim->fabric.tap_context = sim;
 }
 
@@ -163,7 +164,7 @@ struct sim *sim_new(uint64_t seed)
 	fabric_init(&sim->fabric, seed);
 	list_init(&sim->actors);
 	list_init(&sim->servers);
-	list_init(&sim->ledgers);
+	list_init(&sim->reply_caches);
 	sim->client = (struct host){.fabric = &sim->fabric, .window = 16, .is_product = true};
 	sim->server_window = 16;
 	sim->client_config = (struct session_config){
@@ -214,7 +215,7 @@ void sim_free(struct sim *sim)
 	}
 	INSIST(list_is_empty(&sim->actors), "a mock was left running");
 	fabric_fini(&sim->fabric);
-	sim_forget_ledgers(sim);
+	sim_forget_reply_caches(sim);
 	list_for_each(server, &sim->servers, struct sim_server, link)
 		free(server);
 	for (unsigned i = 0; i < sim->op_count; i++)

@@ -66,7 +66,7 @@ struct sim_server {
 
 struct sim {
 	struct fabric fabric;
-	struct list actors, servers, ledgers;
+	struct list actors, servers, reply_caches;
 	uint64_t steps;
 	enum frame_type trap_type;
 	void (*trap)(struct wire *wire);
@@ -149,5 +149,5 @@ void sim_stop_server(struct sim_server *server);
 /* As SIGKILL or, with `reboot`, a power cut. */
 void sim_crash_server(struct sim_server *server, bool reboot);
 void sim_reap_server(struct sim_server *server);
-void sim_forget_ledgers(struct sim *sim);
+void sim_forget_reply_caches(struct sim *sim);
 struct service_status sim_server_status(struct sim *sim);

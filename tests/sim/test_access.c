@@ -252,7 +252,7 @@ TEST(idle_connections_make_way_for_a_real_client_and_then_time_out)
 	sim_free(sim);
 }
 
-TEST(crowd_that_dials_at_once_is_let_in_without_displacing_each_other)
+TEST(clients_that_dial_at_once_are_let_in_without_displacing_each_other)
 {
 	struct sim *sim = sim_new(0);
 
@@ -332,7 +332,7 @@ TEST(client_stopped_in_a_transfer_holds_a_quarter_of_the_pool_for_ten_seconds)
 TEST_LOOP(client_that_never_returns_credits_is_dropped, 2)
 {
 	struct sim *sim = serving();
-	struct mock *miser = mock_log_in(sim, 1, 0);
+	struct mock *non_reader = mock_log_in(sim, 1, 0);
 	bool overspends = _i;
 
 	sim_keep_log();
@@ -340,15 +340,15 @@ TEST_LOOP(client_that_never_returns_credits_is_dropped, 2)
 		struct frame frame = request(1 + i % 8);
 
 		frame.sequence = 1 + i;
-		mock_send(miser, frame);
+		mock_send(non_reader, frame);
 	}
 	client_still_works(sim);
-	SIM_AWAIT(sim, miser->hung_up, MS(overspends ? 1 : 10600));
+	SIM_AWAIT(sim, non_reader->hung_up, MS(overspends ? 1 : 10600));
 	ck_assert_uint_eq(sim_log_count(overspends ? "without a credit" : "took no reply"), 1);
 	for (unsigned i = 0; i < LINK_WINDOW_MIN; i++)
-		ck_assert_int_eq(mock_receive(miser).type, FRAME_REPLY);
-	ck_assert_int_eq(mock_receive(miser).type, 0);
-	mock_free(miser);
+		ck_assert_int_eq(mock_receive(non_reader).type, FRAME_REPLY);
+	ck_assert_int_eq(mock_receive(non_reader).type, 0);
+	mock_free(non_reader);
 	sim_free(sim);
 }
 
@@ -371,14 +371,14 @@ TEST_LOOP(client_that_breaks_the_rules_loses_its_connection, 4)
 TEST(session_that_said_goodbye_is_not_begun_again_by_a_late_handshake)
 {
 	struct sim *sim = serving();
-	struct mock *leaver = mock_log_in(sim, 1, 0), *late = mock_dial(sim, 1, SIM_TARGET);
+	struct mock *leaving = mock_log_in(sim, 1, 0), *late = mock_dial(sim, 1, SIM_TARGET);
 
 	mock_say_hello(late);
-	mock_send(leaver, (struct frame){.type = FRAME_GOODBYE});
+	mock_send(leaving, (struct frame){.type = FRAME_GOODBYE});
 	mock_prove(late, &sim_key);
 	ck_assert_str_eq(mock_receive_refusal(late), "the session has ended");
 	ck_assert_uint_eq(sim_server_status(sim).sessions, 0);
-	mock_free(leaver);
+	mock_free(leaving);
 	mock_free(late);
 	sim_free(sim);
 }

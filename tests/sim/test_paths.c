@@ -308,17 +308,17 @@ TEST(each_change_of_state_is_logged_once_for_all_lanes)
 }
 
 /* A second server, on rail 1 only. */
-static struct sim_server *start_stranger(struct sim *sim)
+static struct sim_server *start_other_server(struct sim *sim)
 {
 	struct sim_server *ours = sim->server;
 
 	sim->server_config.server.bytes[0]++;
 
-	struct sim_server *stranger = sim_start_server(sim);
+	struct sim_server *other = sim_start_server(sim);
 
 	sim->fabric.rails[0].server = &ours->host;
 	sim->server = ours;
-	return stranger;
+	return other;
 }
 
 TEST(guessed_path_to_another_server_is_dropped_before_any_proof)
@@ -328,13 +328,13 @@ TEST(guessed_path_to_another_server_is_dropped_before_any_proof)
 
 	sim_start(sim, 1);
 
-	struct sim_server *stranger = start_stranger(sim);
+	struct sim_server *other = start_other_server(sim);
 
 	sim_add_path(sim, 1, PATH_TENTATIVE);
 	SIM_AWAIT(sim, sim_path(sim, 1).state == PATH_STATE_COUNT, MS(10));
 	session_get_status(sim->session, &status);
 	ck_assert_ptr_nonnull(strstr(status.rdma_problem, "a different server"));
-	ck_assert_uint_eq(stranger->begun, 0);
+	ck_assert_uint_eq(other->begun, 0);
 	sim_free(sim);
 }
 
@@ -364,13 +364,13 @@ TEST(path_to_another_server_does_not_capture_the_mount_in_an_outage)
 
 	sim_start(sim, 1);
 
-	struct sim_server *stranger = start_stranger(sim);
+	struct sim_server *other = start_other_server(sim);
 
 	sim_add_path(sim, 1, 0);
 	sim_crash_server(sim->server, false);
 	sim_run(sim, MS(30000));
 	ck_assert_int_eq(sim_path(sim, 1).error, -EXDEV);
-	ck_assert_uint_eq(stranger->begun, 0);
+	ck_assert_uint_eq(other->begun, 0);
 	sim_free(sim);
 }
 
@@ -380,7 +380,7 @@ TEST(server_that_lost_its_state_is_accepted_where_it_used_to_answer)
 
 	sim_start(sim, 2);
 	sim_crash_server(sim->server, false);
-	sim_forget_ledgers(sim);
+	sim_forget_reply_caches(sim);
 	sim->server_config.server.bytes[0] = 77;
 	sim_start_server(sim);
 	SIM_AWAIT(sim, sim_path(sim, 0).reconnects && sim_path(sim, 1).reconnects, MS(1000));

@@ -231,8 +231,8 @@ TEST_LOOP(outage_timeout_counts_for_each_request, 2)
 	struct op *slow = sim_submit(
 		sim,
 		(struct op){.direction = BULK_TO_CLIENT, .length = 100, .storage_ns = MS(20000)});
-	struct op *patient =
-		sim_submit(sim, (struct op){.flags = REQUEST_PATIENT, .storage_ns = MS(20000)});
+	struct op *untimed =
+		sim_submit(sim, (struct op){.flags = REQUEST_NO_TIMEOUT, .storage_ns = MS(20000)});
 
 	sim_run(sim, MS(5000));
 	sim->fabric.rails[0].cut = true;
@@ -248,8 +248,8 @@ TEST_LOOP(outage_timeout_counts_for_each_request, 2)
 	await_end(later, -ETIMEDOUT, 0);
 	ck_assert_uint_le(later->done_ns - later->submitted_ns, MS(2200));
 	fabric_mend(&sim->fabric, 0);
-	SIM_AWAIT(sim, patient->done, MS(60000));
-	ck_assert_int_eq(patient->error, 0);
+	SIM_AWAIT(sim, untimed->done, MS(60000));
+	ck_assert_int_eq(untimed->error, 0);
 	sim_free(sim);
 }
 
@@ -349,7 +349,7 @@ TEST(standing_request_has_a_slot_of_its_own_and_shows_in_no_counter)
 	sim_free(sim);
 }
 
-TEST(goodbye_ends_the_session_and_discards_its_ledgers)
+TEST(goodbye_ends_the_session_and_discards_its_reply_caches)
 {
 	struct sim *sim = sim_new(0);
 
@@ -362,7 +362,7 @@ TEST(goodbye_ends_the_session_and_discards_its_ledgers)
 	ck_assert_uint_lt(sim_now_ns(sim) - start_ns, MS(1));
 	SIM_AWAIT(sim, !sim_server_status(sim).sessions, MS(1));
 	ck_assert_int_eq(sim->server->last_end, PEER_LEFT);
-	ck_assert(list_is_empty(&sim->ledgers));
+	ck_assert(list_is_empty(&sim->reply_caches));
 	sim_free(sim);
 }
 

@@ -22,11 +22,11 @@ static struct {
 	uint64_t steps, ops, repeats, unknown, timed_out, too_large, canceled, halts;
 } totals;
 
-static char epitaph[96];
+static char replay_hint[96];
 
 static void print_seed(int signal)
 {
-	(void)!write(STDERR_FILENO, epitaph, strlen(epitaph));
+	(void)!write(STDERR_FILENO, replay_hint, strlen(replay_hint));
 	_exit(EXIT_FAILURE);
 }
 
@@ -75,7 +75,7 @@ static void submit_some(struct run *run)
 	static const struct op kinds[] = {
 		{.flags = 0},
 		{.flags = REQUEST_KEEP},
-		{.flags = REQUEST_KEEP | REQUEST_PATIENT},
+		{.flags = REQUEST_KEEP | REQUEST_NO_TIMEOUT},
 		{.direction = BULK_TO_CLIENT},
 		{.direction = BULK_TO_SERVER, .flags = REQUEST_KEEP},
 		{.direction = BULK_TO_SERVER, .flags = REQUEST_KEEP | REQUEST_REDO},
@@ -183,7 +183,7 @@ static void configure_server(struct sim *sim)
 		sim->server_config.queue_depth = 1 + pick(sim, 12);
 }
 
-static void revive_server(struct run *run)
+static void restart_server(struct run *run)
 {
 	if (run->sim->server->crashed || run->sim->server->stopped) {
 		configure_server(run->sim);
@@ -199,7 +199,7 @@ static void act(struct run *run)
 	} actions[] = {
 		{44, submit_some},  {5, cancel_one},   {5, damage_rail},
 		{10, mend_rails},   {8, command_path}, {3, change_policy},
-		{3, freeze_a_loop}, {3, end_server},   {19, revive_server},
+		{3, freeze_a_loop}, {3, end_server},   {19, restart_server},
 	};
 	unsigned ticket = pick(run->sim, 100), chosen = 0;
 
@@ -245,7 +245,7 @@ static void stop_faults(struct run *run)
 	}
 	SIM_AWAIT(sim, !sim->server->stopping || sim->server->crashed || sim->server->stopped,
 	          MS(60000));
-	revive_server(run);
+	restart_server(run);
 }
 
 /* Only what waits for an administrator gets one. */
@@ -267,7 +267,7 @@ static void finish_everything(struct sim *sim)
 {
 	/* A request on each lane finds out any connection that is dead without knowing it. */
 	for (unsigned lane = 0; lane < sim->client_config.lane_count; lane++)
-		sim_submit(sim, (struct op){.lane = lane, .flags = REQUEST_PATIENT});
+		sim_submit(sim, (struct op){.lane = lane, .flags = REQUEST_NO_TIMEOUT});
 	for (uint64_t waited_ms = 0; !tend_paths(sim) || sim->unfinished; waited_ms += 250) {
 		INSIST(waited_ms < 300000, "%u requests never finished", sim->unfinished);
 		sim_run(sim, MS(250));
@@ -292,14 +292,14 @@ static uint64_t run_seed(unsigned long seed)
 	struct sim *sim = sim_new(seed);
 	struct run run = {.sim = sim};
 
-	snprintf(epitaph, sizeof(epitaph), "seed %lu failed; replay it with: test_seeds %lu 1\n",
-	         seed, seed);
+	snprintf(replay_hint, sizeof(replay_hint),
+	         "seed %lu failed; replay it with: test_seeds %lu 1\n", seed, seed);
 	set_up(&run);
 	for (unsigned round = 0; round < ROUNDS; round++) {
 		act(&run);
 		sim_run(sim, pick_duration_ns(sim, 17));
 	}
-	/* Some sessions are closed in the thick of it. */
+	/* Some sessions are closed under load. */
 	if (pick(sim, 8)) {
 		stop_faults(&run);
 		finish_everything(sim);

@@ -1,4 +1,4 @@
-/* Packets on their way, the faults that befall them, and their delivery. */
+/* Packets on their way, the faults that hit them, and their delivery. */
 #include "sim/wire.h"
 
 #include <stdlib.h>
@@ -20,7 +20,7 @@ void end_schedule(struct end *end)
 	const struct packet *packet = list_first(&end->inbox, struct packet, link);
 	uint64_t now_ns = end->wire->fabric->now_ns;
 
-	if (!packet || end->wire->knocking || end->state >= END_FAILED)
+	if (!packet || end->wire->connect_pending || end->state >= END_FAILED)
 		return;
 	if (packet->kind == PACKET_ERROR)
 		timer_start(end_loop(end), &end->delivery, 0);
@@ -72,7 +72,7 @@ static void retire_if_closed(struct wire *wire)
 	list_append(&wire->fabric->retired, &wire->link);
 }
 
-void end_bury(struct end *end)
+void end_mark_closed(struct end *end)
 {
 	empty_inbox(end);
 	end->state = END_CLOSED;
@@ -85,9 +85,9 @@ void end_raise_error(struct end *end, int error)
 
 	if (end->state >= END_FAILED)
 		return;
-	if (end->state == END_UNBORN) {
-		if (!end->wire->knocking)
-			end_bury(end);
+	if (end->state == END_UNACCEPTED) {
+		if (!end->wire->connect_pending)
+			end_mark_closed(end);
 		return;
 	}
 	empty_inbox(end);
@@ -145,9 +145,9 @@ void wire_turn_away(struct wire *wire)
 	struct packet *packet = packet_new(PACKET_HANG_UP, NULL, 0);
 
 	packet->error = -ECONNREFUSED;
-	wire->knocking = false;
+	wire->connect_pending = false;
 	end_transmit(&wire->ends[SIDE_SERVER], packet);
-	end_bury(&wire->ends[SIDE_SERVER]);
+	end_mark_closed(&wire->ends[SIDE_SERVER]);
 	end_schedule(&wire->ends[SIDE_CLIENT]);
 }
 
@@ -261,12 +261,12 @@ static void receive_message(struct end *end, const struct packet *packet)
 	end->link.events->received(end->link.owner, packet->bytes, packet->length);
 }
 
-static void knock_on_door(struct wire *wire)
+static void deliver_connect_request(struct wire *wire)
 {
 	struct listener *listener = wire->ends[SIDE_SERVER].host->listeners[wire->scheme];
 
-	wire->knocking = true;
-	listener->knocked(listener->owner, &wire->knock);
+	wire->connect_pending = true;
+	listener->on_connect(listener->owner, &wire->connect_request);
 }
 
 void end_deliver(struct timer *timer)
@@ -281,7 +281,7 @@ void end_deliver(struct timer *timer)
 		end_schedule(end);
 	switch (packet->kind) {
 	case PACKET_CONNECT:
-		knock_on_door(end->wire);
+		deliver_connect_request(end->wire);
 		break;
 	case PACKET_ACCEPT:
 		end->state = END_OPEN;

@@ -35,7 +35,7 @@ struct exposure {
 struct listener {
 	struct listener **place;
 	struct loop *loop;
-	void (*knocked)(void *owner, struct knock *knock);
+	void (*on_connect)(void *owner, struct connect_request *connect_request);
 	void *owner;
 	struct fabric *fabric;
 };
@@ -52,7 +52,7 @@ void end_transmit(struct end *from, struct packet *packet);
 void end_schedule(struct end *end);
 void end_deliver(struct timer *timer);
 void end_raise_error(struct end *end, int error);
-void end_bury(struct end *end);
+void end_mark_closed(struct end *end);
 
 /* Refuses a wire that has not been accepted. */
 void wire_turn_away(struct wire *wire);

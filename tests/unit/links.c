@@ -122,14 +122,14 @@ static const struct link_events events = {
 	.failed = on_failed,
 };
 
-static void on_knock(void *owner, struct knock *knock)
+static void on_connect(void *owner, struct connect_request *connect_request)
 {
 	struct links *links = owner;
 
-	ck_assert_mem_eq(&knock->intro, &links_intro, sizeof(links_intro));
-	if (links->knock)
-		links->knock->ops->refuse(links->knock);
-	links->knock = knock;
+	ck_assert_mem_eq(&connect_request->intro, &links_intro, sizeof(links_intro));
+	if (links->connect_request)
+		links->connect_request->ops->refuse(links->connect_request);
+	links->connect_request = connect_request;
 }
 
 static void on_done(struct transfer *transfer, int error)
@@ -195,9 +195,9 @@ void links_reset(struct links *links)
 {
 	end_reset(&links->client);
 	end_reset(&links->server);
-	if (links->knock)
-		links->knock->ops->refuse(links->knock);
-	links->knock = NULL;
+	if (links->connect_request)
+		links->connect_request->ops->refuse(links->connect_request);
+	links->connect_request = NULL;
 }
 
 void links_fini(struct links *links)
@@ -214,7 +214,7 @@ int links_listen(struct links *links, const union address *address, struct failu
 {
 	struct transport *transport = links->server.transport;
 
-	return transport->ops->listen(transport, address, on_knock, links, &links->listener,
+	return transport->ops->listen(transport, address, on_connect, links, &links->listener,
 	                              failure);
 }
 
@@ -238,11 +238,11 @@ int links_dial(struct links *links)
 int links_accept(struct links *links)
 {
 	struct end *end = &links->server;
-	struct knock *knock = links->knock;
+	struct connect_request *connect_request = links->connect_request;
 
-	links->knock = NULL;
-	end->error =
-		knock->ops->accept(end->transport, knock, &events, end, &end->link, &end->failure);
+	links->connect_request = NULL;
+	end->error = connect_request->ops->accept(end->transport, connect_request, &events, end,
+	                                          &end->link, &end->failure);
 	return end->error;
 }
 
@@ -254,7 +254,7 @@ void links_connect(struct links *links)
 	if (!links->listener)
 		ck_assert_msg(!links_listen(links, &links->address, &failure), "%s", failure.text);
 	links_dial(links);
-	links_run_until(links, links->knock || client->error);
+	links_run_until(links, links->connect_request || client->error);
 	ck_assert_msg(!client->error, "%s", client->failure.text);
 	ck_assert_msg(!links_accept(links), "%s", server->failure.text);
 	links_run_until(links, client->established && server->established);

@@ -39,7 +39,7 @@ struct links {
 	struct loop *loop;
 	struct listener *listener;
 	union address address, from;
-	struct knock *knock;
+	struct connect_request *connect_request;
 	unsigned descriptors;
 	struct end client, server;
 };

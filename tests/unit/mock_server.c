@@ -44,16 +44,16 @@ static void end(void *owner, struct peer *peer, enum peer_end why)
 {
 }
 
-static void *ledger_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
-                         struct failure *refusal)
+static void *reply_cache_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
+                              struct failure *refusal)
 {
 	return xcalloc(1, *size);
 }
 
-static void ledger_close(void *owner, struct peer *peer, unsigned lane, void *ledger, size_t size,
-                         bool discard)
+static void reply_cache_close(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
+                              size_t size, bool discard)
 {
-	free(ledger);
+	free(reply_cache);
 }
 
 static void serve(void *owner, struct service_call *call)
@@ -100,8 +100,9 @@ static struct url free_loopback_port(void)
 
 struct client *mock_start(void)
 {
-	static const struct service_ops ops = {give_key, admit,       admit,        answer_standing,
-	                                       end,      ledger_open, ledger_close, serve};
+	static const struct service_ops ops = {give_key,          admit, admit,
+	                                       answer_standing,   end,   reply_cache_open,
+	                                       reply_cache_close, serve};
 	struct url url = free_loopback_port();
 	struct client_config client;
 	struct failure failure;

@@ -16,7 +16,7 @@
 #define WORKERS 24u /* for each lane: three times the queue depth */
 #define BULK_SIZE 20000u
 #define COMMANDS 60u
-#define LEDGER_ROOM (64 * KIB)
+#define REPLY_CACHE_ROOM (64 * KIB)
 
 /* Sends one numbered mutation after another. */
 struct worker {
@@ -30,7 +30,7 @@ struct worker {
 };
 
 static struct worker workers[LANES * WORKERS];
-static uint64_t ledgers[LANES][LEDGER_ROOM / sizeof(uint64_t)];
+static uint64_t reply_caches[LANES][REPLY_CACHE_ROOM / sizeof(uint64_t)];
 static atomic_uint replies;
 static atomic_bool winding_down;
 static sem_t ended;
@@ -56,15 +56,15 @@ static void end(void *owner, struct peer *peer, enum peer_end why)
 {
 }
 
-static void *ledger_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
-                         struct failure *refusal)
+static void *reply_cache_open(void *owner, struct peer *peer, unsigned lane, size_t *size,
+                              struct failure *refusal)
 {
-	REQUIRE(*size <= LEDGER_ROOM);
-	return ledgers[lane];
+	REQUIRE(*size <= REPLY_CACHE_ROOM);
+	return reply_caches[lane];
 }
 
-static void ledger_close(void *owner, struct peer *peer, unsigned lane, void *ledger, size_t size,
-                         bool discard)
+static void reply_cache_close(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
+                              size_t size, bool discard)
 {
 }
 
@@ -78,8 +78,8 @@ static void serve(void *owner, struct service_call *call)
 	service_reply(call, 0, 0, 0);
 }
 
-static const struct service_ops ops = {keys, admit,       admit,        closing,
-                                       end,  ledger_open, ledger_close, serve};
+static const struct service_ops ops = {
+	keys, admit, admit, closing, end, reply_cache_open, reply_cache_close, serve};
 
 static void submit(struct worker *worker)
 {

@@ -94,9 +94,9 @@ TEST(refused_dialler_fails_and_may_try_again)
 	ck_assert_int_eq(links_listen(&links, &links.address, &failure), 0);
 	client->close_on = EVENT_FAILED;
 	links_dial(&links);
-	links_run_until(&links, links.knock);
-	links.knock->ops->refuse(links.knock);
-	links.knock = NULL;
+	links_run_until(&links, links.connect_request);
+	links.connect_request->ops->refuse(links.connect_request);
+	links.connect_request = NULL;
 	links_run_until(&links, client->error);
 	ck_assert_ptr_nonnull(strstr(client->failure.text, "the server"));
 	links_reset(&links);
@@ -104,14 +104,14 @@ TEST(refused_dialler_fails_and_may_try_again)
 	links_fini(&links);
 }
 
-TEST(knock_outlives_its_listener)
+TEST(connect_request_outlives_its_listener)
 {
 	struct failure failure;
 
 	links_init(&links);
 	ck_assert_int_eq(links_listen(&links, &links.address, &failure), 0);
 	links_dial(&links);
-	links_run_until(&links, links.knock);
+	links_run_until(&links, links.connect_request);
 	links_unlisten(&links);
 	ck_assert_int_eq(links_accept(&links), 0);
 	links_run_until(&links, client->established && server->established);
@@ -131,7 +131,7 @@ TEST_LOOP(either_end_may_close_at_any_moment_of_connecting, 2)
 		ck_assert_int_eq(links_listen(&links, &links.address, &failure), 0);
 		ck_assert_int_eq(links_dial(&links), 0);
 		for (int turn = 0; turn < moment && !connected; turn++) {
-			if (links.knock)
+			if (links.connect_request)
 				ck_assert_int_eq(links_accept(&links), 0);
 			else
 				while (!loop_step(links.loop))
@@ -294,8 +294,8 @@ TEST(link_may_be_closed_from_inside_an_event)
 
 	client->close_on = EVENT_ESTABLISHED;
 	links_dial(&links);
-	links_run_until(&links, links.knock || client->established);
-	if (links.knock)
+	links_run_until(&links, links.connect_request || client->established);
+	if (links.connect_request)
 		links_accept(&links);
 	links_run_until(&links, client->established);
 	ck_assert_ptr_null(client->link);

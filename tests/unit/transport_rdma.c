@@ -71,7 +71,7 @@ int __wrap_rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_
 
 static bool attempt_is_over(void)
 {
-	if (links.knock)
+	if (links.connect_request)
 		links_accept(&links);
 	return client->error || server->error || (client->established && server->established);
 }
@@ -212,7 +212,7 @@ RDMA_TEST(pools_shrink_to_the_locked_memory_limit_and_a_miss_names_it)
 	links_init(&links);
 	ck_assert_int_eq(links_listen(&links, &links.address, &failure), 0);
 	links_dial(&links);
-	links_run_until(&links, links.knock);
+	links_run_until(&links, links.connect_request);
 	ck_assert_int_eq(links_accept(&links), -ENOMEM);
 	ck_assert_ptr_nonnull(strstr(server->failure.text, "(RLIMIT_MEMLOCK) is 8192 KiB"));
 	links_run_until(&links, client->error);

@@ -62,7 +62,7 @@ static int start_with_bare_client(void)
 		bare_send(fd, &links_intro.bytes[i], 1);
 		loop_step(links.loop);
 	}
-	links_run_until(&links, links.knock);
+	links_run_until(&links, links.connect_request);
 	ck_assert_int_eq(links_accept(&links), 0);
 	links_run_until(&links, server->established);
 	return fd;
@@ -72,16 +72,16 @@ static int start_with_bare_server(void)
 {
 	links_init(&links);
 
-	int door = socket(AF_INET, SOCK_STREAM, 0);
+	int listen_fd = socket(AF_INET, SOCK_STREAM, 0);
 
-	ck_assert_int_eq(bind(door, &links.address.any, address_length(&links.address)), 0);
-	ck_assert_int_eq(listen(door, 1), 0);
+	ck_assert_int_eq(bind(listen_fd, &links.address.any, address_length(&links.address)), 0);
+	ck_assert_int_eq(listen(listen_fd, 1), 0);
 	ck_assert_int_eq(links_dial(&links), 0);
 	links_run_until(&links, client->established);
 
-	int fd = accept(door, NULL, NULL);
+	int fd = accept(listen_fd, NULL, NULL);
 
-	close(door);
+	close(listen_fd);
 	return fd;
 }
 
@@ -172,7 +172,7 @@ TCP_TEST(message_that_comes_a_byte_at_a_time_arrives_whole)
 	links_fini(&links);
 }
 
-TCP_TEST(last_words_arrive_before_the_close)
+TCP_TEST(final_message_arrive_before_the_close)
 {
 	links_init(&links);
 	links_connect(&links);
@@ -211,7 +211,7 @@ TCP_TEST(closing_with_much_unsent_resets_the_connection)
 	links_fini(&links);
 }
 
-TCP_TEST(stranger_is_dropped_at_its_first_wrong_byte)
+TCP_TEST(foreign_peer_is_dropped_at_its_first_wrong_byte)
 {
 	start_listening();
 
@@ -219,25 +219,25 @@ TCP_TEST(stranger_is_dropped_at_its_first_wrong_byte)
 
 	bare_send(fd, "G", 1);
 	links_run_until(&links, bare_is_closed(fd));
-	ck_assert_ptr_null(links.knock);
+	ck_assert_ptr_null(links.connect_request);
 	close(fd);
 	links_fini(&links);
 }
 
-TCP_TEST(silent_crowd_is_bounded_and_keeps_nobody_out)
+TCP_TEST(silent_connections_are_bounded_and_keep_nobody_out)
 {
-	int crowd[300];
+	int sockets[300];
 
 	start_listening();
-	for (size_t i = 0; i < ARRAY_SIZE(crowd); i++) {
-		crowd[i] = bare_connect();
+	for (size_t i = 0; i < ARRAY_SIZE(sockets); i++) {
+		sockets[i] = bare_connect();
 		loop_step(links.loop);
 	}
 	links_connect(&links);
-	ck_assert(bare_is_closed(crowd[0]));
-	ck_assert(!bare_is_closed(crowd[ARRAY_SIZE(crowd) - 1]));
-	for (size_t i = 0; i < ARRAY_SIZE(crowd); i++)
-		close(crowd[i]);
+	ck_assert(bare_is_closed(sockets[0]));
+	ck_assert(!bare_is_closed(sockets[ARRAY_SIZE(sockets) - 1]));
+	for (size_t i = 0; i < ARRAY_SIZE(sockets); i++)
+		close(sockets[i]);
 	links_fini(&links);
 }
 
@@ -254,7 +254,7 @@ TCP_TEST(listener_rests_while_descriptors_are_short)
 		busy_turns += loop_step(links.loop);
 	REQUIRE(setrlimit(RLIMIT_NOFILE, &usual) == 0);
 	ck_assert_uint_lt(busy_turns, 500);
-	ck_assert_ptr_null(links.knock);
-	links_run_until(&links, links.knock);
+	ck_assert_ptr_null(links.connect_request);
+	links_run_until(&links, links.connect_request);
 	links_fini(&links);
 }

@@ -1,5 +1,5 @@
 /* Going into the background before any thread or RDMA device is opened, since neither survives a
- * fork. The first process waits to hear how the second fared, and tells the user. */
+ * fork. The first process waits to hear whether the second succeeded, and tells the user. */
 #pragma once
 
 #include "util/base.h"

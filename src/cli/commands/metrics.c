@@ -238,24 +238,24 @@ static void print_metrics(FILE *out, json_t *metrics)
 /* A collector never sees half a file. */
 static int replace_file(const char *path, json_t *metrics)
 {
-	char *draft = xasprintf("%s.XXXXXX", path);
+	char *temporary = xasprintf("%s.XXXXXX", path);
 	struct stat old;
 	bool special = !lstat(path, &old) && !S_ISREG(old.st_mode);
-	int fd = special ? -1 : mkstemp(draft);
+	int fd = special ? -1 : mkstemp(temporary);
 	FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
 	bool done = false;
 
 	if (out) {
 		print_metrics(out, metrics);
 		done = !fchmod(fd, 0644) && !ferror(out);
-		done = !fclose(out) && done && !rename(draft, path);
+		done = !fclose(out) && done && !rename(temporary, path);
 	}
 	if (!done)
 		log_error("cannot write %s: %s", path,
 		          special ? "it is not a regular file" : error_text(errno));
 	if (!done && fd >= 0)
-		unlink(draft);
-	free(draft);
+		unlink(temporary);
+	free(temporary);
 	return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -79,9 +79,9 @@ static int explain_address(const struct rdma_link *link, int error, struct failu
 	            text, error_text(error < 0 ? error : EHOSTUNREACH));
 }
 
-static int explain_rejection(const struct rdma_news *news, struct failure *failure)
+static int explain_rejection(const struct rdma_event_copy *event, struct failure *failure)
 {
-	switch (news->greeting.valid ? news->greeting.intro.bytes[0] : 0) {
+	switch (event->greeting.valid ? event->greeting.intro.bytes[0] : 0) {
 	case RDMA_REJECTION_REFUSED:
 		return fail(failure, -ECONNREFUSED, "the server refused the connection");
 	case RDMA_REJECTION_PROTOCOL:
@@ -92,21 +92,21 @@ static int explain_rejection(const struct rdma_news *news, struct failure *failu
 	case RDMA_REJECTION_DEVICE:
 		return fail(failure, -ECONNREFUSED, "the server cannot use its RDMA device");
 	}
-	if (news->status == IB_REJECTION_NO_SERVICE || news->status == -ECONNREFUSED)
+	if (event->status == IB_REJECTION_NO_SERVICE || event->status == -ECONNREFUSED)
 		return fail(failure, -ECONNREFUSED,
 		            "connection refused: nothing listens for RDMA on that port");
 	return fail(failure, -ECONNREFUSED, "the peer rejected the connection (reason %d)",
-	            news->status);
+	            event->status);
 }
 
-static int link_established(struct rdma_link *link, const struct rdma_news *news,
+static int link_established(struct rdma_link *link, const struct rdma_event_copy *event,
                             struct failure *failure)
 {
 	if (link->dialled) {
-		if (!window_is_legal(&news->greeting))
+		if (!window_is_legal(&event->greeting))
 			return fail(failure, -EPROTO,
 			            "the peer does not speak the plaitfs protocol");
-		link->base.peer_window = news->greeting.window;
+		link->base.peer_window = event->greeting.window;
 	}
 	link->state = RDMA_LINK_OPEN;
 	rdma_queue_wake(link);
@@ -115,10 +115,10 @@ static int link_established(struct rdma_link *link, const struct rdma_news *news
 }
 
 /* Takes the next step, or returns why there is none. */
-static int link_advance(struct rdma_link *link, const struct rdma_news *news,
+static int link_advance(struct rdma_link *link, const struct rdma_event_copy *event,
                         struct failure *failure)
 {
-	switch (news->type) {
+	switch (event->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		if (rdma_resolve_route(link->endpoint.id, RESOLVE_TIMEOUT_MS))
 			return explain_address(link, -errno, failure);
@@ -126,16 +126,16 @@ static int link_advance(struct rdma_link *link, const struct rdma_news *news,
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		return link_connect(link, failure);
 	case RDMA_CM_EVENT_ESTABLISHED:
-		return link_established(link, news, failure);
+		return link_established(link, event, failure);
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
-		return explain_address(link, news->status, failure);
+		return explain_address(link, event->status, failure);
 	case RDMA_CM_EVENT_REJECTED:
-		return explain_rejection(news, failure);
+		return explain_rejection(event, failure);
 	case RDMA_CM_EVENT_UNREACHABLE:
 		return fail(failure, -ETIMEDOUT, "the peer does not answer over RDMA");
 	case RDMA_CM_EVENT_DISCONNECTED:
-		/* Its last words may still be in the completion queue. */
+		/* Its final message may still be in the completion queue. */
 		while (link->state == RDMA_LINK_OPEN && rdma_queue_poll(link))
 			;
 		return fail(failure, -ECONNRESET, "the peer closed the connection");
@@ -148,11 +148,11 @@ static int link_advance(struct rdma_link *link, const struct rdma_news *news,
 		return 0;
 	default:
 		return fail(failure, -ECONNABORTED, "the RDMA connection failed (%s, status %d)",
-		            rdma_event_str(news->type), news->status);
+		            rdma_event_str(event->type), event->status);
 	}
 }
 
-static void link_heard(struct rdma_endpoint *endpoint, const struct rdma_news *news)
+static void link_event(struct rdma_endpoint *endpoint, const struct rdma_event_copy *event)
 {
 	struct rdma_link *link = container_of(endpoint, struct rdma_link, endpoint);
 	struct failure failure;
@@ -161,7 +161,7 @@ static void link_heard(struct rdma_endpoint *endpoint, const struct rdma_news *n
 		return;
 	rdma_link_get(link);
 
-	int error = link_advance(link, news, &failure);
+	int error = link_advance(link, event, &failure);
 
 	if (error)
 		rdma_link_fail(link, error, failure.text);
@@ -199,7 +199,7 @@ int rdma_link_dial(struct transport *transport, const union address *to, const u
 		error = rdma_memory_check(failure);
 	}
 	if (!error)
-		error = rdma_endpoint_watch(&link->endpoint, transport->loop, link_heard, failure);
+		error = rdma_endpoint_watch(&link->endpoint, transport->loop, link_event, failure);
 	if (!error)
 		error = link_resolve(link, from, failure);
 	if (error)
@@ -216,7 +216,7 @@ static int link_answer(struct rdma_link *link, unsigned peer_read_depth, struct 
 	int error = link_prepare(link, &offer, greeting, failure);
 
 	if (!error)
-		error = rdma_endpoint_watch(&link->endpoint, link->transport->base.loop, link_heard,
+		error = rdma_endpoint_watch(&link->endpoint, link->transport->base.loop, link_event,
 		                            failure);
 	if (error)
 		return error;
@@ -228,20 +228,21 @@ static int link_answer(struct rdma_link *link, unsigned peer_read_depth, struct 
 	return 0;
 }
 
-int rdma_link_accept(struct transport *transport, struct knock *base,
+int rdma_link_accept(struct transport *transport, struct connect_request *base,
                      const struct link_events *events, void *owner, struct link **out,
                      struct failure *failure)
 {
-	struct rdma_knock *knock = container_of(base, struct rdma_knock, base);
+	struct rdma_connect_request *connect_request =
+		container_of(base, struct rdma_connect_request, base);
 	struct rdma_link *link = rdma_link_new(transport, events, owner);
 
-	link->endpoint = knock->endpoint;
+	link->endpoint = connect_request->endpoint;
 	link->base.remote = base->remote;
-	link->base.peer_window = knock->window;
+	link->base.peer_window = connect_request->window;
 
-	int error = link_answer(link, knock->read_depth, failure);
+	int error = link_answer(link, connect_request->read_depth, failure);
 
-	free(knock);
+	free(connect_request);
 	if (error) {
 		rdma_reject_with(link->endpoint.id,
 		                 error == -ENOMEM ? RDMA_REJECTION_MEMORY : RDMA_REJECTION_DEVICE);
@@ -252,16 +253,17 @@ int rdma_link_accept(struct transport *transport, struct knock *base,
 	return 0;
 }
 
-void rdma_knock_refuse(struct knock *base)
+void rdma_connect_request_refuse(struct connect_request *base)
 {
-	struct rdma_knock *knock = container_of(base, struct rdma_knock, base);
+	struct rdma_connect_request *connect_request =
+		container_of(base, struct rdma_connect_request, base);
 
-	rdma_reject_with(knock->endpoint.id, RDMA_REJECTION_REFUSED);
-	rdma_endpoint_close(&knock->endpoint);
-	free(knock);
+	rdma_reject_with(connect_request->endpoint.id, RDMA_REJECTION_REFUSED);
+	rdma_endpoint_close(&connect_request->endpoint);
+	free(connect_request);
 }
 
-struct knock *rdma_knock_new(const struct rdma_news *request)
+struct connect_request *rdma_connect_request_new(const struct rdma_event_copy *request)
 {
 	struct rdma_endpoint endpoint = {0};
 	bool legal = window_is_legal(&request->greeting) && request->read_depth;
@@ -273,9 +275,9 @@ struct knock *rdma_knock_new(const struct rdma_news *request)
 		return NULL;
 	}
 
-	struct rdma_knock *knock = xmalloc(sizeof(*knock));
+	struct rdma_connect_request *connect_request = xmalloc(sizeof(*connect_request));
 
-	*knock = (struct rdma_knock){
+	*connect_request = (struct rdma_connect_request){
 		.base = {.ops = &rdma_ops,
 	                 .scheme = SCHEME_RDMA,
 	                 .intro = request->greeting.intro,
@@ -284,5 +286,5 @@ struct knock *rdma_knock_new(const struct rdma_news *request)
 		.window = request->greeting.window,
 		.read_depth = request->read_depth,
 	};
-	return &knock->base;
+	return &connect_request->base;
 }

@@ -1,7 +1,7 @@
 /* What a transport holds on each device: a protection domain, the pool's registration and a
  * completion channel.
  *
- * When a device is removed, each id on it gets an event. Links fail and are closed, the anchor
+ * When a device is removed, each id on it gets an event. Links fail and are closed, the monitor
  * retires the device, and whichever comes last frees it. A device that returns is a new one. */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -136,7 +136,7 @@ static void device_unprepare(struct rdma_device *device)
 
 static void device_free_if_unused(struct rdma_device *device)
 {
-	if (device->link_count || device->anchor.id)
+	if (device->link_count || device->monitor.id)
 		return;
 	device_unprepare(device);
 	list_remove(&device->link);
@@ -153,28 +153,28 @@ void rdma_device_retire(struct rdma_device *device)
 {
 	if (!device->link_count)
 		device_unprepare(device);
-	rdma_endpoint_close(&device->anchor);
+	rdma_endpoint_close(&device->monitor);
 	device_free_if_unused(device);
 }
 
-static void anchor_heard(struct rdma_endpoint *anchor, const struct rdma_news *news)
+static void monitor_event(struct rdma_endpoint *monitor, const struct rdma_event_copy *event)
 {
-	if (news->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		rdma_device_retire(container_of(anchor, struct rdma_device, anchor));
+	if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		rdma_device_retire(container_of(monitor, struct rdma_device, monitor));
 }
 
-/* Without an anchor the device still works, and goes with its last link. */
-static void anchor_open(struct rdma_device *device, struct rdma_cm_id *beside)
+/* Without a monitor the device still works, and goes with its last link. */
+static void monitor_open(struct rdma_device *device, struct rdma_cm_id *beside)
 {
-	struct rdma_endpoint *anchor = &device->anchor;
+	struct rdma_endpoint *monitor = &device->monitor;
 	union address local = rdma_address_of(rdma_get_local_addr(beside));
 	struct failure ignored;
 
 	address_set_port(&local, 0);
-	if (rdma_endpoint_open(anchor, &ignored) || rdma_bind_addr(anchor->id, &local.any) ||
-	    anchor->id->verbs != device->verbs ||
-	    rdma_endpoint_watch(anchor, device->transport->base.loop, anchor_heard, &ignored))
-		rdma_endpoint_close(anchor);
+	if (rdma_endpoint_open(monitor, &ignored) || rdma_bind_addr(monitor->id, &local.any) ||
+	    monitor->id->verbs != device->verbs ||
+	    rdma_endpoint_watch(monitor, device->transport->base.loop, monitor_event, &ignored))
+		rdma_endpoint_close(monitor);
 }
 
 int rdma_device_get(struct rdma_link *link, struct failure *failure)
@@ -190,7 +190,7 @@ int rdma_device_get(struct rdma_link *link, struct failure *failure)
 		*link->device = (struct rdma_device){
 			.transport = transport, .verbs = id->verbs, .dialling = link->dialled};
 		list_append(&transport->devices, &link->device->link);
-		anchor_open(link->device, id);
+		monitor_open(link->device, id);
 	}
 	link->device->link_count++;
 	if (link->device->channel)

@@ -105,7 +105,7 @@ static void endpoint_ready(struct watch *watch, uint32_t events)
 	if (rdma_get_cm_event(endpoint->id->channel, &event))
 		return;
 
-	struct rdma_news news = {
+	struct rdma_event_copy copy = {
 		.type = event->event,
 		.status = event->status,
 		.id = event->id,
@@ -114,14 +114,14 @@ static void endpoint_ready(struct watch *watch, uint32_t events)
 	};
 
 	rdma_ack_cm_event(event);
-	endpoint->heard(endpoint, &news);
+	endpoint->on_event(endpoint, &copy);
 }
 
 int rdma_endpoint_watch(struct rdma_endpoint *endpoint, struct loop *loop,
-                        void (*heard)(struct rdma_endpoint *, const struct rdma_news *),
+                        void (*on_event)(struct rdma_endpoint *, const struct rdma_event_copy *),
                         struct failure *failure)
 {
-	endpoint->heard = heard;
+	endpoint->on_event = on_event;
 	endpoint->watch = (struct watch){endpoint_ready, endpoint->id->channel->fd};
 
 	int error = watch_add(loop, &endpoint->watch, EPOLLIN);

@@ -28,7 +28,7 @@ struct rdma_greeting {
 };
 
 /* A copy of a connection manager event, which has been acknowledged already. */
-struct rdma_news {
+struct rdma_event_copy {
 	enum rdma_cm_event_type type;
 	int status;
 	struct rdma_cm_id *id; /* a new one, for a connection request */
@@ -37,10 +37,10 @@ struct rdma_news {
 };
 
 /* A connection manager id with an event channel of its own, so that it can change threads, and no
- * event outlives it. `heard` may close it. */
+ * event outlives it. `on_event` may close it. */
 struct rdma_endpoint {
 	struct rdma_cm_id *id; /* NULL while closed */
-	void (*heard)(struct rdma_endpoint *endpoint, const struct rdma_news *news);
+	void (*on_event)(struct rdma_endpoint *endpoint, const struct rdma_event_copy *event);
 	struct loop *loop; /* NULL while not watched */
 	struct watch watch;
 };
@@ -77,7 +77,7 @@ struct rdma_device {
 	struct ibv_context *verbs;
 	bool dialling; /* only then may peers reach the pool */
 	/* Bound to the device, to hear of its removal and keep `verbs` open. */
-	struct rdma_endpoint anchor;
+	struct rdma_endpoint monitor;
 	struct ibv_pd *domain;
 	struct ibv_mr *pool_region;
 	struct ibv_comp_channel *channel;
@@ -148,8 +148,8 @@ struct rdma_link {
 	struct rdma_queue queue;
 };
 
-struct rdma_knock {
-	struct knock base;
+struct rdma_connect_request {
+	struct connect_request base;
 	struct rdma_endpoint endpoint;
 	unsigned window, read_depth;
 };
@@ -175,12 +175,12 @@ void rdma_link_put(struct rdma_link *link);
 void rdma_link_fail(struct rdma_link *link, int error, const char *reason);
 void rdma_link_close(struct link *link);
 
-/* rdma_endpoint.c. Opening fails with -ENODEV on a machine without RDMA. */
+/* endpoint.c. Opening fails with -ENODEV on a machine without RDMA. */
 int rdma_endpoint_open(struct rdma_endpoint *endpoint, struct failure *failure);
 /* Takes the id of a connection request. On an error the caller keeps it. */
 int rdma_endpoint_adopt(struct rdma_endpoint *endpoint, struct rdma_cm_id *id);
 int rdma_endpoint_watch(struct rdma_endpoint *endpoint, struct loop *loop,
-                        void (*heard)(struct rdma_endpoint *, const struct rdma_news *),
+                        void (*on_event)(struct rdma_endpoint *, const struct rdma_event_copy *),
                         struct failure *failure);
 void rdma_endpoint_close(struct rdma_endpoint *endpoint);
 void rdma_greeting_encode(uint8_t bytes[RDMA_GREETING_SIZE], unsigned window,
@@ -188,7 +188,7 @@ void rdma_greeting_encode(uint8_t bytes[RDMA_GREETING_SIZE], unsigned window,
 void rdma_reject_with(struct rdma_cm_id *id, enum rdma_rejection reason);
 union address rdma_address_of(const struct sockaddr *address);
 
-/* rdma_device.c. Getting sets link->device from the link's id, on an error too. */
+/* device.c. Getting sets link->device from the link's id, on an error too. */
 int rdma_device_get(struct rdma_link *link, struct failure *failure);
 void rdma_device_put(struct rdma_device *device);
 /* It goes now, or with its last link. */
@@ -196,7 +196,7 @@ void rdma_device_retire(struct rdma_device *device);
 /* From now on, lets go of devices that are removed. */
 void rdma_sweep_start(struct rdma_transport *transport);
 
-/* rdma_memory.c. A link's window, and the size of its buffers, which count until they are put. */
+/* memory.c. A link's window, and the size of its buffers, which count until they are put. */
 unsigned rdma_window_get(size_t *memory_size);
 void rdma_window_put(size_t memory_size);
 /* Fails if the locked-memory limit is too low for any link at all. */
@@ -204,7 +204,7 @@ int rdma_memory_check(struct failure *failure);
 /* Says that `what` failed on a device, naming the locked-memory limit if that may be why. */
 int rdma_fail_on(struct ibv_context *verbs, const char *what, int error, struct failure *failure);
 
-/* rdma_queue.c. Opening makes the queue pair and posts the receives. Closing, which must follow
+/* queue.c. Opening makes the queue pair and posts the receives. Closing, which must follow
  * even a failed opening, is the fence; the buffers stay until rdma_queue_free(). */
 int rdma_queue_open(struct rdma_link *link, struct failure *failure);
 void rdma_queue_close(struct rdma_link *link);
@@ -216,10 +216,10 @@ void rdma_queue_arm(struct rdma_link *link);
 /* Handles one batch of completions, and returns whether there were any. Hold the link. */
 bool rdma_queue_poll(struct rdma_link *link);
 
-/* rdma_ports.c */
+/* ports.c */
 unsigned rdma_device_count(void);
 
-/* rdma_send.c */
+/* send.c */
 void *rdma_link_reserve(struct link *link);
 void rdma_link_send(struct link *link, size_t length);
 void rdma_link_transfer(struct link *link, struct transfer *transfer);
@@ -229,19 +229,19 @@ void rdma_send_retire(struct rdma_link *link, uint64_t number);
 /* Ends every transfer, once the queue pair is gone. */
 void rdma_send_cancel(struct rdma_queue *queue);
 
-/* rdma_connect.c */
+/* connect.c */
 int rdma_link_dial(struct transport *transport, const union address *to, const union address *from,
                    const struct link_intro *intro, const struct link_events *events, void *owner,
                    struct link **link, struct failure *failure);
-int rdma_link_accept(struct transport *transport, struct knock *knock,
+int rdma_link_accept(struct transport *transport, struct connect_request *connect_request,
                      const struct link_events *events, void *owner, struct link **link,
                      struct failure *failure);
 /* Takes a connection request's id. Returns NULL if it has been rejected. */
-struct knock *rdma_knock_new(const struct rdma_news *request);
-void rdma_knock_refuse(struct knock *knock);
+struct connect_request *rdma_connect_request_new(const struct rdma_event_copy *request);
+void rdma_connect_request_refuse(struct connect_request *connect_request);
 
-/* rdma_listen.c */
+/* listen.c */
 int rdma_listener_new(struct transport *transport, const union address *address,
-                      void (*knocked)(void *owner, struct knock *knock), void *owner,
-                      struct listener **listener, struct failure *failure);
+                      void (*on_connect)(void *owner, struct connect_request *connect_request),
+                      void *owner, struct listener **listener, struct failure *failure);
 void rdma_listener_free(struct listener *listener);

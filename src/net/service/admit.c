@@ -1,10 +1,10 @@
 /* The server's side of the handshake. Until its proof is checked, a connection has cost one
- * svc_admission and has touched no session. */
+ * service_admission and has touched no session. */
 #include <stdlib.h>
 
 #include "net/service/internal.h"
 
-static void unlist(struct service *service, struct svc_conn *conn)
+static void unlist(struct service *service, struct service_conn *conn)
 {
 	service->handshake_count -= list_is_linked(&conn->handshake_link);
 	list_remove(&conn->handshake_link);
@@ -13,7 +13,8 @@ static void unlist(struct service *service, struct svc_conn *conn)
 /* A real client needs two round trips, so the oldest is the least likely to be one. */
 static void displace_oldest(struct service *service)
 {
-	struct svc_conn *oldest = list_first(&service->handshakes, struct svc_conn, handshake_link);
+	struct service_conn *oldest =
+		list_first(&service->handshakes, struct service_conn, handshake_link);
 
 	if (!oldest)
 		return;
@@ -22,17 +23,17 @@ static void displace_oldest(struct service *service)
 	loop_post(oldest->thread->loop, &oldest->thread->wake);
 }
 
-void svc_admit_make_room(struct service *service)
+void service_admit_make_room(struct service *service)
 {
 	pthread_mutex_lock(&service->lock);
 	displace_oldest(service);
 	pthread_mutex_unlock(&service->lock);
 }
 
-void svc_admit_begin(struct svc_conn *conn, const struct link_intro *intro)
+void service_admit_begin(struct service_conn *conn, const struct link_intro *intro)
 {
 	struct service *service = conn->thread->service;
-	struct svc_admission *admission = xmalloc(sizeof(*admission));
+	struct service_admission *admission = xmalloc(sizeof(*admission));
 
 	conn->admission = admission;
 	handshake_init(&admission->handshake, intro);
@@ -46,7 +47,7 @@ void svc_admit_begin(struct svc_conn *conn, const struct link_intro *intro)
 	pthread_mutex_unlock(&service->lock);
 }
 
-void svc_admit_end(struct svc_conn *conn)
+void service_admit_end(struct service_conn *conn)
 {
 	struct service *service = conn->thread->service;
 
@@ -61,33 +62,33 @@ void svc_admit_end(struct svc_conn *conn)
 	conn->admission = NULL;
 }
 
-static void refuse(struct svc_conn *conn, const char *words)
+static void refuse(struct service_conn *conn, const char *text)
 {
 	struct service *service = conn->thread->service;
 
 	pthread_mutex_lock(&service->lock);
 	service->refusals++;
 	pthread_mutex_unlock(&service->lock);
-	svc_complain(conn->thread, &conn->address.remote, "refused:", words);
-	svc_conn_dismiss(conn, words);
+	service_log_client(conn->thread, &conn->address.remote, "refused:", text);
+	service_conn_refuse(conn, text);
 }
 
 /* Returns false if it had to close the connection. */
-static bool send_step(struct svc_conn *conn, enum frame_type type, const struct writer *body,
-                      enum svc_conn_state next)
+static bool send_step(struct service_conn *conn, enum frame_type type, const struct writer *body,
+                      enum service_conn_state next)
 {
 	REQUIRE(!body->failed);
 	if (!channel_send(&conn->channel, type, body->start, body->length)) {
-		svc_conn_close(conn);
+		service_conn_close(conn);
 		return false;
 	}
-	svc_conn_enter(conn, next);
+	service_conn_enter(conn, next);
 	return true;
 }
 
-static void receive_hello(struct svc_conn *conn, struct reader reader)
+static void receive_hello(struct service_conn *conn, struct reader reader)
 {
-	struct svc_admission *admission = conn->admission;
+	struct service_admission *admission = conn->admission;
 	struct hello *hello = &admission->hello;
 	struct challenge challenge = {NET_VERSION, .server = conn->thread->service->config.server};
 	uint8_t body[128];
@@ -103,7 +104,7 @@ static void receive_hello(struct svc_conn *conn, struct reader reader)
 		            hello->oldest_version, NET_VERSION);
 		refuse(conn, refusal.text);
 	} else if (error || hello->newest_version < NET_VERSION) {
-		svc_conn_close(conn);
+		service_conn_close(conn);
 	} else {
 		loop_random(conn->thread->loop, challenge.nonce, sizeof(challenge.nonce));
 		handshake_write_challenge(&admission->handshake, &writer, &challenge);
@@ -111,10 +112,10 @@ static void receive_hello(struct svc_conn *conn, struct reader reader)
 	}
 }
 
-static int check_proof(struct svc_conn *conn, struct reader reader, struct failure *refusal)
+static int check_proof(struct service_conn *conn, struct reader reader, struct failure *refusal)
 {
 	const struct service_config *config = &conn->thread->service->config;
-	struct svc_admission *admission = conn->admission;
+	struct service_admission *admission = conn->admission;
 	const char *target = admission->hello.target;
 	struct key keys[NET_KEYS_MAX], token;
 	int count = config->ops->keys(config->owner, target, &conn->address.remote, keys, refusal);
@@ -141,10 +142,10 @@ static int check_proof(struct svc_conn *conn, struct reader reader, struct failu
 	return 0;
 }
 
-static void welcome(struct svc_conn *conn)
+static void welcome(struct service_conn *conn)
 {
 	const struct service *service = conn->thread->service;
-	struct svc_admission *admission = conn->admission;
+	struct service_admission *admission = conn->admission;
 	uint8_t body[128];
 	struct writer writer = writer_of(body, sizeof(body));
 	struct welcome terms = {
@@ -154,30 +155,30 @@ static void welcome(struct svc_conn *conn)
 		.features = conn->lane->peer->public.features,
 		.boot = service->config.boot,
 		.incarnation = conn->lane->peer->incarnation,
-		.epoch = ledger_epoch(conn->lane->ledger),
+		.epoch = reply_cache_epoch(conn->lane->reply_cache),
 		.session_timeout_ms = service->config.session_timeout_ms,
 	};
 
 	handshake_write_welcome(&admission->handshake, &writer, &admission->key, &terms);
-	svc_admit_end(conn);
+	service_admit_end(conn);
 	if (send_step(conn, FRAME_WELCOME, &writer, CONN_READY))
 		channel_open(&conn->channel);
 }
 
-void svc_admit_resume(struct svc_conn *conn)
+void service_admit_resume(struct service_conn *conn)
 {
 	struct failure refusal = {"the server refused the session"};
-	int error = svc_peer_attach(conn, &refusal);
+	int error = service_peer_attach(conn, &refusal);
 
 	if (!error)
 		welcome(conn);
 	else if (error == -EALREADY)
-		svc_conn_close(conn);
+		service_conn_close(conn);
 	else if (error != -EAGAIN)
 		refuse(conn, refusal.text);
 }
 
-static void receive_proof(struct svc_conn *conn, struct reader reader)
+static void receive_proof(struct service_conn *conn, struct reader reader)
 {
 	struct failure refusal = {"the server refused the session"};
 
@@ -185,11 +186,11 @@ static void receive_proof(struct svc_conn *conn, struct reader reader)
 		refuse(conn, refusal.text);
 		return;
 	}
-	svc_conn_enter(conn, CONN_PROVED);
-	svc_admit_resume(conn);
+	service_conn_enter(conn, CONN_PROVED);
+	service_admit_resume(conn);
 }
 
-void svc_admit_receive(struct svc_conn *conn, const struct frame *frame)
+void service_admit_receive(struct service_conn *conn, const struct frame *frame)
 {
 	struct reader reader = reader_of(frame->body, frame->body_length);
 
@@ -198,5 +199,5 @@ void svc_admit_receive(struct svc_conn *conn, const struct frame *frame)
 	else if (conn->state == CONN_CHALLENGED && frame->type == FRAME_PROOF)
 		receive_proof(conn, reader);
 	else
-		svc_conn_close(conn);
+		service_conn_close(conn);
 }

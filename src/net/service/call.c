@@ -2,7 +2,7 @@
  *
  * Until it runs it is nothing but a copy of a message, and dies with its connection: the client's
  * repeat starts afresh. While it runs it outlives connections, and a repeat picks it up. Afterwards
- * the ledger speaks for it if it was a mutation, and otherwise a repeat simply runs again. */
+ * the reply cache answers for it if it was a mutation, and otherwise a repeat simply runs again. */
 #include <stdlib.h>
 
 #include "net/service/internal.h"
@@ -11,23 +11,23 @@
 
 enum call_state {
 	CALL_NEW,
-	CALL_BEHIND,   /* an older request, which the client gave up, is running in its slot */
-	CALL_STARVED,  /* its connection has its share of the pool */
-	CALL_POOLING,  /* the pool is empty */
-	CALL_FETCHING, /* the client's bytes */
+	CALL_BEHIND,     /* an older request, which the client gave up, is running in its slot */
+	CALL_THROTTLED,  /* its connection has its share of the pool */
+	CALL_ALLOCATING, /* the pool is empty */
+	CALL_FETCHING,   /* the client's bytes */
 	CALL_RUNNING,
 	CALL_REPLYING, /* waiting for a credit */
 	CALL_DRAINING, /* over, but for its transfer */
 };
 
-struct svc_call {
+struct inbound_call {
 	struct service_call public;
 	enum call_state state;
-	struct svc_thread *thread;
-	struct svc_lane *lane;
-	struct svc_conn *conn; /* NULL if it is running with nobody to answer */
+	struct service_thread *thread;
+	struct service_lane *lane;
+	struct service_conn *conn; /* NULL if it is running with nobody to answer */
 	struct list conn_link;
-	struct list queue_link; /* in conn->starved or conn->replies, or among the spares */
+	struct list queue_link; /* in conn->throttled or conn->replies, or among the spares */
 	struct frame reply;     /* names the request from the start */
 	size_t held;            /* of its connection's share */
 	struct pool_wait wait;
@@ -39,35 +39,35 @@ struct svc_call {
 	max_align_t scratch[];
 };
 
-static struct svc_slot *slot_of(const struct svc_call *call)
+static struct service_slot *slot_of(const struct inbound_call *call)
 {
 	return &call->lane->slots[call->reply.slot];
 }
 
-static size_t buffer_size(const struct svc_call *call)
+static size_t buffer_size(const struct inbound_call *call)
 {
 	return ROUND_UP((size_t)call->public.bulk_length, POOL_UNIT);
 }
 
-static void hold_share(struct svc_call *call)
+static void hold_share(struct inbound_call *call)
 {
 	call->held = buffer_size(call);
 	call->conn->held += call->held;
 }
 
-static void release_share(struct svc_call *call)
+static void release_share(struct inbound_call *call)
 {
-	struct svc_conn *conn = call->conn;
+	struct service_conn *conn = call->conn;
 
 	if (!conn)
 		return;
 	conn->held -= call->held;
 	call->held = 0;
-	if (!list_is_empty(&conn->starved))
-		loop_defer(call->thread->loop, &conn->feed);
+	if (!list_is_empty(&conn->throttled))
+		loop_defer(call->thread->loop, &conn->unthrottle);
 }
 
-static void release_buffer(struct svc_call *call)
+static void release_buffer(struct inbound_call *call)
 {
 	if (call->public.bulk)
 		pool_put(call->thread->pool, call->public.bulk, buffer_size(call));
@@ -75,7 +75,8 @@ static void release_buffer(struct svc_call *call)
 	release_share(call);
 }
 
-static void attach(struct svc_call *call, struct svc_conn *conn, const struct frame *request)
+static void attach(struct inbound_call *call, struct service_conn *conn,
+                   const struct frame *request)
 {
 	call->conn = conn;
 	list_append(&conn->calls, &call->conn_link);
@@ -83,16 +84,16 @@ static void attach(struct svc_call *call, struct svc_conn *conn, const struct fr
 	call->transfer.remote = request->buffer;
 }
 
-static void detach(struct svc_call *call)
+static void detach(struct inbound_call *call)
 {
 	release_share(call);
 	list_remove(&call->conn_link);
 	call->conn = NULL;
 }
 
-static void call_free(struct svc_call *call)
+static void call_free(struct inbound_call *call)
 {
-	struct svc_thread *thread = call->thread;
+	struct service_thread *thread = call->thread;
 
 	release_buffer(call);
 	detach(call);
@@ -104,18 +105,18 @@ static void call_free(struct svc_call *call)
 	thread->spare_count++;
 }
 
-void svc_calls_free_spares(struct svc_thread *thread)
+void service_calls_free_spares(struct service_thread *thread)
 {
-	list_for_each(call, &thread->spare_calls, struct svc_call, queue_link)
+	list_for_each(call, &thread->spare_calls, struct inbound_call, queue_link)
 		free(call);
 }
 
 /* Ends a call that is not running. */
-static void discard(struct svc_call *call)
+static void discard(struct inbound_call *call)
 {
 	if (slot_of(call)->call == call)
 		slot_of(call)->call = NULL;
-	if (call->state == CALL_POOLING)
+	if (call->state == CALL_ALLOCATING)
 		pool_cancel_wait(call->thread->pool, &call->wait);
 	list_remove(&call->queue_link);
 	call->state = CALL_DRAINING;
@@ -123,9 +124,9 @@ static void discard(struct svc_call *call)
 		call_free(call);
 }
 
-static void run(struct svc_call *call)
+static void run(struct inbound_call *call)
 {
-	struct svc_lane *lane = call->lane;
+	struct service_lane *lane = call->lane;
 	const struct service_config *config = &call->thread->service->config;
 
 	REQUIRE(!slot_of(call)->running && !lane->closing);
@@ -133,15 +134,15 @@ static void run(struct svc_call *call)
 	slot_of(call)->running = call;
 	lane->running++;
 	if (call->public.keep)
-		ledger_start(lane->ledger, call->reply.slot, call->reply.sequence);
+		reply_cache_start(lane->reply_cache, call->reply.slot, call->reply.sequence);
 	if (!call->public.standing)
-		tally_add(&lane->requests, 1);
+		local_counter_add(&lane->requests, 1);
 	config->ops->serve(config->owner, &call->public);
 }
 
 static void transfer_done(struct transfer *transfer, int error)
 {
-	struct svc_call *call = container_of(transfer, struct svc_call, transfer);
+	struct inbound_call *call = container_of(transfer, struct inbound_call, transfer);
 
 	call->transferring = false;
 	call->conn->transfers--;
@@ -156,7 +157,7 @@ static void transfer_done(struct transfer *transfer, int error)
 		release_buffer(call);
 }
 
-static void start_transfer(struct svc_call *call, uint32_t length)
+static void start_transfer(struct inbound_call *call, uint32_t length)
 {
 	struct link *link = call->conn->channel.link;
 
@@ -171,7 +172,7 @@ static void start_transfer(struct svc_call *call, uint32_t length)
 
 static void buffer_granted(struct pool_wait *wait, void *buffer)
 {
-	struct svc_call *call = container_of(wait, struct svc_call, wait);
+	struct inbound_call *call = container_of(wait, struct inbound_call, wait);
 
 	call->public.bulk = buffer;
 	if (call->public.direction == BULK_TO_SERVER) {
@@ -182,14 +183,14 @@ static void buffer_granted(struct pool_wait *wait, void *buffer)
 	}
 }
 
-static void start(struct svc_call *call)
+static void start(struct inbound_call *call)
 {
 	if (call->public.direction == BULK_NONE) {
 		run(call);
 		return;
 	}
 	hold_share(call);
-	call->state = CALL_POOLING;
+	call->state = CALL_ALLOCATING;
 	call->wait.granted = buffer_granted;
 
 	void *buffer = pool_get_or_wait(call->thread->pool, &call->wait, buffer_size(call));
@@ -197,37 +198,37 @@ static void start(struct svc_call *call)
 	if (buffer)
 		buffer_granted(&call->wait, buffer);
 	else
-		tally_add(&call->thread->buffer_waits, 1);
+		local_counter_add(&call->thread->buffer_waits, 1);
 }
 
-static bool fits_share(const struct svc_call *call)
+static bool fits_share(const struct inbound_call *call)
 {
 	return call->conn->held + buffer_size(call) <= pool_size(call->thread->pool) / 4;
 }
 
-static void starve(struct svc_call *call)
+static void throttle(struct inbound_call *call)
 {
-	call->state = CALL_STARVED;
-	list_append(&call->conn->starved, &call->queue_link);
+	call->state = CALL_THROTTLED;
+	list_append(&call->conn->throttled, &call->queue_link);
 }
 
-void svc_calls_feed(struct task *task)
+void service_calls_unthrottle(struct task *task)
 {
-	struct svc_conn *conn = container_of(task, struct svc_conn, feed);
-	struct svc_call *call;
+	struct service_conn *conn = container_of(task, struct service_conn, unthrottle);
+	struct inbound_call *call;
 
-	while ((call = list_first(&conn->starved, struct svc_call, queue_link)) &&
+	while ((call = list_first(&conn->throttled, struct inbound_call, queue_link)) &&
 	       fits_share(call)) {
 		list_remove(&call->queue_link);
 		start(call);
 	}
 }
 
-void svc_calls_send_replies(struct svc_conn *conn)
+void service_calls_send_replies(struct service_conn *conn)
 {
-	struct svc_call *call;
+	struct inbound_call *call;
 
-	while ((call = list_first(&conn->replies, struct svc_call, queue_link)) &&
+	while ((call = list_first(&conn->replies, struct inbound_call, queue_link)) &&
 	       channel_send_with(&conn->channel, &call->reply, NULL, 0)) {
 		conn->reply_stall_ms = 0;
 		if (!call->public.standing)
@@ -236,37 +237,38 @@ void svc_calls_send_replies(struct svc_conn *conn)
 	}
 }
 
-static void answer(struct svc_call *call, enum frame_outcome outcome, size_t length)
+static void answer(struct inbound_call *call, enum frame_outcome outcome, size_t length)
 {
-	struct svc_conn *conn = call->conn;
+	struct service_conn *conn = call->conn;
 
 	call->state = CALL_REPLYING;
 	call->reply.outcome = outcome;
 	call->reply.body_length = length;
 	list_append(&conn->replies, &call->queue_link);
-	svc_calls_send_replies(conn);
+	service_calls_send_replies(conn);
 	if (!list_is_empty(&conn->replies))
-		tally_add(&conn->thread->credit_waits, 1);
+		local_counter_add(&conn->thread->credit_waits, 1);
 }
 
 void service_reply(struct service_call *public, size_t length, size_t kept_length,
                    uint32_t bulk_length)
 {
-	struct svc_call *call = container_of(public, struct svc_call, public);
-	struct svc_thread *thread = call->thread;
-	struct svc_lane *lane = call->lane;
-	struct svc_slot *slot = slot_of(call);
+	struct inbound_call *call = container_of(public, struct inbound_call, public);
+	struct service_thread *thread = call->thread;
+	struct service_lane *lane = call->lane;
+	struct service_slot *slot = slot_of(call);
 
 	REQUIRE(call->state == CALL_RUNNING && length <= NET_BODY_MAX);
 	REQUIRE(bulk_length <= (public->direction == BULK_TO_CLIENT ? public->bulk_length : 0));
 	if (public->keep)
-		ledger_finish(lane->ledger, call->reply.slot, call->reply_body, kept_length);
+		reply_cache_finish(lane->reply_cache, call->reply.slot, call->reply_body,
+		                   kept_length);
 	slot->running = NULL;
 	if (--lane->running == 0 && lane->closing)
 		loop_post(thread->loop, &thread->wake);
 	if (slot->call && slot->call->state == CALL_BEHIND) {
-		starve(slot->call);
-		loop_defer(thread->loop, &slot->call->conn->feed);
+		throttle(slot->call);
+		loop_defer(thread->loop, &slot->call->conn->unthrottle);
 	}
 
 	if (!call->conn) {
@@ -281,16 +283,16 @@ void service_reply(struct service_call *public, size_t length, size_t kept_lengt
 	answer(call, OUTCOME_SERVED, length);
 }
 
-static struct svc_call *call_new(struct svc_conn *conn, const struct frame *request)
+static struct inbound_call *call_new(struct service_conn *conn, const struct frame *request)
 {
-	struct svc_thread *thread = conn->thread;
-	struct svc_call *call = list_pop(&thread->spare_calls, struct svc_call, queue_link);
+	struct service_thread *thread = conn->thread;
+	struct inbound_call *call = list_pop(&thread->spare_calls, struct inbound_call, queue_link);
 
 	if (call)
 		thread->spare_count--;
 	else
 		call = xmalloc(sizeof(*call) + thread->service->config.scratch_size);
-	memset(call, 0, offsetof(struct svc_call, request_body));
+	memset(call, 0, offsetof(struct inbound_call, request_body));
 	memcpy(call->request_body, request->body, request->body_length);
 	call->thread = thread;
 	call->lane = conn->lane;
@@ -315,34 +317,34 @@ static struct svc_call *call_new(struct svc_conn *conn, const struct frame *requ
 	return call;
 }
 
-static void dispatch(struct svc_call *call, bool repeat)
+static void dispatch(struct inbound_call *call, bool repeat)
 {
-	enum ledger_verdict verdict = LEDGER_NEW;
+	enum reply_cache_result cached = REPLY_CACHE_NEW;
 	size_t length = 0;
 
 	if (repeat)
-		verdict = ledger_find(call->lane->ledger, call->reply.slot, call->reply.sequence,
-		                      call->reply_body, &length);
+		cached = reply_cache_find(call->lane->reply_cache, call->reply.slot,
+		                          call->reply.sequence, call->reply_body, &length);
 
-	if (verdict == LEDGER_DONE) {
+	if (cached == REPLY_CACHE_DONE) {
 		answer(call, OUTCOME_SERVED, length);
-	} else if (verdict == LEDGER_RUNNING && !call->public.redo) {
+	} else if (cached == REPLY_CACHE_RUNNING && !call->public.redo) {
 		answer(call, OUTCOME_UNKNOWN, 0);
 	} else if (call->public.bulk_length > call->thread->service->transfer_max) {
 		answer(call, OUTCOME_TOO_LARGE, 0);
 	} else if (slot_of(call)->running) {
 		call->state = CALL_BEHIND;
 	} else if (call->public.direction == BULK_NONE ||
-	           (list_is_empty(&call->conn->starved) && fits_share(call))) {
+	           (list_is_empty(&call->conn->throttled) && fits_share(call))) {
 		start(call);
 	} else {
-		tally_add(&call->thread->buffer_waits, 1);
-		starve(call);
+		local_counter_add(&call->thread->buffer_waits, 1);
+		throttle(call);
 	}
 }
 
 /* The client has given up the slot's call, and sent a newer one. */
-static void supersede(struct svc_slot *slot)
+static void supersede(struct service_slot *slot)
 {
 	if (slot->call->state == CALL_RUNNING)
 		detach(slot->call);
@@ -351,14 +353,14 @@ static void supersede(struct svc_slot *slot)
 	slot->call = NULL;
 }
 
-const char *svc_call_receive(struct svc_conn *conn, const struct frame *request)
+const char *service_call_receive(struct service_conn *conn, const struct frame *request)
 {
-	struct svc_lane *lane = conn->lane;
+	struct service_lane *lane = conn->lane;
 
 	if (request->slot >= lane->slot_count)
 		return "used a slot beyond the queue depth";
 
-	struct svc_slot *slot = &lane->slots[request->slot];
+	struct service_slot *slot = &lane->slots[request->slot];
 	bool repeat = request->sequence == slot->sequence;
 
 	/* A late original must not take the call back from its repeat. What a closing lane ignores,
@@ -375,15 +377,15 @@ const char *svc_call_receive(struct svc_conn *conn, const struct frame *request)
 			return "changed a request when repeating it";
 		/* A client repeats only what it has fenced, so that connection is dead. */
 		if (slot->call->conn)
-			svc_conn_close(slot->call->conn);
+			service_conn_close(slot->call->conn);
 	} else if (slot->call) {
 		supersede(slot);
 	}
 	slot->sequence = request->sequence;
 	slot->attempt = request->attempt;
 	if (repeat && request->slot != STANDING_SLOT) {
-		tally_add(&lane->repeats, 1);
-		tally_add(&conn->thread->repeats, 1);
+		local_counter_add(&lane->repeats, 1);
+		local_counter_add(&conn->thread->repeats, 1);
 	}
 
 	if (slot->call) {
@@ -396,16 +398,16 @@ const char *svc_call_receive(struct svc_conn *conn, const struct frame *request)
 	return NULL;
 }
 
-void svc_calls_drop_unstarted(struct svc_conn *conn)
+void service_calls_drop_unstarted(struct service_conn *conn)
 {
-	list_for_each(call, &conn->calls, struct svc_call, conn_link)
+	list_for_each(call, &conn->calls, struct inbound_call, conn_link)
 		if (call->state < CALL_RUNNING)
 			discard(call);
 }
 
-void svc_calls_orphan(struct svc_conn *conn)
+void service_calls_orphan(struct service_conn *conn)
 {
-	list_for_each(call, &conn->calls, struct svc_call, conn_link) {
+	list_for_each(call, &conn->calls, struct inbound_call, conn_link) {
 		REQUIRE(!call->transferring);
 		if (call->state == CALL_RUNNING)
 			detach(call);

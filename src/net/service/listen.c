@@ -1,4 +1,4 @@
-/* Listeners, and a knock's way from one to its lane's thread.
+/* Listeners, and a connect request's way from one to its lane's thread.
  *
  * Accepting can take a device milliseconds, and a restart brings every client at once. So a thread
  * accepts a few and then pauses, in which handshakes finish and heartbeats are answered. The newest
@@ -9,78 +9,79 @@
 
 #define ACCEPTS_PER_PAUSE 8u
 #define PAUSE_NS NS_PER_MS
-#define ARRIVALS_MAX 1024u
+#define PENDING_MAX 1024u
 
-struct svc_listener {
+struct service_listener {
 	struct list link;
 	const struct transport_ops *ops;
 	struct listener *listener;
 };
 
-struct arrival {
+struct pending_accept {
 	struct post post;
 	struct list link;
-	struct svc_thread *thread;
-	struct knock *knock;
+	struct service_thread *thread;
+	struct connect_request *connect_request;
 };
 
-static void accept_some(struct svc_thread *thread)
+static void accept_some(struct service_thread *thread)
 {
 	struct service *service = thread->service;
-	struct arrival *arrival;
+	struct pending_accept *pending;
 
 	while (thread->accepted < ACCEPTS_PER_PAUSE &&
-	       (arrival = list_pop(&thread->arrivals, struct arrival, link))) {
+	       (pending = list_pop(&thread->pending_accepts, struct pending_accept, link))) {
 		if (!thread->accepted++)
 			timer_start(thread->loop, &thread->accept_pause, PAUSE_NS);
 		if (service->stopping)
-			arrival->knock->ops->refuse(arrival->knock);
+			pending->connect_request->ops->refuse(pending->connect_request);
 		else
-			svc_conn_accept(thread, arrival->knock);
-		free(arrival);
-		service->arrivals--;
+			service_conn_accept(thread, pending->connect_request);
+		free(pending);
+		service->pending_accepts--;
 		service_release(service);
 	}
 }
 
 static void pause_is_over(struct timer *timer)
 {
-	struct svc_thread *thread = container_of(timer, struct svc_thread, accept_pause);
+	struct service_thread *thread = container_of(timer, struct service_thread, accept_pause);
 
 	thread->accepted = 0;
 	accept_some(thread);
 }
 
-static void arrived(struct post *post)
+static void queue_accept(struct post *post)
 {
-	struct arrival *arrival = container_of(post, struct arrival, post);
-	struct svc_thread *thread = arrival->thread;
+	struct pending_accept *pending = container_of(post, struct pending_accept, post);
+	struct service_thread *thread = pending->thread;
 
 	thread->accept_pause.fire = pause_is_over;
-	list_prepend(&thread->arrivals, &arrival->link);
+	list_prepend(&thread->pending_accepts, &pending->link);
 	accept_some(thread);
 }
 
-static void knocked(void *owner, struct knock *knock)
+static void on_connect(void *owner, struct connect_request *connect_request)
 {
 	struct service *service = owner;
 	struct net_id session;
 	unsigned lane;
 
-	if (intro_parse(&knock->intro, &session, &lane) || service->arrivals >= ARRIVALS_MAX) {
-		knock->ops->refuse(knock);
+	if (intro_parse(&connect_request->intro, &session, &lane) ||
+	    service->pending_accepts >= PENDING_MAX) {
+		connect_request->ops->refuse(connect_request);
 		return;
 	}
 
 	uint64_t place = (service_hash_id(&session) >> 32) + lane;
-	struct arrival *arrival = xcalloc(1, sizeof(*arrival));
+	struct pending_accept *pending = xcalloc(1, sizeof(*pending));
 
-	arrival->post.run = arrived;
-	arrival->thread = &service->threads[place % service->config.thread_count];
-	arrival->knock = knock;
-	service->arrivals++;
+	pending->post.run = queue_accept;
+	pending->thread = &service->threads[place % service->config.thread_count];
+	pending->connect_request = connect_request;
+	service->pending_accepts++;
 	service->holds++;
-	loop_post(arrival->thread->loop, &arrival->post);
+	loop_post(pending->thread->loop, &pending->post);
 }
 
 int service_listen(struct service *service, enum scheme scheme, const union address *address,
@@ -93,12 +94,12 @@ int service_listen(struct service *service, enum scheme scheme, const union addr
 		return fail(failure, -ENODEV, "%s is not available", scheme_name(scheme));
 
 	int error =
-		transport->ops->listen(transport, address, knocked, service, &listener, failure);
+		transport->ops->listen(transport, address, on_connect, service, &listener, failure);
 
 	if (error)
 		return error;
 
-	struct svc_listener *entry = xcalloc(1, sizeof(*entry));
+	struct service_listener *entry = xcalloc(1, sizeof(*entry));
 
 	entry->ops = transport->ops;
 	entry->listener = listener;
@@ -106,9 +107,9 @@ int service_listen(struct service *service, enum scheme scheme, const union addr
 	return 0;
 }
 
-void svc_stop_listening(struct service *service)
+void service_stop_listening(struct service *service)
 {
-	list_for_each(entry, &service->listeners, struct svc_listener, link) {
+	list_for_each(entry, &service->listeners, struct service_listener, link) {
 		entry->ops->unlisten(entry->listener);
 		free(entry);
 	}

@@ -8,56 +8,58 @@
 
 #include "net/service/internal.h"
 
-#define GRAVES_MAX 1024u /* of each kind; the oldest is forgotten */
+#define TOMBSTONES_MAX 1024u /* of each kind; the oldest is forgotten */
 
-static void bury(struct svc_graveyard *yard, const struct svc_peer *peer)
+static void tombstone_add(struct tombstones *tombstones, const struct service_peer *peer)
 {
-	struct svc_grave *grave;
+	struct tombstone *tombstone;
 
-	if (yard->count == GRAVES_MAX) {
-		grave = list_pop(&yard->graves, struct svc_grave, link);
+	if (tombstones->count == TOMBSTONES_MAX) {
+		tombstone = list_pop(&tombstones->list, struct tombstone, link);
 	} else {
-		grave = xmalloc(sizeof(*grave));
-		yard->count++;
+		tombstone = xmalloc(sizeof(*tombstone));
+		tombstones->count++;
 	}
-	grave->id = peer->public.id;
-	memcpy(grave->reason, peer->reason, sizeof(grave->reason));
-	list_append(&yard->graves, &grave->link);
+	tombstone->id = peer->public.id;
+	memcpy(tombstone->reason, peer->reason, sizeof(tombstone->reason));
+	list_append(&tombstones->list, &tombstone->link);
 }
 
-static bool is_buried(struct svc_graveyard *yard, const struct net_id *id, struct failure *refusal)
+static bool has_tombstone(struct tombstones *tombstones, const struct net_id *id,
+                          struct failure *refusal)
 {
-	list_for_each(grave, &yard->graves, struct svc_grave, link) {
-		if (net_id_equal(&grave->id, id)) {
-			failure_set(refusal, "%s", grave->reason);
+	list_for_each(tombstone, &tombstones->list, struct tombstone, link) {
+		if (net_id_equal(&tombstone->id, id)) {
+			failure_set(refusal, "%s", tombstone->reason);
 			return true;
 		}
 	}
 	return false;
 }
 
-void svc_peers_fini(struct service *service)
+void service_peers_fini(struct service *service)
 {
-	list_splice(&service->banned.graves, &service->departed.graves);
-	list_for_each(grave, &service->banned.graves, struct svc_grave, link)
-		free(grave);
+	list_splice(&service->banned.list, &service->closed.list);
+	list_for_each(tombstone, &service->banned.list, struct tombstone, link)
+		free(tombstone);
 	hash_fini(&service->peers_by_id);
 }
 
-static struct svc_peer *find_peer(struct service *service, const struct net_id *id)
+static struct service_peer *find_peer(struct service *service, const struct net_id *id)
 {
-	hash_for_each(peer, &service->peers_by_id, service_hash_id(id), struct svc_peer, by_id)
+	hash_for_each(peer, &service->peers_by_id, service_hash_id(id), struct service_peer, by_id)
 		if (net_id_equal(&peer->public.id, id))
 			return peer;
 	return NULL;
 }
 
 /* Under the lock. */
-static struct svc_peer *peer_new(struct svc_thread *thread, const struct svc_admission *admission)
+static struct service_peer *peer_new(struct service_thread *thread,
+                                     const struct service_admission *admission)
 {
 	struct service *service = thread->service;
 	const struct hello *hello = &admission->hello;
-	struct svc_peer *peer = xcalloc(1, sizeof(*peer));
+	struct service_peer *peer = xcalloc(1, sizeof(*peer));
 
 	peer->target = xstrdup(hello->target);
 	peer->label = xstrdup(hello->label);
@@ -67,7 +69,7 @@ static struct svc_peer *peer_new(struct svc_thread *thread, const struct svc_adm
 		.label = peer->label,
 		.features = hello->features & service->config.features,
 	};
-	peer->incarnation = svc_thread_random(thread);
+	peer->incarnation = service_thread_random(thread);
 	peer->begun_ns = monotonic_ns();
 	hash_insert(&service->peers_by_id, &peer->by_id, service_hash_id(&peer->public.id));
 	list_append(&service->peers, &peer->link);
@@ -75,7 +77,7 @@ static struct svc_peer *peer_new(struct svc_thread *thread, const struct svc_adm
 	return peer;
 }
 
-static void peer_free(struct service *service, struct svc_peer *peer)
+static void peer_free(struct service *service, struct service_peer *peer)
 {
 	pthread_mutex_lock(&service->lock);
 	hash_remove(&service->peers_by_id, &peer->by_id);
@@ -89,12 +91,12 @@ static void peer_free(struct service *service, struct svc_peer *peer)
 }
 
 /* Under the lock. A session that is still beginning is left for its own thread to end. */
-static void start_ending(struct service *service, struct svc_peer *peer, enum peer_end why,
+static void start_ending(struct service *service, struct service_peer *peer, enum peer_end why,
                          const char *reason, bool ban)
 {
-	if (peer->doomed)
+	if (peer->must_end)
 		return;
-	peer->doomed = true;
+	peer->must_end = true;
 	peer->why = why;
 	peer->banned = ban;
 	snprintf(peer->reason, sizeof(peer->reason), "%s", reason);
@@ -102,20 +104,20 @@ static void start_ending(struct service *service, struct svc_peer *peer, enum pe
 		peer->state = PEER_ENDING;
 	/* After a goodbye, a handshake that was on its way must not begin the session again. */
 	if (ban || why == PEER_LEFT)
-		bury(ban ? &service->banned : &service->departed, peer);
+		tombstone_add(ban ? &service->banned : &service->closed, peer);
 	service_wake_threads(service);
 }
 
-void svc_peers_shut_down(struct service *service)
+void service_peers_shut_down(struct service *service)
 {
 	pthread_mutex_lock(&service->lock);
-	list_for_each(peer, &service->peers, struct svc_peer, link)
+	list_for_each(peer, &service->peers, struct service_peer, link)
 		start_ending(service, peer, PEER_SHUTDOWN, "the server is shutting down", false);
 	pthread_mutex_unlock(&service->lock);
 	service_wake_threads(service);
 }
 
-void svc_peer_leave(struct svc_lane *lane)
+void service_peer_leave(struct service_lane *lane)
 {
 	struct service *service = lane->thread->service;
 
@@ -128,8 +130,8 @@ int service_evict(struct service *service, const struct net_id *id, const char *
 {
 	pthread_mutex_lock(&service->lock);
 
-	struct svc_peer *peer = find_peer(service, id);
-	bool live = peer && !peer->doomed;
+	struct service_peer *peer = find_peer(service, id);
+	bool live = peer && !peer->must_end;
 
 	if (live)
 		start_ending(service, peer, PEER_EVICTED, reason, ban);
@@ -138,10 +140,11 @@ int service_evict(struct service *service, const struct net_id *id, const char *
 }
 
 /* Under the lock. The session cannot end before this thread next reviews the lane. */
-static struct svc_lane *get_lane(struct svc_thread *thread, struct svc_peer *peer, unsigned index)
+static struct service_lane *get_lane(struct service_thread *thread, struct service_peer *peer,
+                                     unsigned index)
 {
 	if (!peer->lanes[index]) {
-		struct svc_lane *lane = xcalloc(1, sizeof(*lane));
+		struct service_lane *lane = xcalloc(1, sizeof(*lane));
 
 		lane->peer = peer;
 		lane->thread = thread;
@@ -155,41 +158,41 @@ static struct svc_lane *get_lane(struct svc_thread *thread, struct svc_peer *pee
 	return peer->lanes[index];
 }
 
-static int open_ledger(struct svc_lane *lane, struct failure *refusal)
+static int open_reply_cache(struct service_lane *lane, struct failure *refusal)
 {
 	const struct service_config *config = &lane->thread->service->config;
-	size_t size = ledger_size(config->queue_depth + 1);
-	void *memory = config->ops->ledger_open(config->owner, &lane->peer->public, lane->index,
-	                                        &size, refusal);
+	size_t size = reply_cache_size(config->queue_depth + 1);
+	void *memory = config->ops->reply_cache_open(config->owner, &lane->peer->public,
+	                                             lane->index, &size, refusal);
 
 	if (!memory)
 		return -EACCES;
-	lane->ledger = ledger_attach(memory, size, svc_thread_random(lane->thread));
-	lane->ledger_size = size;
+	lane->reply_cache = reply_cache_attach(memory, size, service_thread_random(lane->thread));
+	lane->reply_cache_size = size;
 	/* Perhaps more than the depth: requests from before it was lowered must still finish. */
-	lane->slot_count = ledger_slot_count(size);
+	lane->slot_count = reply_cache_slot_count(size);
 	lane->slots = xcalloc(lane->slot_count, sizeof(*lane->slots));
 	for (unsigned i = 0; i < lane->slot_count; i++)
-		lane->slots[i].sequence = ledger_sequence(lane->ledger, i);
+		lane->slots[i].sequence = reply_cache_sequence(lane->reply_cache, i);
 	return 0;
 }
 
 /* Under the lock. Finds the session or makes one, and counts the connection. */
-static int reserve(struct svc_conn *conn, struct svc_peer **out, struct failure *refusal)
+static int reserve(struct service_conn *conn, struct service_peer **out, struct failure *refusal)
 {
 	struct service *service = conn->thread->service;
 	const struct service_config *config = &service->config;
-	const struct svc_admission *admission = conn->admission;
-	struct svc_peer *peer = find_peer(service, &admission->session);
-	const struct svc_lane *lane = peer ? peer->lanes[admission->lane] : NULL;
+	const struct service_admission *admission = conn->admission;
+	struct service_peer *peer = find_peer(service, &admission->session);
+	const struct service_lane *lane = peer ? peer->lanes[admission->lane] : NULL;
 
-	if (!peer && (is_buried(&service->banned, &admission->session, refusal) ||
-	              is_buried(&service->departed, &admission->session, refusal)))
+	if (!peer && (has_tombstone(&service->banned, &admission->session, refusal) ||
+	              has_tombstone(&service->closed, &admission->session, refusal)))
 		return -EACCES;
 	if (service->stopping || (peer && peer->state != PEER_LIVE))
 		return -EAGAIN;
 
-	const struct svc_conn *replaced = lane ? lane->conns[admission->hello.path] : NULL;
+	const struct service_conn *replaced = lane ? lane->conns[admission->hello.path] : NULL;
 
 	if (replaced && replaced->dial >= admission->hello.dial)
 		return -EALREADY;
@@ -207,7 +210,8 @@ static int reserve(struct svc_conn *conn, struct svc_peer **out, struct failure 
 	return 0;
 }
 
-static struct svc_lane *begin(struct svc_conn *conn, struct svc_peer *peer, struct failure *refusal)
+static struct service_lane *begin(struct service_conn *conn, struct service_peer *peer,
+                                  struct failure *refusal)
 {
 	struct service *service = conn->thread->service;
 	const struct service_config *config = &service->config;
@@ -219,16 +223,16 @@ static struct svc_lane *begin(struct svc_conn *conn, struct svc_peer *peer, stru
 	}
 	pthread_mutex_lock(&service->lock);
 
-	struct svc_lane *lane = get_lane(conn->thread, peer, conn->admission->lane);
+	struct service_lane *lane = get_lane(conn->thread, peer, conn->admission->lane);
 
 	pthread_mutex_unlock(&service->lock);
 
-	int error = open_ledger(lane, refusal);
+	int error = open_reply_cache(lane, refusal);
 
 	pthread_mutex_lock(&service->lock);
 	if (error)
 		start_ending(service, peer, PEER_EXPIRED, refusal->text, false);
-	if (peer->doomed)
+	if (peer->must_end)
 		error = fail(refusal, -EACCES, "%s", peer->reason);
 	peer->state = error ? PEER_ENDING : PEER_LIVE;
 	pthread_mutex_unlock(&service->lock);
@@ -236,21 +240,22 @@ static struct svc_lane *begin(struct svc_conn *conn, struct svc_peer *peer, stru
 	return error ? NULL : lane;
 }
 
-static struct svc_lane *join(struct svc_conn *conn, struct svc_lane *lane, struct failure *refusal)
+static struct service_lane *join(struct service_conn *conn, struct service_lane *lane,
+                                 struct failure *refusal)
 {
 	const struct service_config *config = &conn->thread->service->config;
 
 	if (config->ops->join(config->owner, &lane->peer->public, &conn->admission->key,
 	                      &conn->address.remote, refusal))
 		return NULL;
-	return lane->ledger || !open_ledger(lane, refusal) ? lane : NULL;
+	return lane->reply_cache || !open_reply_cache(lane, refusal) ? lane : NULL;
 }
 
-int svc_peer_attach(struct svc_conn *conn, struct failure *refusal)
+int service_peer_attach(struct service_conn *conn, struct failure *refusal)
 {
 	struct service *service = conn->thread->service;
-	struct svc_lane *lane = NULL;
-	struct svc_peer *peer = NULL;
+	struct service_lane *lane = NULL;
+	struct service_peer *peer = NULL;
 
 	pthread_mutex_lock(&service->lock);
 
@@ -266,13 +271,13 @@ int svc_peer_attach(struct svc_conn *conn, struct failure *refusal)
 	conn->path = conn->admission->hello.path;
 	conn->dial = conn->admission->hello.dial;
 	if (lane && lane->conns[conn->path])
-		svc_conn_close(lane->conns[conn->path]);
+		service_conn_close(lane->conns[conn->path]);
 
 	pthread_mutex_lock(&service->lock);
 	conn->lane = lane;
 	if (lane) {
 		lane->conns[conn->path] = conn;
-		tally_set(&lane->silent_ms, 0);
+		local_counter_set(&lane->silent_ms, 0);
 	} else {
 		service->connection_count--;
 	}
@@ -280,9 +285,9 @@ int svc_peer_attach(struct svc_conn *conn, struct failure *refusal)
 	return lane ? 0 : -EACCES;
 }
 
-void svc_peer_detach(struct svc_conn *conn)
+void service_peer_detach(struct service_conn *conn)
 {
-	struct svc_thread *thread = conn->thread;
+	struct service_thread *thread = conn->thread;
 
 	pthread_mutex_lock(&thread->service->lock);
 	conn->lane->conns[conn->path] = NULL;
@@ -292,14 +297,14 @@ void svc_peer_detach(struct svc_conn *conn)
 		loop_post(thread->loop, &thread->wake);
 }
 
-static void stop_serving(struct svc_lane *lane)
+static void stop_serving(struct service_lane *lane)
 {
 	struct service *service = lane->thread->service;
 
 	lane->closing = true;
 	for (unsigned path = 0; path < NET_PATHS_MAX; path++)
 		if (lane->conns[path])
-			svc_calls_drop_unstarted(lane->conns[path]);
+			service_calls_drop_unstarted(lane->conns[path]);
 
 	pthread_mutex_lock(&service->lock);
 
@@ -310,16 +315,16 @@ static void stop_serving(struct svc_lane *lane)
 		service->config.ops->closing(service->config.owner, &lane->peer->public);
 }
 
-static void lane_end(struct svc_lane *lane)
+static void lane_end(struct service_lane *lane)
 {
 	struct service *service = lane->thread->service;
 	const struct service_config *config = &service->config;
-	struct svc_peer *peer = lane->peer;
+	struct service_peer *peer = lane->peer;
 
-	if (lane->ledger)
-		config->ops->ledger_close(config->owner, &peer->public, lane->index, lane->ledger,
-		                          lane->ledger_size,
-		                          peer->why == PEER_LEFT || peer->banned);
+	if (lane->reply_cache)
+		config->ops->reply_cache_close(config->owner, &peer->public, lane->index,
+		                               lane->reply_cache, lane->reply_cache_size,
+		                               peer->why == PEER_LEFT || peer->banned);
 	pthread_mutex_lock(&service->lock);
 	peer->lanes[lane->index] = NULL;
 
@@ -335,9 +340,9 @@ static void lane_end(struct svc_lane *lane)
 	}
 }
 
-void svc_lane_review(struct svc_lane *lane)
+void service_lane_review(struct service_lane *lane)
 {
-	const struct svc_peer *peer = lane->peer;
+	const struct service_peer *peer = lane->peer;
 	bool busy = false;
 
 	if (peer->state != PEER_ENDING)
@@ -345,38 +350,38 @@ void svc_lane_review(struct svc_lane *lane)
 	if (!lane->closing)
 		stop_serving(lane);
 	for (unsigned path = 0; path < NET_PATHS_MAX; path++) {
-		struct svc_conn *conn = lane->conns[path];
+		struct service_conn *conn = lane->conns[path];
 
 		if (conn && (peer->why == PEER_LEFT || peer->why == PEER_EXPIRED))
-			svc_conn_close(conn);
+			service_conn_close(conn);
 		else if (conn && !lane->running && conn->state == CONN_READY)
-			svc_conn_dismiss(conn, peer->reason);
+			service_conn_refuse(conn, peer->reason);
 		busy |= lane->conns[path] != NULL;
 	}
 	if (!busy && !lane->running)
 		lane_end(lane);
 }
 
-uint64_t svc_peer_silent_ms(const struct svc_peer *peer)
+uint64_t service_peer_silent_ms(const struct service_peer *peer)
 {
 	uint64_t silent_ms = UINT64_MAX;
 
 	for (unsigned i = 0; i < NET_LANES_MAX; i++)
 		if (peer->lanes[i])
-			silent_ms = MIN(silent_ms, tally_get(&peer->lanes[i]->silent_ms));
+			silent_ms = MIN(silent_ms, local_counter_get(&peer->lanes[i]->silent_ms));
 	return silent_ms;
 }
 
-void svc_lane_sweep(struct svc_lane *lane, unsigned elapsed_ms)
+void service_lane_sweep(struct service_lane *lane, unsigned elapsed_ms)
 {
 	struct service *service = lane->thread->service;
 	unsigned timeout_ms = service->config.session_timeout_ms;
 
-	tally_add(&lane->silent_ms, elapsed_ms);
-	if (tally_get(&lane->silent_ms) <= timeout_ms)
+	local_counter_add(&lane->silent_ms, elapsed_ms);
+	if (local_counter_get(&lane->silent_ms) <= timeout_ms)
 		return;
 	pthread_mutex_lock(&service->lock);
-	if (svc_peer_silent_ms(lane->peer) > timeout_ms)
+	if (service_peer_silent_ms(lane->peer) > timeout_ms)
 		start_ending(service, lane->peer, PEER_EXPIRED, "the session expired", false);
 	pthread_mutex_unlock(&service->lock);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Names this layout. The memory never leaves the machine, so its byte order is the machine's. */
-#define LEDGER_MAGIC UINT64_C(0x31726567646c6c70)
+#define REPLY_CACHE_MAGIC UINT64_C(0x31726567646c6c70)
 #define MARK_DONE UINT64_C(1)
 
 struct record {
@@ -16,7 +16,7 @@ struct record {
 	uint64_t seal; /* the epoch, so that a record that was cut off or wiped is noticed */
 };
 
-struct ledger {
+struct reply_cache {
 	uint64_t magic, epoch;
 	_Atomic uint64_t sealed_count;
 	struct record records[];
@@ -30,79 +30,80 @@ static void commit(_Atomic uint64_t *word, uint64_t value)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-size_t ledger_size(unsigned slot_count)
+size_t reply_cache_size(unsigned slot_count)
 {
-	return sizeof(struct ledger) + slot_count * sizeof(struct record);
+	return sizeof(struct reply_cache) + slot_count * sizeof(struct record);
 }
 
-unsigned ledger_slot_count(size_t size)
+unsigned reply_cache_slot_count(size_t size)
 {
-	size_t count = (size - sizeof(struct ledger)) / sizeof(struct record);
+	size_t count = (size - sizeof(struct reply_cache)) / sizeof(struct record);
 
 	return (unsigned)MIN(count, NET_QUEUE_DEPTH_MAX + 1);
 }
 
-static bool is_whole(const struct ledger *ledger, unsigned slot_count)
+static bool is_whole(const struct reply_cache *reply_cache, unsigned slot_count)
 {
-	if (ledger->magic != LEDGER_MAGIC || !ledger->epoch || !ledger->sealed_count ||
-	    ledger->sealed_count > slot_count)
+	if (reply_cache->magic != REPLY_CACHE_MAGIC || !reply_cache->epoch ||
+	    !reply_cache->sealed_count || reply_cache->sealed_count > slot_count)
 		return false;
-	for (unsigned slot = 0; slot < ledger->sealed_count; slot++)
-		if (ledger->records[slot].seal != ledger->epoch)
+	for (unsigned slot = 0; slot < reply_cache->sealed_count; slot++)
+		if (reply_cache->records[slot].seal != reply_cache->epoch)
 			return false;
 	return true;
 }
 
-struct ledger *ledger_attach(void *memory, size_t size, uint64_t new_epoch)
+struct reply_cache *reply_cache_attach(void *memory, size_t size, uint64_t new_epoch)
 {
-	struct ledger *ledger = memory;
-	unsigned slot_count = ledger_slot_count(size);
+	struct reply_cache *reply_cache = memory;
+	unsigned slot_count = reply_cache_slot_count(size);
 
-	if (!is_whole(ledger, slot_count)) {
-		commit(&ledger->sealed_count, 0);
-		ledger->magic = LEDGER_MAGIC;
-		ledger->epoch = new_epoch;
+	if (!is_whole(reply_cache, slot_count)) {
+		commit(&reply_cache->sealed_count, 0);
+		reply_cache->magic = REPLY_CACHE_MAGIC;
+		reply_cache->epoch = new_epoch;
 	}
-	for (uint64_t slot = ledger->sealed_count; slot < slot_count; slot++) {
-		commit(&ledger->records[slot].mark, 0);
-		ledger->records[slot].seal = ledger->epoch;
+	for (uint64_t slot = reply_cache->sealed_count; slot < slot_count; slot++) {
+		commit(&reply_cache->records[slot].mark, 0);
+		reply_cache->records[slot].seal = reply_cache->epoch;
 	}
-	commit(&ledger->sealed_count, slot_count);
-	return ledger;
+	commit(&reply_cache->sealed_count, slot_count);
+	return reply_cache;
 }
 
-uint64_t ledger_epoch(const struct ledger *ledger)
+uint64_t reply_cache_epoch(const struct reply_cache *reply_cache)
 {
-	return ledger->epoch;
+	return reply_cache->epoch;
 }
 
-uint64_t ledger_sequence(const struct ledger *ledger, unsigned slot)
+uint64_t reply_cache_sequence(const struct reply_cache *reply_cache, unsigned slot)
 {
-	return ledger->records[slot].mark >> 1;
+	return reply_cache->records[slot].mark >> 1;
 }
 
-enum ledger_verdict ledger_find(const struct ledger *ledger, unsigned slot, uint64_t sequence,
-                                void *reply, size_t *length)
+enum reply_cache_result reply_cache_find(const struct reply_cache *reply_cache, unsigned slot,
+                                         uint64_t sequence, void *reply, size_t *length)
 {
-	const struct record *record = &ledger->records[slot];
+	const struct record *record = &reply_cache->records[slot];
 
-	if (ledger_sequence(ledger, slot) != sequence)
-		return LEDGER_NEW;
+	if (reply_cache_sequence(reply_cache, slot) != sequence)
+		return REPLY_CACHE_NEW;
 	if (!(record->mark & MARK_DONE) || record->length > NET_KEPT_MAX)
-		return LEDGER_RUNNING;
+		return REPLY_CACHE_RUNNING;
 	*length = record->length;
 	memcpy(reply, record->reply, *length);
-	return LEDGER_DONE;
+	return REPLY_CACHE_DONE;
 }
 
-void ledger_start(struct ledger *ledger, unsigned slot, uint64_t sequence)
+void reply_cache_start(struct reply_cache *reply_cache, unsigned slot, uint64_t sequence)
 {
-	commit(&ledger->records[slot].mark, sequence << 1);
+	commit(&reply_cache->records[slot].mark, sequence << 1);
 }
 
-void ledger_finish(struct ledger *ledger, unsigned slot, const void *reply, size_t length)
+void reply_cache_finish(struct reply_cache *reply_cache, unsigned slot, const void *reply,
+                        size_t length)
 {
-	struct record *record = &ledger->records[slot];
+	struct record *record = &reply_cache->records[slot];
 
 	REQUIRE(length <= NET_KEPT_MAX);
 	record->length = length;

@@ -4,27 +4,28 @@
 
 #include "net/limits.h"
 
-struct ledger;
+struct reply_cache;
 
-enum ledger_verdict {
-	LEDGER_NEW,     /* it has never started */
-	LEDGER_RUNNING, /* it started, and no reply was recorded */
-	LEDGER_DONE,
+enum reply_cache_result {
+	REPLY_CACHE_NEW,     /* it has never started */
+	REPLY_CACHE_RUNNING, /* it started, and no reply was recorded */
+	REPLY_CACHE_DONE,
 };
 
-size_t ledger_size(unsigned slot_count);
-unsigned ledger_slot_count(size_t size);
+size_t reply_cache_size(unsigned slot_count);
+unsigned reply_cache_slot_count(size_t size);
 
-/* Takes up the ledger in this memory. If there is none, or it is damaged, starts one with this
+/* Takes up the reply cache in this memory. If there is none, or it is damaged, starts one with this
  * epoch, which is not 0. A client that sees another epoch knows that its earlier requests are
  * forgotten. */
-struct ledger *ledger_attach(void *memory, size_t size, uint64_t new_epoch);
-uint64_t ledger_epoch(const struct ledger *ledger);
+struct reply_cache *reply_cache_attach(void *memory, size_t size, uint64_t new_epoch);
+uint64_t reply_cache_epoch(const struct reply_cache *reply_cache);
 
 /* The slot's last recorded sequence, or 0. */
-uint64_t ledger_sequence(const struct ledger *ledger, unsigned slot);
-/* With LEDGER_DONE, copies the kept reply, of NET_KEPT_MAX bytes at most. */
-enum ledger_verdict ledger_find(const struct ledger *ledger, unsigned slot, uint64_t sequence,
-                                void *reply, size_t *length);
-void ledger_start(struct ledger *ledger, unsigned slot, uint64_t sequence);
-void ledger_finish(struct ledger *ledger, unsigned slot, const void *reply, size_t length);
+uint64_t reply_cache_sequence(const struct reply_cache *reply_cache, unsigned slot);
+/* With REPLY_CACHE_DONE, copies the kept reply, of NET_KEPT_MAX bytes at most. */
+enum reply_cache_result reply_cache_find(const struct reply_cache *reply_cache, unsigned slot,
+                                         uint64_t sequence, void *reply, size_t *length);
+void reply_cache_start(struct reply_cache *reply_cache, unsigned slot, uint64_t sequence);
+void reply_cache_finish(struct reply_cache *reply_cache, unsigned slot, const void *reply,
+                        size_t length);

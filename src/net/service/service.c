@@ -9,7 +9,7 @@ uint64_t service_hash_id(const struct net_id *id)
 	return hash_bytes(0, id->bytes, NET_ID_SIZE);
 }
 
-uint64_t svc_thread_random(struct svc_thread *thread)
+uint64_t service_thread_random(struct service_thread *thread)
 {
 	uint64_t number;
 
@@ -31,42 +31,42 @@ void service_release(struct service *service)
 
 static void thread_woken(struct post *post)
 {
-	struct svc_thread *thread = container_of(post, struct svc_thread, wake);
+	struct service_thread *thread = container_of(post, struct service_thread, wake);
 	struct list proved;
 
-	list_for_each(lane, &thread->lanes, struct svc_lane, link)
-		svc_lane_review(lane);
+	list_for_each(lane, &thread->lanes, struct service_lane, link)
+		service_lane_review(lane);
 
 	list_init(&proved);
-	list_for_each(conn, &thread->conns, struct svc_conn, link) {
+	list_for_each(conn, &thread->conns, struct service_conn, link) {
 		if (conn->displaced || (thread->service->stopping && !conn->lane)) {
-			svc_conn_close(conn);
+			service_conn_close(conn);
 		} else if (conn->state == CONN_PROVED) {
 			list_remove(&conn->link);
 			list_append(&proved, &conn->link);
 		}
 	}
 	/* Apart from the walk above, since admitting one connection can close another. */
-	for (struct svc_conn *conn; (conn = list_pop(&proved, struct svc_conn, link));) {
+	for (struct service_conn *conn; (conn = list_pop(&proved, struct service_conn, link));) {
 		list_append(&thread->conns, &conn->link);
-		svc_admit_resume(conn);
+		service_admit_resume(conn);
 	}
 }
 
 static void thread_sweep(struct timer *timer)
 {
-	struct svc_thread *thread = container_of(timer, struct svc_thread, sweep);
+	struct service_thread *thread = container_of(timer, struct service_thread, sweep);
 	unsigned elapsed_ms = thread->service->sweep_ms;
 
-	list_for_each(conn, &thread->conns, struct svc_conn, link)
-		svc_conn_sweep(conn, elapsed_ms);
-	list_for_each(lane, &thread->lanes, struct svc_lane, link)
-		svc_lane_sweep(lane, elapsed_ms);
+	list_for_each(conn, &thread->conns, struct service_conn, link)
+		service_conn_sweep(conn, elapsed_ms);
+	list_for_each(lane, &thread->lanes, struct service_lane, link)
+		service_lane_sweep(lane, elapsed_ms);
 	if (!list_is_empty(&thread->conns) || !list_is_empty(&thread->lanes))
-		svc_thread_start_sweeping(thread);
+		service_thread_start_sweeping(thread);
 }
 
-void svc_thread_start_sweeping(struct svc_thread *thread)
+void service_thread_start_sweeping(struct service_thread *thread)
 {
 	if (!timer_is_running(&thread->sweep))
 		timer_start(thread->loop, &thread->sweep, thread->service->sweep_ms * NS_PER_MS);
@@ -75,14 +75,14 @@ void svc_thread_start_sweeping(struct svc_thread *thread)
 static int thread_init(struct service *service, unsigned index, struct failure *failure)
 {
 	const struct service_config *config = &service->config;
-	struct svc_thread *thread = &service->threads[index];
+	struct service_thread *thread = &service->threads[index];
 
 	thread->service = service;
 	thread->index = index;
 	thread->loop = config->loops[index];
 	thread->wake.run = thread_woken;
 	thread->sweep.fire = thread_sweep;
-	list_init(&thread->arrivals);
+	list_init(&thread->pending_accepts);
 	list_init(&thread->conns);
 	list_init(&thread->lanes);
 	list_init(&thread->spare_calls);
@@ -96,13 +96,13 @@ static int thread_init(struct service *service, unsigned index, struct failure *
 	return 0;
 }
 
-static void thread_fini(struct svc_thread *thread)
+static void thread_fini(struct service_thread *thread)
 {
 	if (!thread->pool)
 		return;
 	timer_stop(thread->loop, &thread->sweep);
 	timer_stop(thread->loop, &thread->accept_pause);
-	svc_calls_free_spares(thread);
+	service_calls_free_spares(thread);
 	transports_free(thread->transports);
 	pool_free(thread->pool);
 }
@@ -111,8 +111,8 @@ static void stop(struct post *post)
 {
 	struct service *service = container_of(post, struct service, stop);
 
-	svc_stop_listening(service);
-	svc_peers_shut_down(service);
+	service_stop_listening(service);
+	service_peers_shut_down(service);
 	service_release(service);
 }
 
@@ -146,8 +146,8 @@ int service_new(const struct service_config *config, struct service **out, struc
 	list_init(&service->listeners);
 	list_init(&service->peers);
 	list_init(&service->handshakes);
-	list_init(&service->banned.graves);
-	list_init(&service->departed.graves);
+	list_init(&service->banned.list);
+	list_init(&service->closed.list);
 	transports_make(service->listen_transports, config->transports, config->listen_loop, NULL);
 
 	for (unsigned i = 0; i < config->thread_count; i++) {
@@ -166,11 +166,11 @@ void service_free(struct service *service)
 {
 	if (!service)
 		return;
-	svc_stop_listening(service);
+	service_stop_listening(service);
 	for (unsigned i = 0; i < service->config.thread_count; i++)
 		thread_fini(&service->threads[i]);
 	transports_free(service->listen_transports);
-	svc_peers_fini(service);
+	service_peers_fini(service);
 	pthread_mutex_destroy(&service->lock);
 	free(service->threads);
 	free(service);
@@ -181,17 +181,17 @@ struct pool *service_pool(struct service *service, unsigned thread)
 	return service->threads[thread].pool;
 }
 
-static void describe_peer(const struct svc_peer *peer, struct peer_status *status)
+static void describe_peer(const struct service_peer *peer, struct peer_status *status)
 {
 	*status = (struct peer_status){
 		.peer = &peer->public,
 		.age_ms = (monotonic_ns() - peer->begun_ns) / NS_PER_MS,
-		.silent_ms = svc_peer_silent_ms(peer),
+		.silent_ms = service_peer_silent_ms(peer),
 	};
 	for (unsigned i = 0; i < NET_LANES_MAX; i++) {
 		if (peer->lanes[i]) {
-			status->requests += tally_get(&peer->lanes[i]->requests);
-			status->repeats += tally_get(&peer->lanes[i]->repeats);
+			status->requests += local_counter_get(&peer->lanes[i]->requests);
+			status->repeats += local_counter_get(&peer->lanes[i]->repeats);
 		}
 	}
 	for (unsigned path = 0; path < NET_PATHS_MAX; path++) {
@@ -215,7 +215,7 @@ void service_visit_peers(struct service *service,
 	struct peer_status status;
 
 	pthread_mutex_lock(&service->lock);
-	list_for_each(peer, &service->peers, struct svc_peer, link) {
+	list_for_each(peer, &service->peers, struct service_peer, link) {
 		if (peer->state == PEER_LIVE) {
 			describe_peer(peer, &status);
 			visit(context, &status);
@@ -235,8 +235,8 @@ void service_get_status(struct service *service, struct service_status *status)
 	};
 	pthread_mutex_unlock(&service->lock);
 	for (unsigned i = 0; i < service->config.thread_count; i++) {
-		status->repeats += tally_get(&service->threads[i].repeats);
-		status->credit_waits += tally_get(&service->threads[i].credit_waits);
-		status->buffer_waits += tally_get(&service->threads[i].buffer_waits);
+		status->repeats += local_counter_get(&service->threads[i].repeats);
+		status->credit_waits += local_counter_get(&service->threads[i].credit_waits);
+		status->buffer_waits += local_counter_get(&service->threads[i].buffer_waits);
 	}
 }

@@ -53,18 +53,18 @@ struct service_ops {
 	int (*join)(void *owner, struct peer *peer, const struct key *key,
 	            const union address *from, struct failure *refusal);
 	/* No call will start from now on: answer any standing one. `end` follows the last reply and
-	 * the last ledger_close. */
+	 * the last reply_cache_close. */
 	void (*closing)(void *owner, struct peer *peer);
 	void (*end)(void *owner, struct peer *peer, enum peer_end why);
 
 	/* Memory that outlives the process, for one lane's slots: what was stored under this
 	 * session and lane during this boot, or else zeros. It is extended with zeros to *size, or
 	 * *size is raised to fit it. Returns NULL with a refusal if there is none to be had. */
-	void *(*ledger_open)(void *owner, struct peer *peer, unsigned lane, size_t *size,
-	                     struct failure *refusal);
+	void *(*reply_cache_open)(void *owner, struct peer *peer, unsigned lane, size_t *size,
+	                          struct failure *refusal);
 	/* With `discard`, the client will not be back. */
-	void (*ledger_close)(void *owner, struct peer *peer, unsigned lane, void *ledger,
-	                     size_t size, bool discard);
+	void (*reply_cache_close)(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
+	                          size_t size, bool discard);
 
 	/* On loops[call->thread]. It may reply before it returns. */
 	void (*serve)(void *owner, struct service_call *call);

@@ -8,7 +8,7 @@
 #define ALL_SILENT_MS 10000u
 #define BEATS_PER_TIMEOUT 4u
 /* Hearing another route once may be a stalled server waking up, with this one's answer next. */
-#define WITNESSES_NEEDED 2u
+#define ALIVE_BEATS_NEEDED 2u
 
 static uint64_t quiet_ms(const struct route *route)
 {
@@ -45,7 +45,7 @@ bool heartbeat_receive_pong(struct route *route)
 		return false;
 	heartbeat->ping = PING_NONE;
 	latency_add(&heartbeat->latency, loop_now_ns(route->lane->loop) - heartbeat->ping_ns);
-	tally_set(&route->counters.rtt_ns, heartbeat->latency.smoothed_ns);
+	local_counter_set(&route->counters.rtt_ns, heartbeat->latency.smoothed_ns);
 	return true;
 }
 
@@ -59,7 +59,7 @@ void heartbeat_heard(struct route *route)
 	struct heartbeat *heartbeat = &route->heartbeat;
 
 	heartbeat->heard = true;
-	heartbeat->quiet_beats = heartbeat->witnessed_beats = 0;
+	heartbeat->quiet_beats = heartbeat->alive_beats = 0;
 	if (heartbeat->silent) {
 		heartbeat->silent = false;
 		lane_review_routes(route->lane);
@@ -68,7 +68,7 @@ void heartbeat_heard(struct route *route)
 
 void heartbeat_route_ready(struct route *route)
 {
-	tally_set(&route->counters.rtt_ns, route->heartbeat.latency.smoothed_ns);
+	local_counter_set(&route->counters.rtt_ns, route->heartbeat.latency.smoothed_ns);
 	route->heartbeat.heard = true;
 	/* A whole handshake has just passed, in which a running server would have answered them. */
 	lane_for_each_route(other, route->lane)
@@ -87,14 +87,14 @@ static bool judge(struct route *route, bool server_heard)
 	/* In the first beat, the server may have answered another route and then stalled. */
 	if (++heartbeat->quiet_beats == 1)
 		return false;
-	heartbeat->witnessed_beats += server_heard;
+	heartbeat->alive_beats += server_heard;
 
 	/* The path may have died up to a beat before the ping left. */
 	uint64_t silent_ms = quiet_ms(route) + route->lane->beat_ms;
 
 	heartbeat->silent = silent_ms >= config->path_timeout_ms;
 	return heartbeat->silent &&
-	       (heartbeat->witnessed_beats >= WITNESSES_NEEDED || silent_ms >= ALL_SILENT_MS);
+	       (heartbeat->alive_beats >= ALIVE_BEATS_NEEDED || silent_ms >= ALL_SILENT_MS);
 }
 
 static void beat(struct timer *timer)

@@ -32,7 +32,7 @@ struct path {
 	char reason[REASON_MAX];
 	int error;
 	unsigned failed_attempts;
-	bool trouble_logged;
+	bool failure_logged;
 	uint64_t refusal_logged; /* a hash of the last one */
 	uint64_t reconnects;
 	char device[LINK_DEVICE_MAX];
@@ -47,7 +47,7 @@ static inline bool path_is_hidden(const struct path *path)
 
 enum route_state {
 	ROUTE_IDLE,
-	ROUTE_RESTING, /* until the next attempt */
+	ROUTE_BACKOFF, /* until the next attempt */
 	ROUTE_DIALING,
 	ROUTE_GREETING, /* HELLO is out */
 	ROUTE_PROVING,  /* PROOF is out */
@@ -56,8 +56,8 @@ enum route_state {
 };
 
 struct route_counters {
-	struct tally inflight, requests, read_bytes, written_bytes, failovers, rtt_ns;
-	struct tally silent;
+	struct local_counter inflight, requests, read_bytes, written_bytes, failovers, rtt_ns;
+	struct local_counter silent;
 };
 
 struct heartbeat {
@@ -70,7 +70,7 @@ struct heartbeat {
 	bool heard; /* since the last beat */
 	/* Beats in a row with a ping out and nothing heard, and those among them in which another
 	 * route was heard. */
-	unsigned quiet_beats, witnessed_beats;
+	unsigned quiet_beats, alive_beats;
 	bool silent;
 	struct latency latency;
 };
@@ -128,9 +128,9 @@ struct lane {
 	uint64_t incarnation, epoch, sequence;
 	unsigned depth;
 	struct list free_slots, waiting, ready, failed;
-	struct task settle;
+	struct task deferred;
 	bool has_canceled;
-	struct tally credit_waits, slot_waits;
+	struct local_counter credit_waits, slot_waits;
 
 	enum {
 		LANE_OPEN,
@@ -188,7 +188,7 @@ bool paths_report_down(struct route *route, int error, const char *reason);
 int lane_new(struct session *session, unsigned index, struct failure *failure);
 void lane_free(struct lane *lane);
 /* Sends what can be sent. */
-void lane_pump(struct lane *lane);
+void lane_send_ready(struct lane *lane);
 /* After a route became ready, silent, heard again or lost. */
 void lane_review_routes(struct lane *lane);
 /* Before a welcomed route is used. */

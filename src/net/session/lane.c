@@ -66,7 +66,7 @@ static void release_slot(struct lane *lane, struct request *request, bool answer
 static void count_inflight(struct request *request, int change)
 {
 	if (!is_standing(request))
-		tally_add(&request->route->counters.inflight, change);
+		local_counter_add(&request->route->counters.inflight, change);
 }
 
 static void leave_route(struct request *request)
@@ -84,7 +84,7 @@ static void fail_request(struct lane *lane, struct request *request, int error)
 		release_slot(lane, request, false);
 	request->error = error;
 	move(request, STAGE_FAILED, &lane->failed);
-	loop_defer(lane->loop, &lane->settle);
+	loop_defer(lane->loop, &lane->deferred);
 }
 
 static struct route *choose_route(struct lane *lane, unsigned *next_turn)
@@ -95,7 +95,7 @@ static struct route *choose_route(struct lane *lane, unsigned *next_turn)
 		const struct route *route = lane->usable[i];
 
 		candidates[i] = (struct candidate){
-			.inflight = tally_get(&route->counters.inflight),
+			.inflight = local_counter_get(&route->counters.inflight),
 			.latency_ns = heartbeat_latency_ns(route),
 			.blocked = !channel_can_send(&route->channel),
 		};
@@ -136,13 +136,13 @@ static bool send_request(struct route *route, struct request *request)
 	move(request, STAGE_SENT, &route->requests);
 	count_inflight(request, +1);
 	if (!is_standing(request)) {
-		tally_add(&route->counters.requests, 1);
+		local_counter_add(&route->counters.requests, 1);
 		loop_expect_work(route->lane->loop);
 	}
 	return true;
 }
 
-void lane_pump(struct lane *lane)
+void lane_send_ready(struct lane *lane)
 {
 	fill_slots(lane);
 	while (!list_is_empty(&lane->ready)) {
@@ -172,10 +172,10 @@ void lane_submit(struct lane *lane, struct request *request)
 	}
 	if (is_standing(request))
 		take_slot(lane, request, &lane->slots[STANDING_SLOT]);
-	lane_pump(lane);
+	lane_send_ready(lane);
 	if (request->stage != STAGE_SENT && lane->usable_count && !is_standing(request))
-		tally_add(request->stage == STAGE_READY ? &lane->credit_waits : &lane->slot_waits,
-		          1);
+		local_counter_add(
+			request->stage == STAGE_READY ? &lane->credit_waits : &lane->slot_waits, 1);
 }
 
 void lane_cancel(struct lane *lane, struct request *request)
@@ -187,7 +187,7 @@ void lane_cancel(struct lane *lane, struct request *request)
 		return;
 	}
 	request->canceled = lane->has_canceled = true;
-	loop_defer(lane->loop, &lane->settle);
+	loop_defer(lane->loop, &lane->deferred);
 }
 
 static void count_bytes(struct route *route, const struct request *request,
@@ -201,8 +201,8 @@ static void count_bytes(struct route *route, const struct request *request,
 		written += request->inline_length;
 	else if (request->inline_direction == BULK_TO_CLIENT)
 		read += MIN(request->inline_length, reply->body_length);
-	tally_add(&route->counters.read_bytes, (int64_t)read);
-	tally_add(&route->counters.written_bytes, (int64_t)written);
+	local_counter_add(&route->counters.read_bytes, (int64_t)read);
+	local_counter_add(&route->counters.written_bytes, (int64_t)written);
 }
 
 const char *lane_receive_reply(struct route *route, const struct frame *frame)
@@ -252,7 +252,7 @@ void lane_review_routes(struct lane *lane)
 	bool was_up = lane->usable_count > 0;
 
 	lane_for_each_route(route, lane)
-		tally_set(&route->counters.silent, route->heartbeat.silent);
+		local_counter_set(&route->counters.silent, route->heartbeat.silent);
 	/* TCP stands by while RDMA answers. */
 	lane->usable_count = 0;
 	for (int scheme = SCHEME_RDMA; scheme >= SCHEME_TCP && !lane->usable_count; scheme--)
@@ -263,7 +263,7 @@ void lane_review_routes(struct lane *lane)
 	if (was_up && !lane->usable_count)
 		lane->outage_ns = loop_now_ns(lane->loop);
 	if (!list_is_empty(&lane->ready) || lane->state == LANE_CLOSING)
-		loop_defer(lane->loop, &lane->settle);
+		loop_defer(lane->loop, &lane->deferred);
 }
 
 void lane_reclaim(struct lane *lane, struct route *route)
@@ -276,10 +276,10 @@ void lane_reclaim(struct lane *lane, struct route *route)
 			fail_request(lane, request, request->canceled ? -ECANCELED : -ESHUTDOWN);
 			continue;
 		}
-		tally_add(&route->counters.failovers, !is_standing(request));
+		local_counter_add(&route->counters.failovers, !is_standing(request));
 		leave_route(request);
 		move(request, STAGE_READY, newer);
-		loop_defer(lane->loop, &lane->settle);
+		loop_defer(lane->loop, &lane->deferred);
 	}
 }
 
@@ -339,7 +339,7 @@ static bool has_timed_out(const struct lane *lane, const struct request *request
 	uint64_t timeout_ns = lane->session->config.outage_timeout_ms * NS_PER_MS;
 
 	return timeout_ns && !lane->usable_count &&
-	       !(request->flags & (REQUEST_PATIENT | REQUEST_STANDING)) &&
+	       !(request->flags & (REQUEST_NO_TIMEOUT | REQUEST_STANDING)) &&
 	       loop_now_ns(lane->loop) >= MAX(request->submitted_ns, lane->outage_ns) + timeout_ns;
 }
 
@@ -384,9 +384,9 @@ static void finish_closing(struct lane *lane)
 	session_lane_closed(lane->session);
 }
 
-static void settle(struct task *task)
+static void run_deferred(struct task *task)
 {
-	struct lane *lane = container_of(task, struct lane, settle);
+	struct lane *lane = container_of(task, struct lane, deferred);
 
 	if (lane->has_canceled) {
 		lane->has_canceled = false;
@@ -394,7 +394,7 @@ static void settle(struct task *task)
 	}
 	for (struct request *request; (request = list_pop(&lane->failed, struct request, link));)
 		request->done(request, request->error, NULL, 0, 0);
-	lane_pump(lane);
+	lane_send_ready(lane);
 	if (lane->state == LANE_CLOSING)
 		finish_closing(lane);
 }
@@ -409,7 +409,7 @@ static void start_closing(struct lane *lane)
 		fail_request(lane, request, -ESHUTDOWN);
 	lane_for_each_route(route, lane)
 		route_say_goodbye(route);
-	loop_defer(lane->loop, &lane->settle);
+	loop_defer(lane->loop, &lane->deferred);
 }
 
 static void woken(struct post *post)
@@ -438,7 +438,7 @@ int lane_new(struct session *session, unsigned index, struct failure *failure)
 	lane->loop = loop;
 	lane->pool = pool;
 	lane->wake.run = woken;
-	lane->settle.run = settle;
+	lane->deferred.run = run_deferred;
 	lane->outage_ns = loop_now_ns(loop);
 	list_init(&lane->free_slots);
 	list_init(&lane->waiting);
@@ -461,7 +461,7 @@ void lane_free(struct lane *lane)
 		free(route);
 	}
 	timer_stop(lane->loop, &lane->beat);
-	task_cancel(&lane->settle);
+	task_cancel(&lane->deferred);
 	transports_free(lane->transports);
 	pool_free(lane->pool);
 	free(lane);

@@ -1,5 +1,5 @@
 /* The paths, as the user sees and commands them. A path is connected once every lane's route is,
- * and is in trouble as soon as one is lost; the log hears of each change once, whichever lane saw
+ * and is down as soon as one is lost; each change is logged once, whichever lane saw
  * it. */
 #include <stdio.h>
 
@@ -40,7 +40,7 @@ static void log_state(const struct session *session, struct path *path, enum log
 		return;
 	log_line(level, "path %s: %s%s%s", path->url.text, path_state_name(path->state),
 	         path->reason[0] ? ": " : "", path->reason);
-	path->trouble_logged = level == LOG_LEVEL_WARNING;
+	path->failure_logged = level == LOG_LEVEL_WARNING;
 }
 
 static void enter(struct session *session, struct path *path, enum path_state state,
@@ -377,14 +377,14 @@ static void give_up(struct session *session, struct path *path, const char *reas
 
 static void keep_trying(struct session *session, struct path *path, int error, const char *reason)
 {
-	/* A refusal needs someone to act, so it is news even on a path that is known to be down. */
+	/* A refusal needs someone to act, so it is logged even if the path was down already. */
 	bool refused = error == -EACCES || error == -EXDEV;
 	uint64_t refusal = refused ? hash_bytes(0, reason, strlen(reason)) : path->refusal_logged;
 
 	if (path->state == PATH_CONNECTED)
 		path->state = PATH_RECONNECTING;
 	set_reason(path->reason, reason);
-	if (!path->trouble_logged || refusal != path->refusal_logged)
+	if (!path->failure_logged || refusal != path->refusal_logged)
 		log_state(session, path, LOG_LEVEL_WARNING);
 	path->refusal_logged = refusal;
 }

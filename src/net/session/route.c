@@ -10,14 +10,14 @@
 #define GUESS_DOUBLINGS 9u       /* most guesses that fail will never work */
 #define STABLE_NS (2 * NS_PER_S) /* a connection that lasts this long clears the back-off */
 #define TCP_DIAL_NS (5 * NS_PER_S)
-#define BRISK_DIAL_NS (2200 * NS_PER_MS)
-#define PATIENT_DIAL_NS (8 * NS_PER_S)
+#define SHORT_DIAL_NS (2200 * NS_PER_MS)
+#define LONG_DIAL_NS (8 * NS_PER_S)
 #define HANDSHAKE_NS (10 * NS_PER_S)
 #define GOODBYE_NS NS_PER_S
 
 static const unsigned route_moves[ROUTE_STATE_COUNT] = {
-	[ROUTE_IDLE] = BIT(ROUTE_IDLE) | BIT(ROUTE_RESTING) | BIT(ROUTE_DIALING),
-	[ROUTE_RESTING] = BIT(ROUTE_IDLE) | BIT(ROUTE_DIALING),
+	[ROUTE_IDLE] = BIT(ROUTE_IDLE) | BIT(ROUTE_BACKOFF) | BIT(ROUTE_DIALING),
+	[ROUTE_BACKOFF] = BIT(ROUTE_IDLE) | BIT(ROUTE_DIALING),
 	[ROUTE_DIALING] = BIT(ROUTE_IDLE) | BIT(ROUTE_GREETING),
 	[ROUTE_GREETING] = BIT(ROUTE_IDLE) | BIT(ROUTE_PROVING),
 	[ROUTE_PROVING] = BIT(ROUTE_IDLE) | BIT(ROUTE_READY),
@@ -38,7 +38,7 @@ static uint64_t now_ns(const struct route *route)
 
 static void rest(struct route *route, uint64_t delay_ns)
 {
-	enter(route, ROUTE_RESTING);
+	enter(route, ROUTE_BACKOFF);
 	timer_start(route->lane->loop, &route->timer, delay_ns);
 }
 
@@ -69,7 +69,7 @@ void route_stop(struct route *route)
 	enter(route, ROUTE_IDLE);
 	route->heartbeat = (struct heartbeat){0};
 	route->owes_goodbye = false;
-	tally_set(&route->counters.rtt_ns, 0);
+	local_counter_set(&route->counters.rtt_ns, 0);
 	lane_review_routes(route->lane);
 	lane_reclaim(route->lane, route);
 }
@@ -120,9 +120,9 @@ void route_fail(struct route *route, int error, const char *format, ...)
 		attempt_failed(route, error, reason);
 }
 
-static void fail_protocol(struct route *route, const char *offence)
+static void fail_protocol(struct route *route, const char *violation)
 {
-	route_fail(route, -EPROTO, "the server %s", offence);
+	route_fail(route, -EPROTO, "the server %s", violation);
 }
 
 static void send_step(struct route *route, enum frame_type type, const struct writer *body,
@@ -199,7 +199,7 @@ static void become_ready(struct route *route, const struct welcome *welcome)
 	enter(route, ROUTE_READY);
 	heartbeat_route_ready(route);
 	lane_review_routes(lane);
-	lane_pump(lane);
+	lane_send_ready(lane);
 }
 
 static void receive_welcome(struct route *route, struct reader reader)
@@ -231,25 +231,25 @@ static void flush(struct route *route)
 	if (route->owes_goodbye)
 		route->owes_goodbye = !channel_send(&route->channel, FRAME_GOODBYE, NULL, 0);
 	heartbeat_send_ping(route);
-	lane_pump(route->lane);
+	lane_send_ready(route->lane);
 	channel_return_credits(&route->channel);
 }
 
 static void receive_when_ready(struct route *route, const struct frame *frame)
 {
-	const char *offence = NULL;
+	const char *violation = NULL;
 
 	heartbeat_heard(route);
 	if (frame->type == FRAME_REPLY)
-		offence = lane_receive_reply(route, frame);
+		violation = lane_receive_reply(route, frame);
 	else if (frame->type == FRAME_PONG)
-		offence =
+		violation =
 			heartbeat_receive_pong(route) ? NULL : "answered a ping that was not sent";
 	else if (frame->type != FRAME_CREDIT)
-		offence = "sent an unexpected message";
+		violation = "sent an unexpected message";
 
-	if (offence)
-		fail_protocol(route, offence);
+	if (violation)
+		fail_protocol(route, violation);
 	else
 		flush(route);
 }
@@ -258,10 +258,10 @@ static void link_received(void *owner, const void *message, size_t length)
 {
 	struct route *route = owner;
 	struct frame frame;
-	const char *offence = channel_receive(&route->channel, message, length, &frame);
+	const char *violation = channel_receive(&route->channel, message, length, &frame);
 
-	if (offence)
-		fail_protocol(route, offence);
+	if (violation)
+		fail_protocol(route, violation);
 	else if (frame.type == FRAME_REFUSE)
 		route_fail(route, route->state == ROUTE_READY ? -ECONNRESET : -EACCES, "%.*s",
 		           (int)frame.body_length, (const char *)frame.body);
@@ -315,7 +315,7 @@ static const struct link_events route_events = {
 /* A mended path should be found within about two seconds. TCP repeats its SYN that often for the
  * first five. RDMA's connection manager repeats itself only after four, so its attempts are cut
  * short. But a loaded machine needs longer: a working path's round trip shows by how much, and
- * where there is none, the first attempt and every eighth are patient. */
+ * where there is none, the first attempt and every eighth are long. */
 static uint64_t dial_timeout_ns(const struct route *route)
 {
 	const struct lane *lane = route->lane;
@@ -323,11 +323,11 @@ static uint64_t dial_timeout_ns(const struct route *route)
 	if (route->scheme == SCHEME_TCP)
 		return TCP_DIAL_NS;
 	if (!route->failed_attempts && !route->incarnation)
-		return PATIENT_DIAL_NS;
+		return LONG_DIAL_NS;
 	if (lane->usable_count)
-		return MIN(BRISK_DIAL_NS + 16 * heartbeat_latency_ns(lane->usable[0]),
-		           PATIENT_DIAL_NS);
-	return route->failed_attempts % 8 == 7 ? PATIENT_DIAL_NS : BRISK_DIAL_NS;
+		return MIN(SHORT_DIAL_NS + 16 * heartbeat_latency_ns(lane->usable[0]),
+		           LONG_DIAL_NS);
+	return route->failed_attempts % 8 == 7 ? LONG_DIAL_NS : SHORT_DIAL_NS;
 }
 
 static void dial(struct route *route)
@@ -361,7 +361,7 @@ static void timer_fired(struct timer *timer)
 {
 	struct route *route = container_of(timer, struct route, timer);
 
-	if (route->state == ROUTE_RESTING)
+	if (route->state == ROUTE_BACKOFF)
 		dial(route);
 	else if (route->state == ROUTE_DIALING)
 		route_fail(route, -ETIMEDOUT, "connection timed out");

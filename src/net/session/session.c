@@ -105,14 +105,14 @@ static void describe_path(const struct session *session, const struct path *path
 			continue;
 
 		const struct route_counters *counters = &route->counters;
-		uint64_t lane_rtt_ns = tally_get(&counters->rtt_ns);
+		uint64_t lane_rtt_ns = local_counter_get(&counters->rtt_ns);
 
-		status->inflight += tally_get(&counters->inflight);
-		status->requests += tally_get(&counters->requests);
-		status->read_bytes += tally_get(&counters->read_bytes);
-		status->written_bytes += tally_get(&counters->written_bytes);
-		status->failovers += tally_get(&counters->failovers);
-		if (path->state == PATH_CONNECTED && tally_get(&counters->silent))
+		status->inflight += local_counter_get(&counters->inflight);
+		status->requests += local_counter_get(&counters->requests);
+		status->read_bytes += local_counter_get(&counters->read_bytes);
+		status->written_bytes += local_counter_get(&counters->written_bytes);
+		status->failovers += local_counter_get(&counters->failovers);
+		if (path->state == PATH_CONNECTED && local_counter_get(&counters->silent))
 			strcpy(status->reason, "no answer: the server is busy, or the path is cut");
 		rtt_ns += lane_rtt_ns;
 		rtt_count += lane_rtt_ns > 0;
@@ -143,8 +143,8 @@ void session_get_status(struct session *session, struct session_status *status)
 		.lane_count = session->config.lane_count,
 	};
 	for (unsigned i = 0; i < status->lane_count; i++) {
-		status->credit_waits += tally_get(&session->lanes[i]->credit_waits);
-		status->slot_waits += tally_get(&session->lanes[i]->slot_waits);
+		status->credit_waits += local_counter_get(&session->lanes[i]->credit_waits);
+		status->slot_waits += local_counter_get(&session->lanes[i]->slot_waits);
 	}
 
 	pthread_mutex_lock(&session->lock);

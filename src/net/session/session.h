@@ -61,9 +61,9 @@ enum request_flag {
 	/* With REQUEST_KEEP: if the server lost track of it, running it again does no harm. */
 	REQUEST_REDO = BIT(1),
 	/* outage_timeout does not apply. */
-	REQUEST_PATIENT = BIT(2),
-	/* The server may sit on it for ever. It is patient, has a slot of its own beyond the queue
-	 * depth, and shows in no counter. At most one on a lane. */
+	REQUEST_NO_TIMEOUT = BIT(2),
+	/* The server may sit on it for ever. It has no timeout, has a slot of its own beyond the
+	 * queue depth, and shows in no counter. At most one on a lane. */
 	REQUEST_STANDING = BIT(3),
 };
 

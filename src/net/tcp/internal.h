@@ -66,8 +66,8 @@ struct tcp_input {
 	bool in_bulk;
 	bool bulk_likely;
 	bool heard;
-	size_t stash_length;
-	uint8_t stash[TCP_MESSAGE_FRAME_MAX]; /* the start of a frame */
+	size_t partial_length;
+	uint8_t partial[TCP_MESSAGE_FRAME_MAX]; /* the start of a frame */
 };
 
 enum tcp_state {
@@ -94,8 +94,8 @@ struct tcp_link {
 	struct tcp_input in;
 };
 
-struct tcp_knock {
-	struct knock base;
+struct tcp_connect_request {
+	struct connect_request base;
 	int fd;
 };
 
@@ -114,13 +114,13 @@ void tcp_link_fail_socket(struct tcp_link *link, int error);
 /* The dialler's memory for a frame. NULL means that the link has failed. */
 uint8_t *tcp_link_locate(struct tcp_link *link, const struct tcp_frame *frame);
 
-/* tcp_listen.c */
+/* listen.c */
 int tcp_listen(struct transport *transport, const union address *address,
-               void (*knocked)(void *owner, struct knock *knock), void *owner,
-               struct listener **listener, struct failure *failure);
+               void (*on_connect)(void *owner, struct connect_request *connect_request),
+               void *owner, struct listener **listener, struct failure *failure);
 void tcp_unlisten(struct listener *listener);
 
-/* tcp_send.c. Only the dialler has an intro. */
+/* send.c. Only the dialler has an intro. */
 void tcp_output_init(struct tcp_link *link, const struct link_intro *intro);
 /* Offers the socket a server's last messages, and ends every transfer. */
 void tcp_output_close(struct tcp_link *link);
@@ -132,5 +132,5 @@ void *tcp_reserve(struct link *link);
 void tcp_send(struct link *link, size_t length);
 void tcp_transfer(struct link *link, struct transfer *transfer);
 
-/* tcp_receive.c */
+/* receive.c */
 void tcp_input_ready(struct tcp_link *link);

@@ -1,6 +1,7 @@
 /* Accepts TCP connections and reads their preambles. A socket that is slow about it, or sends
  * anything else, is closed without a word. So is the oldest one, when too many wait or descriptors
- * run out: a real client's preamble is a moment behind its connection, so a crowd cannot bar it. */
+ * run out: a real client's preamble is a moment behind its connection, so a flood cannot block it.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,11 +16,11 @@
 
 struct tcp_listener {
 	struct loop *loop;
-	void (*knocked)(void *owner, struct knock *knock);
+	void (*on_connect)(void *owner, struct connect_request *connect_request);
 	void *owner;
 	struct watch watch;
 	struct timer resume;
-	bool starved;
+	bool exhausted;
 	struct list callers; /* oldest first */
 	unsigned caller_count;
 };
@@ -59,16 +60,17 @@ static void caller_expired(struct timer *timer)
 	close(caller_free(container_of(timer, struct caller, deadline)));
 }
 
-static void caller_knock(struct caller *caller)
+static void caller_connect_request(struct caller *caller)
 {
 	struct tcp_listener *listener = caller->listener;
-	struct tcp_knock *knock = xcalloc(1, sizeof(*knock));
+	struct tcp_connect_request *connect_request = xcalloc(1, sizeof(*connect_request));
 
-	knock->base =
-		(struct knock){.ops = &tcp_ops, .scheme = SCHEME_TCP, .remote = caller->remote};
-	memcpy(knock->base.intro.bytes, caller->preamble + TCP_MAGIC_SIZE, LINK_INTRO_SIZE);
-	knock->fd = caller_free(caller);
-	listener->knocked(listener->owner, &knock->base);
+	connect_request->base = (struct connect_request){
+		.ops = &tcp_ops, .scheme = SCHEME_TCP, .remote = caller->remote};
+	memcpy(connect_request->base.intro.bytes, caller->preamble + TCP_MAGIC_SIZE,
+	       LINK_INTRO_SIZE);
+	connect_request->fd = caller_free(caller);
+	listener->on_connect(listener->owner, &connect_request->base);
 }
 
 static void caller_ready(struct watch *watch, uint32_t events)
@@ -83,7 +85,7 @@ static void caller_ready(struct watch *watch, uint32_t events)
 	if (length <= 0 || memcmp(caller->preamble, TCP_MAGIC, MIN(caller->length, TCP_MAGIC_SIZE)))
 		close(caller_free(caller));
 	else if (caller->length == TCP_PREAMBLE_SIZE)
-		caller_knock(caller);
+		caller_connect_request(caller);
 }
 
 static void caller_add(struct tcp_listener *listener, int fd, const union address *remote)
@@ -113,9 +115,9 @@ static void listener_resume(struct timer *timer)
 /* The connection stays in the backlog, where it would wake the loop without end. */
 static void listener_pause(struct tcp_listener *listener, int error)
 {
-	if (!listener->starved)
+	if (!listener->exhausted)
 		log_warning("cannot accept TCP connections for now: %s", error_text(error));
-	listener->starved = true;
+	listener->exhausted = true;
 	watch_change(listener->loop, &listener->watch, 0);
 	timer_start(listener->loop, &listener->resume, PAUSE_NS);
 }
@@ -130,7 +132,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 		int fd = accept4(watch->fd, &remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 		if (fd >= 0) {
-			listener->starved = false;
+			listener->exhausted = false;
 			caller_add(listener, fd, &remote);
 			continue;
 		}
@@ -177,8 +179,8 @@ static int open_wildcard(uint16_t port)
 }
 
 int tcp_listen(struct transport *transport, const union address *address,
-               void (*knocked)(void *owner, struct knock *knock), void *owner,
-               struct listener **out, struct failure *failure)
+               void (*on_connect)(void *owner, struct connect_request *connect_request),
+               void *owner, struct listener **out, struct failure *failure)
 {
 	int fd = address_is_wildcard(address) ? open_wildcard(address_port(address))
 	                                      : open_socket(address);
@@ -186,7 +188,7 @@ int tcp_listen(struct transport *transport, const union address *address,
 
 	*listener = (struct tcp_listener){
 		.loop = transport->loop,
-		.knocked = knocked,
+		.on_connect = on_connect,
 		.owner = owner,
 		.watch = {listener_ready, fd},
 		.resume.fire = listener_resume,

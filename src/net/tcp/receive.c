@@ -130,8 +130,8 @@ static void take_frames(struct tcp_link *link, const uint8_t *bytes, size_t leng
 		length -= taken;
 	}
 	if (link->state == TCP_LINK_OPEN) {
-		memcpy(link->in.stash, bytes, length);
-		link->in.stash_length = length;
+		memcpy(link->in.partial, bytes, length);
+		link->in.partial_length = length;
 	}
 }
 
@@ -152,7 +152,7 @@ static size_t read_socket(struct tcp_link *link)
 {
 	struct tcp_input *in = &link->in;
 	uint8_t *staging = link->transport->staging;
-	size_t kept = in->stash_length;
+	size_t kept = in->partial_length;
 	struct iovec parts[2] = {
 		[1] = {staging + kept, in->bulk_likely ? SHORT_READ : TCP_STAGING_SIZE - kept},
 	};
@@ -177,7 +177,7 @@ static size_t read_socket(struct tcp_link *link)
 
 	if (filled)
 		in->bulk_likely = false;
-	memcpy(staging, in->stash, kept);
+	memcpy(staging, in->partial, kept);
 	if (direct)
 		bulk_arrived(link, direct);
 	take_frames(link, staging, kept + length - direct);

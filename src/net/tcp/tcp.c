@@ -10,7 +10,7 @@
 
 #include "net/tcp/internal.h"
 
-/* What a closed socket may still deliver, and for how long: enough for last words. */
+/* What a closed socket may still deliver, and for how long: enough for a refusal. */
 #define LINGER_BYTES ((int)TCP_MESSAGE_FRAME_MAX)
 #define LINGER_MS 500
 
@@ -189,24 +189,26 @@ static int tcp_dial(struct transport *transport, const union address *to, const 
 	return link_new(transport, fd, to, intro, events, owner, link, failure);
 }
 
-static int tcp_accept(struct transport *transport, struct knock *base,
+static int tcp_accept(struct transport *transport, struct connect_request *base,
                       const struct link_events *events, void *owner, struct link **link,
                       struct failure *failure)
 {
-	struct tcp_knock *knock = container_of(base, struct tcp_knock, base);
-	int error =
-		link_new(transport, knock->fd, &base->remote, NULL, events, owner, link, failure);
+	struct tcp_connect_request *connect_request =
+		container_of(base, struct tcp_connect_request, base);
+	int error = link_new(transport, connect_request->fd, &base->remote, NULL, events, owner,
+	                     link, failure);
 
-	free(knock);
+	free(connect_request);
 	return error;
 }
 
-static void tcp_refuse(struct knock *base)
+static void tcp_refuse(struct connect_request *base)
 {
-	struct tcp_knock *knock = container_of(base, struct tcp_knock, base);
+	struct tcp_connect_request *connect_request =
+		container_of(base, struct tcp_connect_request, base);
 
-	close(knock->fd);
-	free(knock);
+	close(connect_request->fd);
+	free(connect_request);
 }
 
 static struct remote_buffer tcp_expose(struct link *link, void *data, uint32_t tag)
@@ -215,7 +217,7 @@ static struct remote_buffer tcp_expose(struct link *link, void *data, uint32_t t
 }
 
 /* Left alone, the kernel would go on sending for minutes, and deliver stale requests when a cable
- * is mended. Only a server has last words. */
+ * is mended. Only a server has a final message. */
 static void close_socket(int fd, bool dialled)
 {
 	struct linger reset = {.l_onoff = 1};

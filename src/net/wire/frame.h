@@ -14,7 +14,7 @@ enum frame_type {
 	FRAME_CHALLENGE,
 	FRAME_PROOF,
 	FRAME_WELCOME,
-	/* The server's last words, in the handshake or later. */
+	/* The server's final message, in the handshake or later. */
 	FRAME_REFUSE,
 	FRAME_REQUEST,
 	FRAME_REPLY,

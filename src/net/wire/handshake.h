@@ -46,7 +46,7 @@ struct welcome {
 	uint64_t net_features, features;
 	struct net_id boot;
 	uint64_t incarnation;
-	uint64_t epoch; /* of the lane's ledger */
+	uint64_t epoch; /* of the lane's reply cache */
 	uint64_t session_timeout_ms;
 };
 

@@ -205,7 +205,7 @@ void config_fini(struct config *config)
 	free(config->entries);
 }
 
-int config_blame(const struct config *config, unsigned line, struct failure *failure)
+int config_fail_at(const struct config *config, unsigned line, struct failure *failure)
 {
 	return fail(failure, -EINVAL, "%s:%u: %s", config->path, line, failure->text);
 }

@@ -35,9 +35,9 @@ int config_parse(struct config *config, const char *path, const char *text, size
 void config_fini(struct config *config);
 
 /* Puts "FILE:LINE: " before the failure's text, and returns -EINVAL. */
-int config_blame(const struct config *config, unsigned line, struct failure *failure);
+int config_fail_at(const struct config *config, unsigned line, struct failure *failure);
 #define config_fail(config, line, failure, ...) \
-	(failure_set(failure, __VA_ARGS__), config_blame(config, line, failure))
+	(failure_set(failure, __VA_ARGS__), config_fail_at(config, line, failure))
 
 struct config_key;
 

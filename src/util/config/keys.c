@@ -116,7 +116,7 @@ int config_apply(const struct config *config, const struct config_section *secti
 		const struct config_entry *entry = &section->entries[i];
 
 		if (config_fill(&filler, entry->key, entry->value, failure))
-			return config_blame(config, entry->line, failure);
+			return config_fail_at(config, entry->line, failure);
 	}
 	return 0;
 }
@@ -127,7 +127,7 @@ int config_section_kind(const struct config *config, const struct config_section
 	int kind = spelling_choose("section", section->kind, kinds, count, failure);
 
 	if (kind < 0)
-		return config_blame(config, section->line, failure);
+		return config_fail_at(config, section->line, failure);
 	for (const struct config_section *other = config->sections; other < section; other++)
 		if (!strcasecmp(other->kind, section->kind) && !strcmp(other->name, section->name))
 			return config_fail(config, section->line, failure,

@@ -15,7 +15,7 @@
 
 struct loop {
 	int epoll_fd; /* -1 on a virtual loop */
-	struct watch bell;
+	struct watch wakeup;
 	struct epoll_event events[EVENTS_PER_TURN];
 	int event_count;
 
@@ -39,16 +39,16 @@ static struct loop *loop_allocate(void)
 {
 	struct loop *loop = xcalloc(1, sizeof(*loop));
 
-	loop->epoll_fd = loop->bell.fd = -1;
+	loop->epoll_fd = loop->wakeup.fd = -1;
 	list_init(&loop->tasks);
 	list_init(&loop->pollers);
 	return loop;
 }
 
-static void bell_rang(struct watch *bell, uint32_t events)
+static void wakeup_ready(struct watch *wakeup, uint32_t events)
 {
-	/* The bell is edge-triggered, so its count need not be read. */
-	(void)bell;
+	/* The eventfd is edge-triggered, so its count need not be read. */
+	(void)wakeup;
 	(void)events;
 }
 
@@ -58,11 +58,11 @@ int loop_new(struct loop **out)
 
 	loop->now_ns = monotonic_ns();
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	loop->bell = (struct watch){bell_rang, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+	loop->wakeup = (struct watch){wakeup_ready, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
 
-	int error = loop->epoll_fd < 0 || loop->bell.fd < 0
+	int error = loop->epoll_fd < 0 || loop->wakeup.fd < 0
 	                    ? -errno
-	                    : watch_add(loop, &loop->bell, EPOLLIN | EPOLLET);
+	                    : watch_add(loop, &loop->wakeup, EPOLLIN | EPOLLET);
 
 	if (error) {
 		loop_free(loop);
@@ -86,11 +86,11 @@ void loop_free(struct loop *loop)
 	if (!loop)
 		return;
 	loop_join(loop);
-	/* The post that ended the loop's work may have run before its sender rang the bell. */
+	/* The post that ended the loop's work may have run before its sender woke the loop. */
 	while (loop->posters)
 		sched_yield();
-	if (loop->bell.fd >= 0)
-		close(loop->bell.fd);
+	if (loop->wakeup.fd >= 0)
+		close(loop->wakeup.fd);
 	if (loop->epoll_fd >= 0)
 		close(loop->epoll_fd);
 	free(loop->heap);
@@ -140,7 +140,7 @@ static bool run_tasks(struct loop *loop)
 static void wake(struct loop *loop)
 {
 	if (loop->asleep && atomic_exchange(&loop->asleep, false))
-		eventfd_write(loop->bell.fd, 1);
+		eventfd_write(loop->wakeup.fd, 1);
 }
 
 void loop_post(struct loop *loop, struct post *post)
@@ -175,29 +175,30 @@ static bool run_posts(struct loop *loop)
 	return true;
 }
 
-struct errand {
+struct sync_call {
 	struct post post;
 	void (*function)(void *context);
 	void *context;
 	sem_t done;
 };
 
-static void run_errand(struct post *post)
+static void run_sync_call(struct post *post)
 {
-	struct errand *errand = container_of(post, struct errand, post);
+	struct sync_call *call = container_of(post, struct sync_call, post);
 
-	errand->function(errand->context);
-	sem_post(&errand->done);
+	call->function(call->context);
+	sem_post(&call->done);
 }
 
 void loop_call(struct loop *loop, void (*function)(void *context), void *context)
 {
-	struct errand errand = {.post.run = run_errand, .function = function, .context = context};
+	struct sync_call call = {
+		.post.run = run_sync_call, .function = function, .context = context};
 
-	sem_init(&errand.done, 0, 0);
-	loop_post(loop, &errand.post);
-	semaphore_wait(&errand.done);
-	sem_destroy(&errand.done);
+	sem_init(&call.done, 0, 0);
+	loop_post(loop, &call.post);
+	semaphore_wait(&call.done);
+	sem_destroy(&call.done);
 }
 
 static void heap_place(struct loop *loop, struct timer *timer, size_t position)
@@ -207,7 +208,7 @@ static void heap_place(struct loop *loop, struct timer *timer, size_t position)
 }
 
 /* Puts the timer in the hole at `position`, or wherever above or below it belongs. */
-static void heap_settle(struct loop *loop, struct timer *timer, size_t position)
+static void heap_sift(struct loop *loop, struct timer *timer, size_t position)
 {
 	struct timer **heap = loop->heap;
 
@@ -234,7 +235,7 @@ void timer_start(struct loop *loop, struct timer *timer, uint64_t delay_ns)
 			loop->heap = xrealloc(loop->heap, loop->heap_capacity * sizeof(void *));
 		}
 	}
-	heap_settle(loop, timer, timer->position);
+	heap_sift(loop, timer, timer->position);
 }
 
 void timer_stop(struct loop *loop, struct timer *timer)
@@ -245,7 +246,7 @@ void timer_stop(struct loop *loop, struct timer *timer)
 	struct timer *last = loop->heap[loop->heap_count--];
 
 	if (last != timer)
-		heap_settle(loop, last, timer->position);
+		heap_sift(loop, last, timer->position);
 	timer->position = 0;
 }
 
@@ -363,7 +364,7 @@ static int prepare_to_sleep(struct loop *loop)
 		run_tasks(loop);
 		return 0;
 	}
-	/* Announced before the last look at the inbox, so that a later post rings the bell. */
+	/* Announced before the last look at the inbox, so that a later post wakes the loop. */
 	loop->asleep = true;
 
 	uint64_t due_ns = loop_next_due_ns(loop);

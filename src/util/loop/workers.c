@@ -14,9 +14,9 @@ struct worker {
 	sem_t wake;
 	_Atomic(struct work *) given;
 	bool asleep;
-	bool counted; /* among the pool's `brisk` */
+	bool counted; /* among the pool's `active` */
 	uint64_t began_ns;
-	struct list link; /* in `idle` or `brisk`, or in neither */
+	struct list link; /* in `idle` or `active`, or in neither */
 	struct list pool_link;
 };
 
@@ -24,14 +24,14 @@ struct workers {
 	pthread_mutex_t mutex;
 	struct list quick, slow; /* waiting work */
 	struct list all;
-	struct list idle;  /* the most recently busy first */
-	struct list brisk; /* at ordinary work and not yet stalled, the oldest first */
-	unsigned count, limit, idle_count, brisk_count, brisk_limit;
+	struct list idle;   /* the most recently busy first */
+	struct list active; /* at ordinary work and not yet stalled, the oldest first */
+	unsigned count, limit, idle_count, active_count, active_limit;
 
-	/* The overseer notices stalls. It ticks only while work waits. */
-	pthread_t overseer;
+	/* The monitor notices stalls. It ticks only while work waits. */
+	pthread_t monitor;
 	pthread_cond_t changed;
-	bool overseeing, stopping, stopped;
+	bool monitoring, stopping, stopped;
 };
 
 static _Thread_local bool is_worker;
@@ -46,7 +46,7 @@ static void stop_counting(struct workers *pool, struct worker *worker)
 	if (worker->counted) {
 		worker->counted = false;
 		list_remove(&worker->link);
-		pool->brisk_count--;
+		pool->active_count--;
 	}
 }
 
@@ -62,7 +62,7 @@ static bool work_waits(const struct workers *pool)
 
 static struct list *startable_queue(struct workers *pool)
 {
-	if (!list_is_empty(&pool->quick) && pool->brisk_count < pool->brisk_limit)
+	if (!list_is_empty(&pool->quick) && pool->active_count < pool->active_limit)
 		return &pool->quick;
 	return list_is_empty(&pool->slow) ? NULL : &pool->slow;
 }
@@ -102,8 +102,8 @@ static void dispatch_and_unlock(struct workers *pool)
 		if (!work->slow) {
 			worker->counted = true;
 			worker->began_ns = monotonic_ns();
-			list_append(&pool->brisk, &worker->link);
-			pool->brisk_count++;
+			list_append(&pool->active, &worker->link);
+			pool->active_count++;
 		}
 		worker->given = work;
 		if (worker->asleep) {
@@ -113,8 +113,8 @@ static void dispatch_and_unlock(struct workers *pool)
 			sleeper = worker;
 		}
 	}
-	if (work_waits(pool) ? !pool->overseeing : pool->stopping) {
-		pool->overseeing = true;
+	if (work_waits(pool) ? !pool->monitoring : pool->stopping) {
+		pool->monitoring = true;
 		pthread_cond_signal(&pool->changed);
 	}
 	pthread_mutex_unlock(&pool->mutex);
@@ -197,23 +197,23 @@ static void *worker_main(void *context)
 	return NULL;
 }
 
-static void *overseer_main(void *context)
+static void *monitor_main(void *context)
 {
 	struct workers *pool = context;
 
 	pthread_mutex_lock(&pool->mutex);
 	while (!pool->stopping || work_waits(pool) || pool->idle_count < pool->count) {
-		pool->overseeing = work_waits(pool);
-		if (!pool->overseeing) {
+		pool->monitoring = work_waits(pool);
+		if (!pool->monitoring) {
 			pthread_cond_wait(&pool->changed, &pool->mutex);
-			if (!pool->overseeing)
+			if (!pool->monitoring)
 				continue;
 		}
 		condition_wait_until(&pool->changed, &pool->mutex, monotonic_ns() + STALL_NS);
 
 		uint64_t now_ns = monotonic_ns();
 
-		list_for_each(worker, &pool->brisk, struct worker, link)
+		list_for_each(worker, &pool->active, struct worker, link)
 			if (now_ns - worker->began_ns >= STALL_NS)
 				stop_counting(pool, worker);
 		dispatch_and_unlock(pool);
@@ -238,13 +238,13 @@ int workers_new(unsigned thread_limit, struct workers **workers)
 	list_init(&pool->slow);
 	list_init(&pool->all);
 	list_init(&pool->idle);
-	list_init(&pool->brisk);
+	list_init(&pool->active);
 	pool->limit = thread_limit;
-	pool->brisk_limit = 1;
+	pool->active_limit = 1;
 	if (!sched_getaffinity(0, sizeof(cores), &cores))
-		pool->brisk_limit = (unsigned)MAX(CPU_COUNT(&cores) / 2, 1);
+		pool->active_limit = (unsigned)MAX(CPU_COUNT(&cores) / 2, 1);
 
-	int error = thread_start(&pool->overseer, "overseer", overseer_main, pool);
+	int error = thread_start(&pool->monitor, "overseer", monitor_main, pool);
 
 	if (error)
 		free(pool);
@@ -261,7 +261,7 @@ void workers_free(struct workers *pool)
 	pool->stopping = true;
 	pthread_cond_signal(&pool->changed);
 	pthread_mutex_unlock(&pool->mutex);
-	pthread_join(pool->overseer, NULL);
+	pthread_join(pool->monitor, NULL);
 	list_for_each(worker, &pool->all, struct worker, pool_link)
 		pthread_join(worker->thread, NULL);
 	list_for_each(worker, &pool->all, struct worker, pool_link) {
