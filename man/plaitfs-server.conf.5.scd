@@ -159,9 +159,8 @@ read_only = yes
 root_squash = no
 ```
 
-To change a key with no outage, add a second *key_file* and reload; run
-*plaitfs set* _dir_ *key_file=*_new_ on each client; then remove the first and
-reload again.
+To change a key with no outage, follow "Change a key" in the plaitfs manual,
+_docs/setup.md_.
 
 # SEE ALSO
 
