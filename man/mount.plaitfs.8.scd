@@ -16,10 +16,11 @@ mount.plaitfs - mount a plaitfs export, and the mount options
 autofs. It does what *plaitfs mount* does. The mount table shows the type as
 *fuse.plaitfs*, which is what *umount -a -t* and *findmnt -t* need.
 
-With no *path*, the client dials _host_ (or _host_:_port_) over TCP, learns the
-server's RDMA and configured addresses, and adds each that answers as the same
-server. Over loopback it dials nothing else. With *path*, it dials those alone,
-and _host_ is only a label.
+With no *path* option, the client connects to _host_ (or _host_:_port_) over TCP,
+and asks for the server's RDMA addresses and configured listen addresses. It adds
+a path for each address at which the same server answers. If it reached the
+server over loopback, it adds none. With *path* options, the client uses only
+those paths, and _host_ is just a label.
 
 # MOUNT OPTIONS
 
@@ -29,40 +30,41 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 
 *path=*_url_
 	A route to the server, up to 16 of them: *rdma://*_host_[:_port_] or
-	*tcp://*_host_[:_port_], perhaps with *?from=*_source-address_. The mount
-	comes up when any one answers. A path whose name does not resolve is left
-	out, with a warning. TCP paths stand by while an RDMA path is up.
+	*tcp://*_host_[:_port_], optionally with *?from=*_source-address_. The mount
+	succeeds when any one answers. A path whose name does not resolve is left
+	out, with a warning. TCP paths are on standby while an RDMA path is up.
 
 *key_file=*_file_
 	The export's key. The default is _/etc/plaitfs/key_ for root, and
 	_~/.config/plaitfs/key_ for others.
 
 *policy=*_name_
-	How each request's path is chosen: *round-robin*, *min-inflight* (the
+	How the client chooses each request's path: *round-robin*, *min-inflight* (the
 	default) or *min-latency*.
 
 *lanes=*_n_
-	Threads, each with its own connection on each path, from 1 to 64. The default
-	is one for each four cores, from 1 to 8.
+	The number of client threads, from 1 to 64. Each has its own connection on
+	each path. The default is one for every four cores, at least 1 and at most 8.
 
 *heartbeat=*_time_
-	How often an idle path is tested. The default is 200ms, or a quarter of
+	How often the client tests an idle path. The default is 200ms, or a quarter of
 	*path_timeout* if that is less.
 
 *path_timeout=*_time_
-	A path silent for this long, while another is alive, loses its requests to
-	that one. The default is 800ms, or four heartbeats if that is more.
+	If a path is silent for this long while another works, the client moves its
+	requests to the other. The default is 800ms, or four heartbeats if that is
+	more.
 
 *max_reconnects=*_n_
-	Failed attempts in a row after which a path stays disconnected until
-	*plaitfs path reconnect*. The default is *unlimited*.
+	After this many failed attempts in a row, the client stops reconnecting a path
+	until you run *plaitfs path reconnect*. The default is *unlimited*.
 
 *outage_timeout=*_time_
 	With no path up for this long, calls fail with EIO. The default, 0, waits for
 	ever.
 
 *cache=*_mode_
-	*auto* (the default) caches for as long as the server can vouch. *none* caches
+	*auto* (the default) caches for as long as the server allows. *none* caches
 	no name, attribute or listing, and drops a file's pages at each open. *static*
 	is your promise that the tree does not change: the mount is read-only, and
 	caches everything without limit.
@@ -70,16 +72,18 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 ## Generic options
 
 *ro*, *rw*, *noexec*, *exec*, *noatime*, *atime*, *dirsync*
-	As in *mount*(8). It passes *rw* unasked, so under it *ro* = yes in
-	_client.conf_ always holds.
+	As in *mount*(8). Because *mount*(8) passes *rw* even when you do not give it,
+	an *rw* that comes through *mount*(8) never overrides *ro* = yes in
+	_client.conf_.
 
 *sync*, *async*
 	With *sync*, each write waits for the server.
 
 *suid*, *nosuid*, *dev*, *nodev*
 	The defaults are *nosuid* and *nodev*. *mount*(8) does not pass on a bare
-	*suid* or *dev*, so for it and in _/etc/fstab_ write *suid=yes* and *dev=yes*.
-	The same goes for *exec*, *async* and *atime*, to override _client.conf_.
+	*suid* or *dev*, so write *suid=yes* and *dev=yes* on its command line and in
+	_/etc/fstab_. Likewise, write *exec=yes*, *async=yes* or *atime=yes* there to
+	override _client.conf_.
 
 *allow_other*
 	Let other users in, subject to the files' permissions. It is the default for
@@ -110,7 +114,7 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 	*-f* means foreground.)
 
 *-v*, *--verbose*
-	Name the paths and the key file, and log more.
+	Print the paths and the key file's name, and log more.
 
 *-n*, *--no-mtab*; *-t*, *--type* _type_
 	Accepted for *mount*(8).

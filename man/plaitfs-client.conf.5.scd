@@ -12,8 +12,9 @@ _~/.config/plaitfs/client.conf_
 
 # DESCRIPTION
 
-The file is optional. Other users than root read their own if it exists, and
-otherwise the one in _/etc_. Its syntax is that of *plaitfs-server.conf*(5).
+The file is optional. For users other than root, plaitfs reads the one in
+_~/.config_ if it exists, and otherwise the one in _/etc_. The syntax is that of
+*plaitfs-server.conf*(5).
 
 *[defaults]*
 	For every mount.
@@ -27,10 +28,10 @@ The keys are the mount options of *mount.plaitfs*(8), by the same names: *path*,
 *outage_timeout* and *cache*. A generic option takes yes or no, as in *ro* = yes.
 
 A [server] section overrides [defaults], and the command line overrides both.
-Only *path* may be repeated, and paths given in one place replace all those from
-the place before.
+Only *path* may be repeated. Paths from different places are not merged: those in
+the overriding place replace all the others.
 
-The file is read when a mount is made. *plaitfs set* and *plaitfs path* change a
+plaitfs reads the file only when it mounts. *plaitfs set* and *plaitfs path* change a
 mount that is running.
 
 # EXAMPLES

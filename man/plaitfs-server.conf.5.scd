@@ -18,17 +18,19 @@ yes or no do not matter.
 - A value or a section's name may be in single or double quotes, which keep
   spaces, # and ; as they are. In double quotes, \\" and \\\\ stand for " and \\.
 - A switch is yes, true, on or 1, or no, false, off or 0.
-- A size is a number of bytes, or has K, M or G, each 1024 of the last.
+- A size is a number of bytes, or has the suffix K, M or G (powers of 1024).
 - A time has ms, s, min, h or d. A bare number is seconds.
 - A relative path starts at the file's own directory, and ~/ at the home
   directory.
 
-An unknown key, a bad value, or a repeat of a section or of a key that takes one
-value is refused, with its line. *plaitfsd --check* tries a file.
+The server refuses an unknown key, a bad value, a repeated section, or a repeat
+of a key that takes one value, and gives the line number. *plaitfsd --check*
+checks a file without serving it.
 
 # [server]
 
-A change to these needs a restart, which mounts wait out.
+A change to these keys takes effect when the server restarts. Mounts wait during
+the restart, and then continue.
 
 *listen* = _url_
 	*rdma://*_host_[:_port_] or *tcp://*_host_[:_port_], up to 16 times. The
@@ -44,8 +46,8 @@ A change to these needs a restart, which mounts wait out.
 	*plaitfs path reconnect*.
 
 *threads* = _n_
-	Network threads, from 1 to 64. The default is one for each two cores, from 1
-	to 8.
+	Network threads, from 1 to 64. The default is one for every two cores, at
+	least 1 and at most 8.
 
 *buffer_memory* = _size_
 	Each thread's buffers for file data, from 256K to 1G. The default is 32M. They
@@ -60,32 +62,33 @@ A change to these needs a restart, which mounts wait out.
 	are granted. The default is 5s.
 
 *handshake_timeout* = _time_
-	How long a connection may take to prove its key. The default is 5s.
+	How long a connection may take to authenticate. The default is 5s.
 
 *max_handshakes* = _n_
-	Connections that have not proved a key yet. The default is 256.
+	The most connections that have not yet authenticated. The default is 256.
 
 *max_connections* = _n_
-	Connections that have. A mount makes one for each lane and path. The default
-	is 16384.
+	The most authenticated connections. A mount makes one for each lane and path.
+	The default is 16384.
 
 *max_sessions* = _n_
-	Mounts. The default is 1024.
+	The most mounts. The default is 1024.
 
 *max_message_size* = _size_
 	The file data in one request, from 64K to 1M, which is the default. Clients
 	split larger reads and writes.
 
-These apply to each session, and follow a reload:
+These limits apply to each mount, and a reload is enough to change them:
 
 *max_open_files* = _n_; *max_locks* = _n_; *max_watches* = _n_
-	Each defaults to 65536. Past the first two, the call fails. Past the third,
-	further directories are cached for 1 s instead of 60 s.
+	Each defaults to 65536. A call that would exceed *max_open_files* or
+	*max_locks* fails. Once the server watches *max_watches* directories for a
+	mount, the mount caches further ones for 1 s instead of 60 s.
 
 # [export NAME]
 
 Clients mount it as _host_:/_NAME_. [export /] is _host_:/ itself, and must be
-the only export. Everything here follows a reload.
+the only export. A reload applies changes to any of these keys.
 
 *directory* = _dir_
 	What to export. It is required.
@@ -116,7 +119,7 @@ the only export. Everything here follows a reload.
 	A client's root acts as the anonymous user. The default is yes.
 
 *all_squash* = _switch_
-	Every user does. The default is no.
+	Every user acts as the anonymous user. The default is no.
 
 *anon_uid* = _n_; *anon_gid* = _n_
 	The anonymous user and group. The default is 65534.
@@ -127,7 +130,7 @@ Further keys, with rules of their own, so that one machine can be restricted or
 revoked. _NAME_ shows in *plaitfs clients*.
 
 *export* = _name_
-	The export that they open. It is required, and may be repeated.
+	The export that these keys open. It is required, and may be repeated.
 
 *key_file* = _file_
 	It is required, and may be repeated. An export may have 64 keys in all.
@@ -160,7 +163,7 @@ root_squash = no
 ```
 
 To change a key with no outage, follow "Change a key" in the plaitfs manual,
-_docs/setup.md_.
+_docs/setup.md_ (in the source tree, or under _/usr/share/doc/plaitfs_).
 
 # SEE ALSO
 

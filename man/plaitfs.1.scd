@@ -10,10 +10,10 @@ plaitfs - mount a remote directory over RDMA, and watch it
 
 # DESCRIPTION
 
-plaitfs mounts a directory that *plaitfsd*(8) exports, over every RDMA rail that
-the two machines share, with TCP standing by. A _path_ is one route to the
+plaitfs mounts a directory that *plaitfsd*(8) exports, over every RDMA link
+between the two machines, and falls back to TCP. A _path_ is one route to the
 server, and is named by a URL: *rdma://*_host_[:_port_] or
-*tcp://*_host_[:_port_], perhaps followed by *?from=*_source-address_. An IPv6
+*tcp://*_host_[:_port_], optionally followed by *?from=*_source-address_. An IPv6
 address goes in brackets. The default ports are 7621 (TCP) and 7622 (RDMA).
 
 Every command takes *-h*, *--help* and *-V*, *--version*. Commands that name a
@@ -43,7 +43,7 @@ mount's process logs to syslog, and unmounts on SIGTERM.
 	Stay in the foreground, and log to standard error.
 
 *-v*, *--verbose*
-	Name the paths and the key file, and log more.
+	Print the paths and the key file's name, and log more.
 
 ## plaitfs umount DIR
 
@@ -59,8 +59,8 @@ Unmount, and wait for the mount's process to end. *umount*(8) and
 
 ## plaitfs status [DIR]
 
-Show the paths of the mount that holds _dir_, or of every mount, and why RDMA is
-not in use if it is not. A path's state is *connecting*, *connected*,
+Show the paths of the mount that holds _dir_, or of every mount, and, if RDMA is
+not in use, the reason. A path's state is *connecting*, *connected*,
 *reconnecting*, *disconnected* (by command, or after *max_reconnects*) or
 *halted* (the server's queue depth changed). The table shows a connected TCP
 path as *standby* while RDMA is up.
@@ -103,8 +103,8 @@ connect. *reconnect* also adopts a changed queue depth.
 ## plaitfs doctor [HOST:/EXPORT]
 
 Check FUSE, RDMA ports and their addresses, the locked-memory limit, io_uring,
-the client's config and the key, and give a cure for each fault. Given an export,
-also try each path with a small and a large transfer, which shows up an MTU
+the client's config and the key, and suggest a fix for each fault. Given an export,
+also try each path with a small and a large transfer, which reveals an MTU
 mismatch and changes nothing on the server. The exit status is 1 if a check
 failed; warnings do not count.
 
@@ -126,8 +126,8 @@ On a server, list each client with its id, paths, traffic, open files and locks.
 
 On a server, end a client's session, which closes its files and frees its locks.
 _client_ is at least four digits of its id, its name or one of its addresses, and
-must fit exactly one. A client that is alive starts a new session, and its files
-that held locks answer EIO. To keep a machine out for good, remove its key.
+must match exactly one client. A client that is still running starts a new
+session, and calls on its files that held locks fail with EIO. To keep a machine out for good, remove its key.
 
 *--ban*
 	Refuse that mount until the server restarts.
@@ -138,7 +138,7 @@ Print counters and latency histograms in Prometheus's text format, for one mount
 or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
 
 *--output* _file_
-	Replace _file_ in one step, as node_exporter's textfile collector needs.
+	Replace _file_ atomically, as node_exporter's textfile collector needs.
 
 *--json*
 	Print the same samples as an object, by metric.
@@ -160,20 +160,28 @@ added, but are not removed or renamed.
 	*written_bytes*, *failovers* (requests moved off it), *reconnects* and
 	*rtt_us*.
 
-*rdma_problem*, *rdma*
-	Why RDMA is not in use, or empty; and counts of work given to the devices.
+*rdma_problem*
+	Why RDMA is not in use, or empty.
+
+*rdma*
+	Counts of the work posted to RDMA devices.
 
 *ops*
 	By operation: *count* (requests sent), *errors*, and *latency*, which has
-	*total_ns* and *buckets*. Bucket _i_ counts what took under 2^_i_
-	microseconds and is in no earlier bucket.
+	*total_ns* and *buckets*. Bucket _i_ counts the requests that took under 2^_i_
+	microseconds and are in no earlier bucket.
 
 *credit_waits*, *slot_waits*
 	Requests that had to wait.
 
-*cache*, *cache_fallback*, *grants*, *notices*, *notice_overflows*
-	The cache mode; why things are cached for only 1 s, or empty; attributes
-	received, by what limited their caching; and the server's change notices.
+*cache*, *cache_fallback*
+	The cache mode, and why the client caches for only 1 s (or empty).
+
+*grants*
+	Counts of the attributes received, by what limited their time in the cache.
+
+*notices*, *notice_overflows*
+	Counts of the server's change notices, and of the times that some were missed.
 
 *nodes*, *open_files*, *pending_write_bytes*
 	What the client holds now.

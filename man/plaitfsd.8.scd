@@ -20,9 +20,9 @@ Run as root, the server acts as each caller. Run as anyone else, it acts as that
 user. It stays in the foreground, logs to standard error, and tells systemd when
 it is ready.
 
-Every export has a key. If the default key is wanted and missing, the server
-makes it, and says so; copy it to each client. Traffic is neither encrypted nor
-signed once the key has been proved.
+Every export has a key. If an export uses the default key file and that file is
+missing, the server makes it at startup and logs that. Copy it to each client.
+After authentication, traffic is neither encrypted nor signed.
 
 # OPTIONS
 
@@ -71,7 +71,7 @@ With _dir_:
 # FILES
 
 _/etc/plaitfs/server.conf_
-	The config. Other users than root may have _~/.config/plaitfs/server.conf_.
+	The config. Users other than root may have _~/.config/plaitfs/server.conf_.
 
 _/etc/plaitfs/key_, _~/.config/plaitfs/key_
 	The default key, for root and for other users.
@@ -82,7 +82,7 @@ _/var/lib/plaitfs_, _~/.local/state/plaitfs_
 _plaitfsd.service_
 	The systemd unit. It keeps _/usr_, _/boot_ and _/etc_ read-only, and withholds
 	CAP_SYS_ADMIN, which trusted.\* attributes need. *systemctl edit plaitfsd*
-	changes either. A start that fails is tried again every second.
+	changes either. If the server fails to start, systemd tries again every second.
 
 # EXAMPLES
 
