@@ -5,12 +5,11 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from harness import (BUILD, USER, acting_as, assert_same, fails_with, noise, opened, plaitfs, run,
-                     wait_until)
+from harness import (BUILD, USER, acting_as, assert_same, fails_with, noise, opened, plaitfs,
+                     read_each, run, wait_until)
 
 NOBODY = 65534
 
@@ -164,9 +163,8 @@ def test_many_clients_are_served_at_once(lab, server):
 
 @pytest.mark.also_in_guest
 def test_server_uses_io_uring_where_it_may(server, request):
-    rings = [link for link in Path(f"/proc/{server.pid}/fd").iterdir()
-             if "io_uring" in os.readlink(link)]
-    assert bool(rings) != request.config.option.forbid_io_uring
+    held = read_each(f"/proc/{server.pid}/fd", os.readlink).values()
+    assert any("io_uring" in target for target in held) != request.config.option.forbid_io_uring
 
 
 def test_open_file_writes_again_when_its_export_does(lab):

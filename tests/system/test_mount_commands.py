@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OTHER_USER, USER, acting_as, plaitfs, run, wait_until
+from harness import OTHER_USER, USER, acting_as, plaitfs, read_each, run, wait_until
 
 
 def is_running(pid):
@@ -92,8 +92,8 @@ def test_background_mount_lets_go_of_its_caller_and_logs_to_syslog(lab, server):
              f'cp -a /dev/null /dev/fuse {dev}; mount --bind {dev} /dev; "$@" 9</etc/passwd;'
              f"plaitfs status {mount} --json >{dev}/status", "sh", *mount.command()], cwd=lab.path)
         pid = json.loads((dev / "status").read_text())["pid"]
-        held = {link.name: os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
-        assert [held[fd] for fd in "012"] == ["/dev/null"] * 3
+        held = read_each(f"/proc/{pid}/fd", os.readlink)
+        assert [held[fd] for fd in range(3)] == ["/dev/null"] * 3
         assert "/etc/passwd" not in held.values()
         assert os.readlink(f"/proc/{pid}/cwd") == "/" and os.getsid(pid) == pid
         os.kill(pid, signal.SIGTERM)

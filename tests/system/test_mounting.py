@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import IN_GUEST, TRANSPORT, plaitfs, run, wait_until
+from harness import IN_GUEST, TRANSPORT, plaitfs, read_each, run, wait_until
 
 needs_no_rdma = pytest.mark.skipif(
     not IN_GUEST and any(Path("/sys/class/infiniband").glob("*")),
@@ -15,13 +15,9 @@ needs_no_rdma = pytest.mark.skipif(
 
 def clients():
     """The plaitfs processes that are alive in the sandbox."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            found += re.findall(r"^(\d+) \((?:mount\.)?plaitfs\) [^Z]", path.read_text())
-        except OSError:
-            pass  # It has just exited.
-    return found
+    stats = read_each("/proc", lambda process: (process / "stat").read_text())
+    return [pid for pid, stat in stats.items()
+            if re.match(r"\d+ \((mount\.)?plaitfs\) [^Z]", stat)]
 
 
 def assert_one_line(result, cause):

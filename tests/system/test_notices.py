@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import sharing
-from harness import USER, acting_as, fails_with, opened, run, wait_until
+from harness import USER, acting_as, fails_with, opened, read_each, run, wait_until
 from sharing import paused, requests_for
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
@@ -239,7 +239,7 @@ def test_past_the_watch_limit_caching_falls_back_and_status_says_so(lab):
         view(mount / name)
     assert "watches" in mount.status()["cache_fallback"]
     assert "watches" in run(["plaitfs", "status", mount]).stdout
-    watches = "".join(path.read_text() for path in Path(f"/proc/{server.pid}/fdinfo").iterdir())
+    watches = "".join(read_each(f"/proc/{server.pid}/fdinfo", Path.read_text).values())
     assert 0 < watches.count("notify ino:") + watches.count("notify wd:") <= 4
     for name, change in zip(map(str, range(8)), ["chmod", "unlink", "create", "rmdir"] * 2):
         CHANGES[change](server.directory / name)

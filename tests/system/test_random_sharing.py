@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import opened, wait_until
+from harness import opened, read_each, wait_until
 from sharing import LOCK_KINDS, holding, on_each
 
 NAMES = ["f", "g", "h", "d", "e", "d/f", "d/g", "e/f", "d/e", "d/e/f"]
@@ -95,10 +95,10 @@ def assert_agrees(mount):
 
 def describe_hang(mounts):
     """Starts no program, since one would close copies of the stuck descriptors."""
-    tasks = [task for pid in (os.getpid(), *(mount.pid for mount in mounts))
-             for task in Path(f"/proc/{pid}/task").iterdir()]
-    return "".join(f"{task} {(task / 'comm').read_text()}{(task / 'stack').read_text()}"
-                   for task in tasks)
+    def describe(task):
+        return f"{task} {(task / 'comm').read_text()}{(task / 'stack').read_text()}"
+    return "".join(text for pid in (os.getpid(), *(mount.pid for mount in mounts))
+                   for text in read_each(f"/proc/{pid}/task", describe).values())
 
 
 def churn(lab, seconds):

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gauges import server_gauges
-from harness import (BUILD, USER, Rail, assert_same, fails_with, noise, opened, plaitfs, run,
-                     wait_until)
+from harness import (BUILD, USER, Rail, assert_same, fails_with, noise, opened, plaitfs,
+                     read_each, run, wait_until)
 
 FEW_DESCRIPTORS = ["prlimit", "--nofile=1024"]
 HANDSHAKES_MAX = 1024 // 8
@@ -57,9 +57,9 @@ def test_server_keeps_only_the_capabilities_it_needs(lab, root_squash):
     server.directory.chmod(0o777)
     assert_works(lab.mount(server))
     net_admin, net_raw, sys_module, sys_rawio, sys_admin, sys_resource = 12, 13, 16, 17, 21, 24
-    for task in os.listdir(f"/proc/{server.pid}/task"):
-        with open(f"/proc/{server.pid}/task/{task}/status") as file:
-            status = file.read()
+    threads = read_each(f"/proc/{server.pid}/task", lambda task: (task / "status").read_text())
+    assert server.pid in threads and len(threads) > 1
+    for status in threads.values():
         for number in (net_admin, net_raw, sys_module, sys_rawio, sys_resource):
             assert not capabilities(status, "CapPrm") >> number & 1
         assert not capabilities(status, "CapEff") >> sys_admin & 1

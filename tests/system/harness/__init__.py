@@ -3,6 +3,7 @@
 from .checks import assert_same, fails_with, noise, opened
 from .lab import Lab
 from .mount import Mount
+from .proc import read_each
 from .process import (OTHER_USER, USER, Daemon, User, acting_as, forbid_io_uring, plaitfs, run,
                       wait_until)
 from .rails import Rail
@@ -11,5 +12,5 @@ from .server import Server
 
 __all__ = ["BIN", "BUILD", "IN_GUEST", "OTHER_USER", "SLOWDOWN", "SOURCE", "TRANSPORT", "USER",
            "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as", "assert_same",
-           "fails_with", "forbid_io_uring", "noise", "opened", "plaitfs", "program", "run",
-           "wait_until"]
+           "fails_with", "forbid_io_uring", "noise", "opened", "plaitfs", "program", "read_each",
+           "run", "wait_until"]
