@@ -58,11 +58,11 @@ def visibility(lab: Lab, options: Options) -> None:
     """The longest time for a change to show on a mount with a warm cache."""
     server = lab.server()
     watcher = lab.mount(server)
-    for place, changer in [("another mount", lab.mount(server).path), ("server", server.directory)]:
+    for where, changer in [("another mount", lab.mount(server).path), ("server", server.directory)]:
         for change in CHANGES:
-            times = [time_to_show(changer, watcher, f"{place} {change} {n}", change)
+            times = [time_to_show(changer, watcher, f"{where} {change} {n}", change)
                      for n in range(options.rounds * options.size(5, 1))]
-            figure(f"{change}, made on {place}", 1000 * max(times), "ms", at_most=100)
+            figure(f"{change}, made on {where}", 1000 * max(times), "ms", at_most=100)
 
 
 def requests_for(mount: Mount, command: str) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""The file systems in the race, each with its default settings.
+"""The file systems that are compared, each with its default settings.
 
 Each function serves the directory `store`, and returns the command that mounts it on the directory
 named after it.

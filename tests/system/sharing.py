@@ -63,9 +63,9 @@ class Background(Future):
         return super().result(timeout * SLOWDOWN)
 
 
-def on_each(places, function, timeout=40):
-    """Call function(number, place) for all the places at once."""
-    calls = [Background(function, *item) for item in enumerate(places)]
+def on_each(items, function, timeout=40):
+    """Call function(number, item) for all the items at once."""
+    calls = [Background(function, number, item) for number, item in enumerate(items)]
     return [call.result(timeout) for call in calls]
 
 

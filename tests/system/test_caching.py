@@ -14,7 +14,7 @@ from sharing import before_the_notice, requests_for, wait_until_idle
 FILES = 1000
 
 
-def plant(top, count=FILES):
+def make_tree(top, count=FILES):
     for number in range(count):
         path = top / f"dir{number % 20}" / f"file{number}"
         path.parent.mkdir(exist_ok=True)
@@ -47,7 +47,7 @@ def answers(mount):
 
 
 def test_second_walk_of_an_unchanged_tree_asks_almost_nothing(lab, server):
-    plant(server.directory)
+    make_tree(server.directory)
     run("git init -q; git add .; git -c user.name=a -c user.email=a@localhost commit -qm tree",
         cwd=server.directory)
     walks = [(lab.mount(server), command) for command in
@@ -114,7 +114,7 @@ def wait_for_releases(mount):
 
 
 def test_static_mount_reads_a_tree_again_with_no_request(lab, server):
-    plant(server.directory, 100)
+    make_tree(server.directory, 100)
     mount = lab.mount(server, cache="static")
 
     def read():

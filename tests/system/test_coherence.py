@@ -315,14 +315,14 @@ def test_append_unlink_and_a_notice_do_not_deadlock(pair):
 
 
 def test_writers_to_different_bytes_of_the_same_pages_lose_nothing(pair):
-    size, piece = 3 * 4096, 7
+    size, chunk = 3 * 4096, 7
     wanted = noise(size)
 
     def write(number, top):
         with opened(top / "file") as fd:
-            for offset in range(number * piece, size, 2 * piece):
+            for offset in range(number * chunk, size, 2 * chunk):
                 os.pread(fd, 1, offset)  # Keeps the page in the cache, with the other's old bytes.
-                os.pwrite(fd, wanted[offset:offset + piece], offset)
+                os.pwrite(fd, wanted[offset:offset + chunk], offset)
 
     on_each([pair.a, pair.b], write)
     for top in (pair.stored, pair.a, pair.b):

@@ -232,7 +232,7 @@ def test_copy_file_range_sees_writes_not_yet_flushed(tree):
 
 
 def test_threads_writing_one_file_keep_their_own_ranges(tree):
-    piece = 50_001
+    chunk = 50_001
     with opened(tree.mounted / "file") as fd, ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: os.pwrite(fd, noise(piece, n), n * piece), range(24)))
-    assert_same((tree.stored / "file").read_bytes(), b"".join(noise(piece, n) for n in range(24)))
+        list(pool.map(lambda n: os.pwrite(fd, noise(chunk, n), n * chunk), range(24)))
+    assert_same((tree.stored / "file").read_bytes(), b"".join(noise(chunk, n) for n in range(24)))

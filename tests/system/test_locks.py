@@ -395,10 +395,10 @@ def test_stopping_server_gives_no_held_lock_to_a_call_that_is_still_running(lab)
 
 
 @pytest.mark.host_only
-def test_absent_holder_is_struck_off_before_its_lock_is_given_away(lab):
+def test_absent_holders_record_is_removed_before_its_lock_is_given_away(lab):
     server = lab.server(settings={"grace_period": "3s"})
     disk = lab.disk(server.directory / "disk")
-    for path in (server.directory / "file", disk / "doomed"):
+    for path in (server.directory / "file", disk / "removed"):
         path.touch()
     absent, other = lab.mount(server), lab.mount(server)
     lab.spawn(["flock", absent / "file", "sleep", "infinity"])
@@ -406,8 +406,8 @@ def test_absent_holder_is_struck_off_before_its_lock_is_given_away(lab):
     record, = (server.state_dir / "locks").iterdir()
     with paused(absent):
         server.restart()
-        (other / "disk/doomed").stat()  # A chore closes it 1 s later, and waits for the disk.
-        (disk / "doomed").unlink()
+        (other / "disk/removed").stat()  # A worker closes it 1 s later, and waits for the disk.
+        (disk / "removed").unlink()
         with frozen(disk), opened(other / "file") as fd:
             lock(fd, "flock", wait=True)
             assert not record.exists()

@@ -58,7 +58,7 @@ def view(top, names=("file", "link", "sub")):
     return seen
 
 
-def plant(top):
+def make_tree(top):
     (top / "sub").mkdir(parents=True)
     (top / "file").write_text("text\n")
     (top / "link").symlink_to("file")
@@ -77,7 +77,7 @@ def wait_for_agreement(mounted, stored, what="the change"):
 @pytest.mark.parametrize("changer", ["a", "stored"])
 def test_every_kind_of_change_shows(pair, changer):
     for name in CHANGES:
-        plant(pair.stored / name)
+        make_tree(pair.stored / name)
     cache(pair.mount_b, lambda: [view(pair.b / name) for name in CHANGES])
     for name, change in CHANGES.items():
         change(getattr(pair, changer) / name)
@@ -104,7 +104,7 @@ def test_tail_follows_new_lines(lab, pair):
 
 
 def test_change_by_a_mount_shows_under_a_files_other_name(pair):
-    plant(pair.stored)
+    make_tree(pair.stored)
     (pair.stored / "far").mkdir()
     cache(pair.mount_b, (pair.b / "file").stat)
     os.link(pair.a / "file", pair.a / "far/alias")
@@ -126,7 +126,7 @@ def test_changed_acl_shows(pair):
 
 def test_last_of_a_burst_of_changes_is_never_missed(pair):
     """The reader's requests cross the notices, and no reply that lost may stay cached."""
-    plant(pair.stored)
+    make_tree(pair.stored)
     for burst in range(40):
         writer = sharing.Background(lambda: [
             (os.truncate(pair.a / "file", burst * 10 + step),
@@ -166,7 +166,7 @@ def test_working_directory_that_was_removed_takes_no_new_files(pair):
 
 @pytest.mark.parametrize("fault", ["cut", "restart"])
 def test_changes_during_a_fault_and_after_it_show(lab, server, mount, rails, fault):
-    plant(server.directory)
+    make_tree(server.directory)
     cache(mount, lambda: view(mount.path))
     if fault == "cut":
         for rail in rails:
@@ -189,7 +189,7 @@ def test_stopped_client_delays_nobody_and_costs_bounded_memory(lab):
     server = lab.server(directory=lab.tmpfs())
     stopped, lively = lab.mount(server), lab.mount(server)
     top = server.directory
-    plant(top / "quiet")
+    make_tree(top / "quiet")
     (top / "busy").mkdir()
     for mount in (stopped, lively):
         cache(mount, lambda: (view(mount / "quiet"), os.listdir(mount / "busy")))
@@ -220,7 +220,7 @@ def test_stopped_client_delays_nobody_and_costs_bounded_memory(lab):
 def test_changes_that_overflow_the_servers_own_queue_show(lab):
     server = lab.server(directory=lab.tmpfs())
     mount = lab.mount(server)
-    plant(server.directory / "quiet")
+    make_tree(server.directory / "quiet")
     cache(mount, lambda: (view(mount / "quiet"), os.listdir(mount)))
     with paused(server):
         for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
@@ -235,7 +235,7 @@ def test_past_the_watch_limit_caching_falls_back_and_status_says_so(lab):
     mount = lab.mount(server)
     assert mount.status()["cache_fallback"] == ""
     for name in map(str, range(8)):
-        plant(server.directory / name)
+        make_tree(server.directory / name)
         view(mount / name)
     assert "watches" in mount.status()["cache_fallback"]
     assert "watches" in run(["plaitfs", "status", mount]).stdout
@@ -248,7 +248,7 @@ def test_past_the_watch_limit_caching_falls_back_and_status_says_so(lab):
 
 
 def test_write_through_a_link_outside_the_export_shows(lab, server, mount):
-    plant(server.directory)
+    make_tree(server.directory)
     outside = lab.directory()
     os.link(server.directory / "file", outside / "file")
     with opened(mount / "file", os.O_RDONLY) as fd:

@@ -28,8 +28,8 @@ def wait_until_blocked(program):
     """Wait until the program's call has gone to the mount."""
     def blocked():
         assert not program.has_news(), program.wait()
-        with open(f"/proc/{program.process.pid}/wchan") as place:
-            return any(map(place.read().__contains__, ("fuse", "request_wait_answer")))
+        with open(f"/proc/{program.process.pid}/wchan") as wchan:
+            return any(map(wchan.read().__contains__, ("fuse", "request_wait_answer")))
     wait_until(blocked, "the program to wait in the mount")
 
 

@@ -95,8 +95,8 @@ def test_virtual_environment_made_on_one_mount_runs_on_another(mount, other):
     run(["/usr/bin/python3", "-m", "venv", "--without-pip", mount / "venv"])
     packages, = mount.path.glob("venv/lib/*/site-packages")
     run(f"/usr/bin/python3 -m zipfile -e /usr/share/python-wheels/pip-*.whl {packages}")
-    for place in (mount, other):
-        assert str(place) in run([place / "venv/bin/python", "-m", "pip", "--version"]).stdout
+    for top in (mount, other):
+        assert str(top) in run([top / "venv/bin/python", "-m", "pip", "--version"]).stdout
 
 
 @pytest.mark.parametrize("cache", ["auto", "static"])

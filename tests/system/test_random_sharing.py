@@ -12,7 +12,6 @@ import shutil
 import stat
 import time
 from collections import Counter
-from pathlib import Path
 
 import pytest
 

@@ -152,9 +152,9 @@ def test_changed_queue_depth_halts_paths_until_a_manual_reconnect(lab):
 
         server.queue_depth = 32
         server.restart()
-        witness = lab.mount(server)
-        assert witness.states() == ["connected"] * 2 and mount.states() == ["halted"] * 2
-        witness.unmount()
+        fresh = lab.mount(server)
+        assert fresh.states() == ["connected"] * 2 and mount.states() == ["halted"] * 2
+        fresh.unmount()
 
         server.queue_depth = 8
         server.restart()

@@ -182,14 +182,14 @@ def test_failing_disk_gives_eio_and_the_rest_goes_on(lab, io_uring):
 def test_frozen_disk_holds_up_only_those_who_change_it(lab, server):
     disk = lab.disk(server.directory / "disk")
     (disk / "old").write_text("readable")
-    (disk / "doomed").write_text("text")
+    (disk / "removed").write_text("text")
     mount, other = lab.mount(server), lab.mount(server)
     for number in range(40):
         (mount / f"disk/{number}").mkdir()
-    doomed = open(other / "disk/doomed")
-    (disk / "doomed").unlink()
+    removed = open(other / "disk/removed")
+    (disk / "removed").unlink()
     with frozen(disk):
-        doomed.close()  # The server's close is the last, and so waits for the disk.
+        removed.close()  # The server's close is the last, and so waits for the disk.
         writers = [lab.spawn(["mkdir", mount / f"disk/{number}/new"]) for number in range(40)]
         wait_until(lambda: mount.ops()["mkdir"] == 80, "the writers to be stuck")
         assert (other / "disk/old").read_text() == "readable"
@@ -322,12 +322,12 @@ def test_name_that_is_moved_away_as_it_is_made_is_not_said_to_be_missing(lab):
     assert (server.directory / "dir/moved").is_dir()
 
 
-def test_chmod_is_not_undone_by_a_server_that_borrows_the_mode(lab):
+def test_chmod_is_not_undone_by_a_server_that_widens_the_mode_briefly(lab):
     server = lab.server(user=USER, env=preloading(lab, SLOW_TO_GIVE_A_MODE_BACK))
     mount, other, stored = lab.mount(server), lab.mount(server), server.directory / "file"
     with open(os.open(mount / "file", os.O_RDWR | os.O_CREAT, 0o444)) as file:
         locking = Background(fcntl.flock, file, fcntl.LOCK_EX)  # It opens the file again.
-        wait_until(lambda: stored.stat().st_mode & 0o200 or locking.done(), "the borrowed mode")
+        wait_until(lambda: stored.stat().st_mode & 0o200 or locking.done(), "the wider mode")
         (other / "file").chmod(0o400)
         locking.result()
     assert stored.stat().st_mode & 0o777 == 0o400

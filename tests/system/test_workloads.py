@@ -1,4 +1,4 @@
-"""Whole jobs, judged by the bytes they leave."""
+"""Whole workloads, judged by the bytes they leave."""
 
 import mmap
 import os

@@ -99,9 +99,9 @@ def test_writer_waits_once_the_bound_is_reached(lab, server, mount):
 
 @pytest.fixture
 def full(lab):
-    """A mount whose disk has no room left, until `ballast` is removed."""
+    """A mount whose disk has no room left, until `filler` is removed."""
     server = lab.server(directory=lab.tmpfs(size="1m"))
-    (server.directory / "ballast").write_bytes(bytes(MIB))
+    (server.directory / "filler").write_bytes(bytes(MIB))
     return lab.mount(server)
 
 
@@ -118,7 +118,7 @@ def test_first_error_sticks_to_its_descriptor_though_room_returns(full):
     os.write(fd, b"text")
     with fails_with(errno.ENOSPC):
         os.fsync(fd)
-    (full / "ballast").unlink()
+    (full / "filler").unlink()
     for call in (lambda fd: os.write(fd, b"more"), os.fsync, os.close):
         with fails_with(errno.ENOSPC):
             call(fd)
@@ -127,14 +127,14 @@ def test_first_error_sticks_to_its_descriptor_though_room_returns(full):
 
 
 def test_copy_that_fills_the_disk_fails(lab, full):
-    os.truncate(full / "ballast", MIB // 2)
+    os.truncate(full / "filler", MIB // 2)
     (lab.path / "source").write_bytes(noise(MIB // 2 + 1))
     copy = run(["cp", lab.path / "source", full / "copy"], check=False)
     assert copy.returncode and "No space left" in copy.stderr
 
 
 def test_mapped_write_that_only_partly_fits_is_reported(full):
-    os.truncate(full / "ballast", MIB - 8192)
+    os.truncate(full / "filler", MIB - 8192)
     with opened(full / "file") as fd:
         os.ftruncate(fd, 16384)
         with mmap.mmap(fd, 0) as mapped:

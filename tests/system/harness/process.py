@@ -63,14 +63,14 @@ def acting_as(user: User) -> Iterator[None]:
 def forbid_io_uring() -> None:
     """Make io_uring_setup fail with EPERM here and in all children, as container runtimes do."""
     load_number, jump_if_equal, give, io_uring_setup = 0x20, 0x15, 0x06, 425
-    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, io_uring_setup),
-             (give, 0, 0, 0x50000 | errno.EPERM), (give, 0, 0, 0x7fff0000)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    instructions = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, io_uring_setup),
+                    (give, 0, 0, 0x50000 | errno.EPERM), (give, 0, 0, 0x7fff0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
     pr_set_seccomp, mode_filter = 22, ctypes.c_ulong(2)
     if os.geteuid() != 0:
         kernel.call("prctl", 38, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # PR_SET_NO_NEW_PRIVS
     kernel.call("prctl", pr_set_seccomp, mode_filter,
-                struct.pack("HP", len(steps), ctypes.addressof(code)))
+                struct.pack("HP", len(instructions), ctypes.addressof(code)))
 
 
 def popen(command: Command, user: User | None = None, env: Mapping[str, str] | None = None,

@@ -1,4 +1,4 @@
-"""Faults and counters for the two rails that scripts/rails lays."""
+"""Faults and counters for the two rails that scripts/rails creates."""
 
 import json
 from pathlib import Path

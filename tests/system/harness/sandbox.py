@@ -1,4 +1,4 @@
-"""A private machine for one run: its own processes, network, /run, /etc, /var/lib and /sbin."""
+"""Namespaces for one run: its own processes, network, /run, /etc, /var/lib and /sbin."""
 
 import os
 import shutil
@@ -46,7 +46,7 @@ def enter(parent: Path = Path("/var/tmp")) -> Path:
     else:
         _run_again(Path(tempfile.mkdtemp(prefix="plaitfs.", dir=parent)))
     work.chmod(0o755)
-    _furnish()
+    _populate()
     return work
 
 
@@ -63,7 +63,7 @@ def _run_again(work: Path) -> None:
     os._exit(status if status >= 0 else 128 - status)
 
 
-def _furnish() -> None:
+def _populate() -> None:
     os.umask(0o022)
     # The machine's own mounts are not ours to see. Only this namespace's copies are detached.
     for entry in kernel.mounts_under(Path("/")):
