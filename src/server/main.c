@@ -5,8 +5,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "server/admission.h"
 #include "server/report.h"
+#include "server/session/admission.h"
 #include "util/log.h"
 
 struct daemon {

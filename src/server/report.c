@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "net/rdma/report.h"
-#include "server/fd.h"
-#include "server/records.h"
+#include "server/fs/fd.h"
 #include "server/server.h"
+#include "server/state/records.h"
 #include "util/json.h"
 
 #define LOCKS_LISTED_MAX 100

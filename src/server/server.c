@@ -5,8 +5,8 @@
 
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
-#include "server/admission.h"
-#include "server/call.h"
+#include "server/ops/op.h"
+#include "server/session/admission.h"
 #include "util/log.h"
 
 #define WORKERS_MAX 256

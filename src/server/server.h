@@ -5,12 +5,12 @@
 #pragma once
 
 #include "net/service/service.h"
-#include "server/addresses.h"
-#include "server/catalog.h"
-#include "server/grace.h"
-#include "server/ledgers.h"
-#include "server/ring.h"
-#include "server/watches.h"
+#include "server/config/addresses.h"
+#include "server/fs/export_table.h"
+#include "server/fs/uring.h"
+#include "server/notify/watches.h"
+#include "server/state/grace.h"
+#include "server/state/ledgers.h"
 #include "util/histogram.h"
 
 struct op_counters {

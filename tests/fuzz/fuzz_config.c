@@ -5,7 +5,7 @@
 
 #include "cli/options.h"
 #include "fuzz/fuzz.h"
-#include "server/settings.h"
+#include "server/config/settings.h"
 
 static void check_refusal(const struct failure *failure)
 {

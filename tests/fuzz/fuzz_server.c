@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "fuzz/fuzz.h"
-#include "server/admission.h"
-#include "server/call.h"
+#include "server/ops/op.h"
+#include "server/session/admission.h"
 #include "unit/scratch.h"
 #include "util/files.h"
 #include "util/keyfile.h"

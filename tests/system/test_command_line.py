@@ -40,7 +40,7 @@ def test_help_has_an_example_and_the_manual_has_every_flag(program):
 
 
 @pytest.mark.parametrize("source, page, sample", [
-    ("src/server/settings_file.c", "plaitfs-server.conf.5", "anon_gid"),
+    ("src/server/config/file.c", "plaitfs-server.conf.5", "anon_gid"),
     ("src/cli/options.c", "mount.plaitfs.8", "nolazytime")])
 def test_manual_has_every_key(source, page, sample):
     keys = keys_in(source)

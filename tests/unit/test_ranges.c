@@ -1,4 +1,4 @@
-#include "server/ranges.h"
+#include "server/session/ranges.h"
 #include "unit/unit.h"
 #include "util/hash.h"
 

@@ -8,7 +8,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "server/handle.h"
+#include "server/fs/handle.h"
 #include "unit/real_server.h"
 #include "util/loop/thread.h"
 

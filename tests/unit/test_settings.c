@@ -1,7 +1,7 @@
 /* What server.conf means. */
 #include <string.h>
 
-#include "server/settings.h"
+#include "server/config/settings.h"
 #include "unit/unit.h"
 
 static struct failure failure;

@@ -1,0 +1,58 @@
+/* The descriptors by which objects can be reached at once, from any thread. */
+#pragma once
+
+#include <pthread.h>
+
+#include "server/fs/volume.h"
+#include "util/loop/loop.h"
+
+enum descriptor_kind {
+	/* Lately used. */
+	DESCRIPTOR_DIRECTORY,
+	/* A file that was just looked up. It stays openable for a moment even if it is replaced, so
+	 * that the open which follows a lookup cannot lose a race. */
+	DESCRIPTOR_FOUND,
+	/* An open file's. It stays until it is withdrawn. */
+	DESCRIPTOR_OPEN,
+};
+
+struct descriptor {
+	int fd;
+	enum descriptor_kind kind;
+	uint64_t tree; /* its export's serial number */
+	struct inode_id id;
+	struct volume volume;
+	atomic_uint depth; /* a directory's, below the export's root, when last checked */
+	uint64_t finder;   /* the serial number of the tenant that looked it up, or 0 for several */
+
+	atomic_uint references;
+	bool listed;
+	uint64_t used_ns;
+	struct hash_link link;
+	struct list age_link;
+};
+
+struct descriptors {
+	pthread_mutex_t mutex;
+	struct hash table;
+	struct list by_age[DESCRIPTOR_OPEN];
+	unsigned counts[DESCRIPTOR_OPEN], limit;
+};
+
+/* `limit` is for each of the first two kinds. Past it, the oldest goes. */
+void descriptors_init(struct descriptors *descriptors, unsigned limit);
+void descriptors_fini(struct descriptors *descriptors);
+
+/* Takes over model->fd. These two return a reference, or NULL if nothing is found. */
+struct descriptor *descriptors_add(struct descriptors *descriptors, const struct descriptor *model);
+struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t tree,
+                                    struct inode_id id);
+void descriptor_put(struct descriptor *descriptor);
+
+void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *descriptor);
+/* Lets go of a file that was looked up, unless someone besides `finder` may be about to open it. */
+void descriptors_forget_found(struct descriptors *descriptors, uint64_t tree, struct inode_id id,
+                              uint64_t finder);
+/* Lets go of what has not been used since then, and is not open. */
+void descriptors_expire(struct descriptors *descriptors, uint64_t unused_since_ns);
+unsigned descriptors_cached(struct descriptors *descriptors);

@@ -1,0 +1,268 @@
+#include "server/fs/object.h"
+
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "server/fs/credentials.h"
+#include "server/fs/fd.h"
+
+#define PATH_ONLY (O_PATH | O_NOFOLLOW | O_CLOEXEC)
+#define CLIMB_IN_ONE_MAX 256
+#define DEPTH_MAX 65536
+/* Remembered names can be stale enough to form a circle. */
+#define RECALL_DEPTH_MAX 64
+
+void object_put(struct object *object)
+{
+	if (object->owns_fd)
+		fd_close(object->fd);
+	descriptor_put(object->descriptor);
+	object_init(object);
+}
+
+static bool is_root(const struct tree *tree, const struct statx *stat)
+{
+	return stat->stx_ino == tree->root.id.ino && stat_device(stat) == tree->volume.device;
+}
+
+/* One system call, for the usual case that the directory is as deep as it was. */
+static bool root_is_above(const struct tree *tree, int fd, unsigned depth)
+{
+	char path[3 * CLIMB_IN_ONE_MAX];
+	struct statx stat;
+
+	if (!depth || depth > CLIMB_IN_ONE_MAX)
+		return false;
+	for (unsigned i = 0; i < depth; i++)
+		memcpy(&path[3 * i], i + 1 < depth ? "../" : "..", 3);
+	return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) && is_root(tree, &stat);
+}
+
+/* Returns how many steps up the root is. */
+static int climb_to_root(const struct tree *tree, int fd)
+{
+	struct statx stat, below = {0};
+	int at = -1, result = -ESTALE;
+
+	for (int depth = 1; depth < DEPTH_MAX; depth++) {
+		int above = checked(openat(at < 0 ? fd : at, "..", PATH_ONLY));
+
+		fd_close(at);
+		at = above;
+		if (at < 0 && at != -ENOENT)
+			result = at;
+		if (at < 0 || stat_fd(at, &stat))
+			break;
+		if (is_root(tree, &stat)) {
+			result = depth;
+			break;
+		}
+		if (stat.stx_ino == below.stx_ino && stat.stx_mnt_id == below.stx_mnt_id &&
+		    stat_device(&stat) == stat_device(&below))
+			break;
+		below = stat;
+	}
+	fd_close(at);
+	return result;
+}
+
+/* A local program may have moved a directory out since it was last used. */
+static int confine(const struct tree *tree, struct object *directory)
+{
+	if (root_is_above(tree, directory->fd, directory->depth))
+		return 0;
+	if (!thread_may_block())
+		return WOULD_BLOCK;
+	identity_become_server();
+
+	int depth = climb_to_root(tree, directory->fd);
+
+	if (depth < 0)
+		return depth;
+	directory->depth = (unsigned)depth;
+	if (directory->descriptor)
+		directory->descriptor->depth = directory->depth;
+	return 0;
+}
+
+int object_adopt(const struct object *directory, const char *name, int fd, struct object *child)
+{
+	child->fd = fd;
+	child->owns_fd = true;
+	child->depth = directory->depth + 1;
+	child->volume = directory->volume;
+
+	int error = stat_fd(fd, &child->stat);
+
+	if (!error && !volume_holds(&directory->volume, &child->stat))
+		error = thread_may_block() ? volume_probe_nested(&child->volume, fd, &child->stat,
+		                                                 &directory->volume,
+		                                                 directory->handle.id.ino, name)
+		                           : WOULD_BLOCK;
+	return error ? error
+	             : volume_identify(&child->volume, fd, "", &child->stat, &child->handle);
+}
+
+static int open_cached(int directory_fd, const char *name)
+{
+	struct open_how how = {.flags = PATH_ONLY, .resolve = RESOLVE_CACHED | RESOLVE_NO_XDEV};
+	int fd = checked(syscall(SYS_openat2, directory_fd, name, &how, sizeof(how)));
+
+	return fd >= 0 || fd == -ENOENT ? fd : WOULD_BLOCK;
+}
+
+int object_child(const struct object *directory, const char *name, struct object *child)
+{
+	if (!S_ISDIR(directory->handle.type))
+		return -ENOTDIR;
+
+	int fd = thread_may_block() ? checked(openat(directory->fd, name, PATH_ONLY))
+	                            : open_cached(directory->fd, name);
+
+	return fd < 0 ? fd : object_adopt(directory, name, fd, child);
+}
+
+int object_glance(const struct object *directory, const char *name, uint64_t listed_ino,
+                  struct object *child)
+{
+	if (!directory->volume.local || directory->volume.stamps != STAMP_KERNEL_HANDLE)
+		return -EOPNOTSUPP;
+	child->fd = directory->fd;
+	child->name = name;
+	child->volume = directory->volume;
+	child->stat.stx_ino = listed_ino;
+	child->stat.stx_mode = S_IFREG;
+	return volume_identify(&child->volume, child->fd, name, &child->stat, &child->handle);
+}
+
+int object_stat(struct object *object)
+{
+	const struct statx *stat = &object->stat;
+	int error = stat_at(object->fd, object->name, &object->stat);
+
+	if (error || !object->name[0])
+		return error;
+	/* The name was replaced since it was listed, or has something mounted on it. */
+	return S_ISREG(stat->stx_mode) && volume_holds(&object->volume, stat) &&
+	                       volume_ino(&object->volume, stat->stx_ino) == object->handle.id.ino
+	               ? 0
+	               : -ESTALE;
+}
+
+static bool reopens_by_handle(const struct tree *tree, const struct handle *handle)
+{
+	return tree->reopens_by_handle && handle->kernel_length;
+}
+
+static int reopen_by_handle(struct tree *tree, const struct handle *handle, struct object *object)
+{
+	int fd = tree_open_by_handle(tree, handle);
+
+	if (fd < 0)
+		return fd == -ENOENT ? -ESTALE : fd;
+	object->fd = fd;
+	object->owns_fd = true;
+	object->volume = tree->volume;
+	object->depth = 0;
+
+	/* Not every file system checks the generation in a handle. */
+	int error = stat_fd(fd, &object->stat);
+
+	if (error ||
+	    (error = volume_identify(&tree->volume, fd, "", &object->stat, &object->handle)))
+		return error;
+	if (!inode_id_equal(object->handle.id, handle->id) || object->handle.type != handle->type)
+		return -ESTALE;
+	return S_ISDIR(object->handle.type) ? confine(tree, object) : 0;
+}
+
+static int find(struct tree *tree, const struct handle *handle, struct object *object,
+                unsigned recalled);
+
+static int reopen_by_name(struct tree *tree, const struct handle *handle, struct object *object,
+                          unsigned recalled)
+{
+	char name[FILE_NAME_MAX + 1];
+	struct handle above;
+	struct object directory;
+
+	if (recalled == RECALL_DEPTH_MAX ||
+	    !places_get(tree->places, tree->serial, handle->id, &above, name))
+		return -STATUS_LOST;
+	object_init(&directory);
+
+	int error = find(tree, &above, &directory, recalled + 1);
+
+	if (!error)
+		error = object_child(&directory, name, object);
+	object_put(&directory);
+	if (error == -ENOENT || error == -ESTALE ||
+	    (!error && !inode_id_equal(object->handle.id, handle->id)))
+		return -STATUS_LOST;
+	return error;
+}
+
+static int find(struct tree *tree, const struct handle *handle, struct object *object,
+                unsigned recalled)
+{
+	bool at_root = inode_id_equal(handle->id, tree->root.id);
+
+	object->handle = *handle;
+	if (at_root) {
+		object->fd = tree->fd;
+		object->volume = tree->volume;
+		object->depth = 0;
+	} else if ((object->descriptor =
+	                    descriptors_find(tree->descriptors, tree->serial, handle->id))) {
+		object->fd = object->descriptor->fd;
+		object->volume = object->descriptor->volume;
+		object->depth = object->descriptor->depth;
+	}
+	if (!thread_may_block() && (object->fd < 0 || !object->volume.local))
+		return WOULD_BLOCK;
+	if (object->fd >= 0)
+		return S_ISDIR(handle->type) && !at_root ? confine(tree, object) : 0;
+	identity_become_server();
+
+	int error = reopens_by_handle(tree, handle)
+	                    ? reopen_by_handle(tree, handle, object)
+	                    : reopen_by_name(tree, handle, object, recalled);
+
+	if (!error && S_ISDIR(handle->type))
+		object_keep(tree, object, 0);
+	return error;
+}
+
+int object_find(struct tree *tree, const struct handle *handle, struct object *object)
+{
+	return find(tree, handle, object, 0);
+}
+
+void object_remember(struct tree *tree, const struct object *directory, const char *name,
+                     const struct object *object)
+{
+	if (!reopens_by_handle(tree, &object->handle))
+		places_put(tree->places, tree->serial, object->handle.id, &directory->handle, name);
+}
+
+void object_keep(struct tree *tree, struct object *object, uint64_t finder)
+{
+	mode_t type = object->handle.type;
+
+	if (!object->owns_fd || !(S_ISDIR(type) || S_ISREG(type)))
+		return;
+
+	struct descriptor model = {
+		.fd = object->fd,
+		.kind = S_ISDIR(type) ? DESCRIPTOR_DIRECTORY : DESCRIPTOR_FOUND,
+		.tree = tree->serial,
+		.id = object->handle.id,
+		.volume = object->volume,
+		.depth = object->depth,
+		.finder = finder,
+	};
+
+	object->descriptor = descriptors_add(tree->descriptors, &model);
+	object->owns_fd = false;
+}

@@ -1,0 +1,149 @@
+#include "server/fs/volume.h"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
+#include "server/fs/fd.h"
+
+/* Newer than the oldest headers that we build with. Older kernels ignore the first. */
+#ifndef STATX_MNT_ID_UNIQUE
+#define STATX_MNT_ID_UNIQUE 0x4000u
+#endif
+#ifndef AT_HANDLE_FID
+#define AT_HANDLE_FID 0x200
+#endif
+#define ZFS_MAGIC 0x2fc12fc1
+#define BCACHEFS_MAGIC 0xca451a4e
+
+int stat_at(int fd, const char *name, struct statx *stat)
+{
+	return checked(statx(fd, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW,
+	                     STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID | STATX_MNT_ID_UNIQUE,
+	                     stat));
+}
+
+int stat_fd(int fd, struct statx *stat)
+{
+	return stat_at(fd, "", stat);
+}
+
+uint64_t stat_device(const struct statx *stat)
+{
+	return (uint64_t)stat->stx_dev_major << 32 | stat->stx_dev_minor;
+}
+
+static int get_kernel_handle(int fd, const char *name, enum stamp_source source,
+                             union kernel_handle *handle)
+{
+	int flags = AT_EMPTY_PATH | (source == STAMP_KERNEL_FID ? AT_HANDLE_FID : 0);
+	int mount;
+
+	handle->head.handle_bytes = MAX_HANDLE_SZ;
+	return checked(name_to_handle_at(fd, name, &handle->head, &mount, flags));
+}
+
+static bool is_local(uint32_t type)
+{
+	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+	       type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC || type == ZFS_MAGIC ||
+	       type == BCACHEFS_MAGIC;
+}
+
+static enum stamp_source choose_stamps(int fd, uint32_t type)
+{
+	union kernel_handle handle;
+
+	/* A FUSE handle holds a node id, which lasts only while the kernel caches the inode. */
+	if (type == FUSE_SUPER_MAGIC)
+		return STAMP_BIRTH_TIME;
+	if (!get_kernel_handle(fd, "", STAMP_KERNEL_HANDLE, &handle))
+		return STAMP_KERNEL_HANDLE;
+	if (type != OVERLAYFS_SUPER_MAGIC)
+		return STAMP_BIRTH_TIME;
+	/* Copying up gives a file a new birth time. */
+	return get_kernel_handle(fd, "", STAMP_KERNEL_FID, &handle) ? STAMP_NONE : STAMP_KERNEL_FID;
+}
+
+int volume_probe(struct volume *volume, int fd, const struct statx *stat)
+{
+	struct statfs system;
+
+	if (fstatfs(fd, &system))
+		return -errno;
+	*volume = (struct volume){
+		.device = stat_device(stat),
+		.mount = stat->stx_mnt_id,
+		.local = is_local((uint32_t)system.f_type),
+		.stamps = choose_stamps(fd, (uint32_t)system.f_type),
+	};
+	memcpy(&volume->fsid, &system.f_fsid, sizeof(volume->fsid));
+	return 0;
+}
+
+int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
+                        const struct volume *outer, uint64_t directory_ino, const char *name)
+{
+	int error = volume_probe(volume, fd, stat);
+
+	if (error)
+		return error;
+	/* Device numbers change at boot, and snapshots share an fsid, but a mount point cannot be
+	 * renamed. A subvolume can, and so can a file in one of an overlay's layers. */
+	if (volume->mount != outer->mount)
+		volume->id = hash_bytes(directory_ino, name, strlen(name));
+	else if (S_ISDIR(stat->stx_mode))
+		volume->id = hash_number(volume->fsid);
+	else
+		volume->id = hash_number(volume->device);
+	volume->id |= 1;
+	/* Every use of a directory climbs through those above it. */
+	volume->local &= outer->local;
+	return 0;
+}
+
+bool volume_equal(const struct volume *a, const struct volume *b)
+{
+	return a->device == b->device && a->mount == b->mount;
+}
+
+bool volume_holds(const struct volume *volume, const struct statx *stat)
+{
+	return volume->device == stat_device(stat) && volume->mount == stat->stx_mnt_id;
+}
+
+uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino)
+{
+	return volume->id ? hash_number(backing_ino ^ volume->id) : backing_ino;
+}
+
+int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
+                    struct handle *handle)
+{
+	union kernel_handle kernel;
+
+	/* With nothing better, the type at least tells a file from what had its number before. */
+	handle->type = stat->stx_mode & S_IFMT;
+	handle->id = (struct inode_id){volume_ino(volume, stat->stx_ino), handle->type};
+	handle->kernel_type = handle->kernel_length = 0;
+	if (volume->stamps == STAMP_BIRTH_TIME && (stat->stx_mask & STATX_BTIME))
+		handle->id.stamp += hash_number((uint64_t)stat->stx_btime.tv_sec * NS_PER_S +
+		                                stat->stx_btime.tv_nsec);
+	if (volume->stamps == STAMP_BIRTH_TIME || volume->stamps == STAMP_NONE)
+		return 0;
+
+	int error = get_kernel_handle(fd, name, volume->stamps, &kernel);
+
+	if (error)
+		return error;
+
+	int type = kernel.head.handle_type;
+
+	handle->id.stamp = stamp_of(type, kernel.head.f_handle, kernel.head.handle_bytes);
+	/* Reopening needs a descriptor on the volume, which would keep a nested one mounted. */
+	if (!volume->id && volume->stamps == STAMP_KERNEL_HANDLE && type == (uint8_t)type) {
+		handle->kernel_type = (uint8_t)type;
+		handle->kernel_length = (uint8_t)kernel.head.handle_bytes;
+		memcpy(handle->kernel_bytes, kernel.head.f_handle, handle->kernel_length);
+	}
+	return 0;
+}

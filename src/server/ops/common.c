@@ -1,0 +1,190 @@
+#include "server/ops/common.h"
+
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+int find_object(struct call *call, struct span sealed, struct object *object)
+{
+	struct tree *tree = call->tenant->tree;
+	struct handle handle;
+	int error = handle_unseal(&handle, &tree->seal, sealed);
+
+	return error ? error : object_find(tree, &handle, object);
+}
+
+int find_directory(struct call *call, struct span handle, struct object *directory)
+{
+	int error = find_object(call, handle, directory);
+
+	return error || S_ISDIR(directory->handle.type) ? error : -ENOTDIR;
+}
+
+static int find_at_place(struct call *call, const struct handle *handle, enum grant_limit *limit)
+{
+	const char *name = call->request.name.at;
+	int error = find_directory(call, call->request.node2, &call->node2);
+
+	if (error || (error = watch_directory(call, &call->node2, limit)))
+		return error;
+	/* The client has the handle already, so whether the caller may search is beside the point.
+	 * Most can, and then the thread need not switch. */
+	error = object_child(&call->node2, name, &call->node);
+	if (error == -EACCES) {
+		identity_become_server();
+		error = object_child(&call->node2, name, &call->node);
+	}
+	if (error || !inode_id_equal(call->node.handle.id, handle->id))
+		return error ? error : -ESTALE;
+	object_remember(call->tenant->tree, &call->node2, name, &call->node);
+	return 0;
+}
+
+int find_placed_node(struct call *call, bool must_be_there, enum grant_limit *limit)
+{
+	struct tree *tree = call->tenant->tree;
+	struct handle handle;
+	int error = handle_unseal(&handle, &tree->seal, call->request.node);
+
+	if (error)
+		return error;
+	error = call->request.node2.length ? find_at_place(call, &handle, limit) : -ESTALE;
+	if (!error || error == WOULD_BLOCK)
+		return error;
+	if (must_be_there)
+		return -ESTALE;
+	object_put(&call->node);
+	*limit = LIMIT_UNPLACED;
+	return object_find(tree, &handle, &call->node);
+}
+
+int watch_directory(struct call *call, const struct object *directory, enum grant_limit *limit)
+{
+	int result = call->request.hints & HINT_WATCH
+	                     ? watches_subscribe(&call->server->watches, call->tenant, directory)
+	                     : LIMIT_NO_NOTICES;
+
+	*limit = result < 0 ? LIMIT_NO_NOTICES : (enum grant_limit)result;
+	return MIN(result, 0);
+}
+
+bool caller_is_root(const struct call *call)
+{
+	return rules_uid(&call->rules, call->request.caller.uid) == 0;
+}
+
+int act_as_caller(struct call *call)
+{
+	return identity_become(&call->request.caller, &call->rules);
+}
+
+int act_as_caller_on(struct call *call, struct object *object, mode_t owner_bits)
+{
+	uint32_t uid = rules_uid(&call->rules, call->request.caller.uid);
+
+	if (thread_may_block())
+		return act_as_caller(call);
+	if (!identity_switches() || uid == 0)
+		return 0;
+	/* No ACL or group has any bearing on the owner. */
+	if (!stat_fd(object->fd, &object->stat) && object->stat.stx_uid == uid &&
+	    (object->stat.stx_mode & owner_bits) == owner_bits)
+		return 0;
+	return WOULD_BLOCK;
+}
+
+int act_as_writer(const struct open_file *file)
+{
+	if (!(file->access.flags & OPEN_WRITE))
+		return -EBADF;
+	return identity_become_writer(file->access.uid, file->access.gid);
+}
+
+mode_t creation_mode(const struct call *call, const struct object *directory)
+{
+	mode_t mode = call->request.mode & ALLPERMS;
+	mode_t masked = mode & ~(call->request.umask & ACCESSPERMS);
+
+	if (masked != mode &&
+	    getxattr(fd_path(directory->fd).text, "system.posix_acl_default", NULL, 0) > 0)
+		return mode;
+	return masked;
+}
+
+static struct timespec time_of(struct statx_timestamp time)
+{
+	return (struct timespec){time.tv_sec, MIN(time.tv_nsec, NS_PER_S - 1)};
+}
+
+static uint32_t grant_ms(enum grant_limit limit)
+{
+	return limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS;
+}
+
+int describe(struct call *call, struct object *object, enum grant_limit limit,
+             struct attributes *attributes)
+{
+	bool is_directory = S_ISDIR(object->handle.type);
+	const struct statx *stat = &object->stat;
+	int error = is_directory ? watch_directory(call, object, &limit) : 0;
+
+	if (call->request.hints & HINT_WATCH)
+		roster_subscribe(&call->server->roster, call->tenant, object->handle.id,
+		                 NOTICE_CONTENTS);
+	if (error || (error = object_stat(object)))
+		return error;
+	if (!object->volume.local)
+		limit = LIMIT_FILESYSTEM;
+	else if (is_directory ? !stat->stx_nlink : stat->stx_nlink != 1)
+		limit = LIMIT_LINKS;
+	*attributes = (struct attributes){
+		.ino = object->handle.id.ino,
+		.size = MIN(stat->stx_size, INT64_MAX),
+		.blocks = stat->stx_blocks,
+		.rdev = makedev(stat->stx_rdev_major, stat->stx_rdev_minor),
+		.atime = time_of(stat->stx_atime),
+		.mtime = time_of(stat->stx_mtime),
+		.ctime = time_of(stat->stx_ctime),
+		.mode = stat->stx_mode,
+		.nlink = stat->stx_nlink,
+		.uid = stat->stx_uid,
+		.gid = stat->stx_gid,
+		.grant_ms = grant_ms(limit),
+		.limit = limit,
+	};
+	return 0;
+}
+
+int describe_entry(struct call *call, const struct object *directory, const char *name,
+                   struct object *child, enum grant_limit place, struct entry *entry,
+                   uint8_t handle[HANDLE_MAX])
+{
+	struct tree *tree = call->tenant->tree;
+	/* The directory's watch does not see into a file that is mounted there. */
+	bool is_mounted = child->volume.mount != directory->volume.mount;
+	int error =
+		describe(call, child, is_mounted ? LIMIT_FILESYSTEM : place, &entry->attributes);
+
+	if (error)
+		return error;
+	object_remember(tree, directory, name, child);
+	entry->handle = handle_seal(&child->handle, &tree->seal, handle);
+	entry->name_grant_ms = grant_ms(place);
+	return 0;
+}
+
+void describe_parent(struct call *call)
+{
+	if (describe(call, &call->node, LIMIT_NONE, &call->reply.parent))
+		call->reply.parent = (struct attributes){0};
+}
+
+void announce_name(struct call *call, const struct object *directory, struct span name,
+                   bool moves_paths)
+{
+	watches_tell(&call->server->watches, call->tenant, directory, name, moves_paths);
+}
+
+void announce(struct call *call, struct inode_id id, enum notice_kind kind)
+{
+	roster_tell(&call->server->roster, call->tenant, id, kind);
+}

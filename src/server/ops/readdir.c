@@ -1,0 +1,116 @@
+/* Listing a directory. The server keeps nothing between requests: offsets are the backing file
+ * system's own, so they stay good while names come and go, and across a restart. */
+#include <dirent.h>
+#include <unistd.h>
+
+#include "server/ops/common.h"
+#include "server/ops/internal.h"
+
+#define BATCH_SIZE_MIN KIB
+#define BATCH_SIZE_MAX (32 * KIB)
+
+struct listing {
+	struct call *call;
+	struct writer writer;
+	enum grant_limit limit;
+	bool plus;
+};
+
+/* A name that cannot be looked up is listed all the same. */
+static bool look_up(struct listing *listing, const struct dirent64 *glance, struct listed *listed,
+                    uint8_t handle[HANDLE_MAX])
+{
+	struct call *call = listing->call;
+	const char *name = listed->name.at;
+	bool found = !act_as_caller(call) &&
+	             !(glance ? object_glance(&call->node, name, glance->d_ino, &call->child)
+	                      : object_child(&call->node, name, &call->child)) &&
+	             !describe_entry(call, &call->node, name, &call->child, listing->limit,
+	                             &listed->entry, handle);
+
+	object_put(&call->child);
+	if (found) {
+		listed->ino = listed->entry.attributes.ino;
+		listed->type = IFTODT(listed->entry.attributes.mode);
+	}
+	return found;
+}
+
+/* Returns false if there is no room. */
+static bool list_name(struct listing *listing, const struct dirent64 *found)
+{
+	const struct object *directory = &listing->call->node;
+	uint8_t handle[HANDLE_MAX];
+	struct listed listed = {
+		.next_offset = (uint64_t)found->d_off,
+		.ino = volume_ino(&directory->volume, found->d_ino),
+		.type = found->d_type & 0xf,
+		.name = span_of_text(found->d_name),
+	};
+	bool is_parent = !strcmp(found->d_name, "..");
+
+	/* Some file systems allow names that no Linux program could use. */
+	if (listed.name.length > FILE_NAME_MAX)
+		return true;
+	if (is_parent && !directory->depth)
+		listed.ino = directory->handle.id.ino;
+	if (listing->plus && !is_parent && strcmp(found->d_name, ".") != 0)
+		listed.has_entry =
+			(found->d_type == DT_REG && look_up(listing, found, &listed, handle)) ||
+			look_up(listing, NULL, &listed, handle);
+	return listed_write(&listing->writer, &listed);
+}
+
+/* Returns 1 at the end of the directory, and 0 when the reply is full. */
+static int list_names(struct listing *listing, int fd)
+{
+	_Alignas(struct dirent64) char batch[BATCH_SIZE_MAX];
+
+	for (;;) {
+		/* About as many names as will fit: the rest would be read for nothing. */
+		size_t size = (listing->writer.capacity - listing->writer.length) /
+		              (listing->plus ? 4 : 1);
+		ssize_t length =
+			getdents64(fd, batch, MIN(MAX(size, BATCH_SIZE_MIN), sizeof(batch)));
+
+		if (length <= 0)
+			return length == 0 || errno == ENOENT ? 1 : -errno;
+		for (ssize_t at = 0; at < length;) {
+			const struct dirent64 *found = (const void *)&batch[at];
+
+			if (!list_name(listing, found))
+				return listing->writer.length ? 0 : -EINVAL;
+			at += found->d_reclen;
+		}
+	}
+}
+
+int serve_readdir(struct call *call)
+{
+	const struct file_request *request = &call->request;
+	struct listing listing = {
+		.call = call,
+		.writer = writer_of(call->room, MIN(request->length, call->room_size)),
+		.plus = request->flags & READDIR_PLUS,
+	};
+	int result = find_directory(call, request->node, &call->node);
+
+	if (result || (result = watch_directory(call, &call->node, &listing.limit)) ||
+	    (result = act_as_caller(call)))
+		return result;
+
+	int fd = fd_reopen(call->node.fd, O_RDONLY | O_DIRECTORY);
+
+	if (fd < 0)
+		return fd;
+	if (request->offset && lseek(fd, (off_t)request->offset, SEEK_SET) == -1)
+		result = -errno;
+	else
+		result = list_names(&listing, fd);
+	fd_close(fd);
+	if (result < 0)
+		return result;
+	call->reply.flags = result ? READDIR_END : 0;
+	call->reply.data.length = (uint32_t)listing.writer.length;
+	return describe(call, &call->node, LIMIT_NONE, &call->reply.entry.attributes);
+}

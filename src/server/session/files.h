@@ -1,0 +1,60 @@
+/* One tenant's open files, under the ids that its client chose. Any thread may use them. */
+#pragma once
+
+#include "server/fs/object.h"
+#include "util/loop/workers.h"
+
+/* What was checked at open, and is never checked again. */
+struct file_access {
+	uint8_t flags;     /* OPEN_READ, OPEN_WRITE and OPEN_APPEND */
+	uint32_t uid, gid; /* the opener's, after squashing */
+};
+
+struct open_file {
+	uint64_t id;
+	struct file_access access;
+	struct descriptor *descriptor;
+	int fd;        /* the descriptor's */
+	int direct_fd; /* the same file with O_DIRECT, or -1 */
+	/* Buffered writes queue for the inode's lock anyway, and here they hold no thread. Whatever
+	 * moves the file position runs on it too. */
+	struct strand strand;
+	atomic_uint references;
+	struct hash_link link;
+};
+
+/* Descriptors that all tenants' open files and locks may take between them. */
+struct file_budget {
+	atomic_uint used;
+	unsigned limit;
+};
+
+struct files {
+	pthread_mutex_t mutex;
+	struct hash table;
+	struct tree *tree;
+	struct file_budget *budget;
+	atomic_uint used; /* of the budget */
+	atomic_uint count, limit;
+};
+
+void files_init(struct files *files, struct tree *tree, struct file_budget *budget);
+void files_fini(struct files *files);
+
+/* Claims one descriptor. No tenant gets the whole budget. */
+bool files_charge(struct files *files);
+void files_refund(struct files *files);
+
+/* Claims room for a file, or fails with -ENFILE. Exactly one of the next two must follow. */
+int files_reserve(struct files *files);
+void files_unreserve(struct files *files);
+/* Takes over both descriptors, of which the second, if any, has been charged. A file that had this
+ * id is closed. */
+void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
+               struct file_access access);
+void files_remove(struct files *files, uint64_t id);
+
+/* A reference, or NULL. */
+struct open_file *files_get(struct files *files, uint64_t id);
+/* NULL is allowed. */
+void open_file_put(struct open_file *file);
