@@ -39,22 +39,24 @@ static void notify_systemd(const char *state)
 	close(fd);
 }
 
-/* Only this replaces the catalog, one reload at a time, so it may read it without the mutex. */
+/* Only this replaces the export table, one reload at a time, so it may read it without the mutex.
+ */
 static void reload(struct work *work)
 {
 	struct daemon *daemon = container_of(work, struct daemon, reload);
 	struct server *server = daemon->server;
 	struct settings *settings;
-	struct catalog *catalog;
+	struct export_table *table;
 	struct failure failure;
 
-	identity_become_server();
-	if (settings_load(&daemon->arguments, server->catalog->settings, &settings, &failure) ||
-	    catalog_new(server, settings, server->catalog, &catalog, &failure)) {
+	credentials_become_server();
+	if (settings_load(&daemon->arguments, server->export_table->settings, &settings,
+	                  &failure) ||
+	    export_table_new(server, settings, server->export_table, &table, &failure)) {
 		log_error("keeping the old config: %s", failure.text);
 		return;
 	}
-	admission_replace_catalog(server, catalog);
+	admission_replace_exports(server, table);
 	log_info("config reloaded");
 }
 

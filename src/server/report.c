@@ -59,29 +59,29 @@ static json_t *list_paths(const struct peer_status *status)
 
 static void list_client(void *clients, const struct peer_status *status)
 {
-	struct tenant *tenant = status->peer->context;
+	struct server_session *session = status->peer->context;
 	json_t *client = json_object(), *locks = json_array();
 	char id[ID_TEXT_SIZE];
 
-	json_set_text(client, "id", id_format(&tenant->id, id));
-	json_set_text(client, "label", tenant->label);
-	json_set_text(client, "export", tenant->target);
-	pthread_mutex_lock(&tenant->mutex);
-	json_set_text(client, "access", tenant->access_name);
-	json_object_set_new(client, "read_only", json_boolean(tenant->rules.read_only));
-	pthread_mutex_unlock(&tenant->mutex);
+	json_set_text(client, "id", id_format(&session->id, id));
+	json_set_text(client, "label", session->label);
+	json_set_text(client, "export", session->target);
+	pthread_mutex_lock(&session->mutex);
+	json_set_text(client, "access", session->access_name);
+	json_object_set_new(client, "read_only", json_boolean(session->rights.read_only));
+	pthread_mutex_unlock(&session->mutex);
 	json_set_count(client, "age_ms", status->age_ms);
 	json_set_count(client, "silent_ms", status->silent_ms);
 	json_set_count(client, "requests", status->requests);
 	json_set_count(client, "repeats", status->repeats);
-	json_set_count(client, "read_bytes", tenant->read_bytes);
-	json_set_count(client, "written_bytes", tenant->written_bytes);
-	json_set_count(client, "open_files", tenant->files.count);
-	json_set_count(client, "locks", tenant->locks.count);
-	json_set_count(client, "watches", tenant->interest_count);
+	json_set_count(client, "read_bytes", session->read_bytes);
+	json_set_count(client, "written_bytes", session->written_bytes);
+	json_set_count(client, "open_files", session->files.count);
+	json_set_count(client, "locks", session->locks.count);
+	json_set_count(client, "watches", session->watch_count);
 	json_object_set_new(client, "paths", list_paths(status));
-	if (tenant->locks.count)
-		locks_visit(&tenant->locks, list_holder, locks);
+	if (session->locks.count)
+		locks_visit(&session->locks, list_holder, locks);
 	json_object_set_new(client, "held_locks", locks);
 	json_array_append_new(clients, client);
 }
@@ -119,8 +119,8 @@ static json_t *list_ops(struct server *server)
 		struct op_counters sum = {0};
 		json_t *one = json_object();
 
-		for (unsigned i = 0; i < server->shift_count; i++) {
-			const struct op_counters *part = &server->shifts[i].ops[op];
+		for (unsigned i = 0; i < server->io_thread_count; i++) {
+			const struct op_counters *part = &server->io_threads[i].ops[op];
 
 			sum.count += part->count;
 			sum.errors += part->errors;
@@ -136,12 +136,12 @@ static json_t *list_ops(struct server *server)
 	return ops;
 }
 
-static bool add_to_totals(struct tenant *tenant, void *context)
+static bool add_to_totals(struct server_session *session, void *context)
 {
 	struct totals *totals = context;
 
-	totals->open_files += tenant->files.count;
-	totals->locks += tenant->locks.count;
+	totals->open_files += session->files.count;
+	totals->locks += session->locks.count;
 	return false;
 }
 
@@ -154,10 +154,10 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	struct totals totals = {0};
 
 	service_get_status(server->service, &status);
-	roster_visit(&server->roster, add_to_totals, &totals);
-	for (unsigned i = 0; i < server->shift_count; i++) {
-		read_bytes += server->shifts[i].read_bytes;
-		written_bytes += server->shifts[i].written_bytes;
+	interests_visit(&server->interests, add_to_totals, &totals);
+	for (unsigned i = 0; i < server->io_thread_count; i++) {
+		read_bytes += server->io_threads[i].read_bytes;
+		written_bytes += server->io_threads[i].written_bytes;
 	}
 	json_set_count(gauges, "sessions", status.sessions);
 	json_set_count(gauges, "connections", status.connections);

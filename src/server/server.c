@@ -12,54 +12,54 @@
 #define WORKERS_MAX 256
 #define DESCRIPTORS_MAX (1u << 20)
 #define CACHED_DESCRIPTORS_MAX 4096u
-#define CHORES_EVERY_NS (100 * NS_PER_MS)
+#define MAINTENANCE_EVERY_NS (100 * NS_PER_MS)
 #define KEEP_DESCRIPTORS_NS NS_PER_S
 
-static bool has_id(struct tenant *tenant, void *session)
+static bool has_id(struct server_session *session, void *session_id)
 {
-	return net_id_equal(&tenant->id, session);
+	return net_id_equal(&session->id, session_id);
 }
 
-static bool is_enrolled_with_id(struct tenant *tenant, void *session)
+static bool has_lock_record_with_id(struct server_session *session, void *session_id)
 {
-	return tenant->enrolled && has_id(tenant, session);
+	return session->has_lock_record && has_id(session, session_id);
 }
 
-static bool is_present(void *roster, const struct net_id *session)
+static bool is_present(void *interests, const struct net_id *session_id)
 {
-	return roster_visit(roster, has_id, (void *)session);
+	return interests_visit(interests, has_id, (void *)session_id);
 }
 
-static bool is_enrolled(void *roster, const struct net_id *session)
+static bool has_lock_record(void *interests, const struct net_id *session_id)
 {
-	return roster_visit(roster, is_enrolled_with_id, (void *)session);
+	return interests_visit(interests, has_lock_record_with_id, (void *)session_id);
 }
 
-static void do_chores(struct work *work)
+static void do_maintenance(struct work *work)
 {
-	struct server *server = container_of(work, struct server, chores);
+	struct server *server = container_of(work, struct server, maintenance);
 
-	identity_become_server();
-	roster_age(&server->roster);
+	credentials_become_server();
+	interests_age(&server->interests);
 	watches_sweep(&server->watches);
-	ledgers_sweep(&server->ledgers, is_present, &server->roster);
+	reply_caches_sweep(&server->reply_caches, is_present, &server->interests);
 	grace_conclude(&server->grace);
 	descriptors_expire(&server->descriptors, monotonic_ns() - KEEP_DESCRIPTORS_NS);
 	fds_flush();
 }
 
-static void chores_done(struct post *post)
+static void maintenance_done(struct post *post)
 {
-	struct server *server = container_of(post, struct server, chores.done);
+	struct server *server = container_of(post, struct server, maintenance.done);
 
-	timer_start(server->main_loop, &server->chore_timer, CHORES_EVERY_NS);
+	timer_start(server->main_loop, &server->maintenance_timer, MAINTENANCE_EVERY_NS);
 }
 
-static void start_chores(struct timer *timer)
+static void start_maintenance(struct timer *timer)
 {
-	struct server *server = container_of(timer, struct server, chore_timer);
+	struct server *server = container_of(timer, struct server, maintenance_timer);
 
-	workers_submit(server->workers, &server->chores);
+	workers_submit(server->workers, &server->maintenance);
 }
 
 /* Returns how many descriptors the process may have. */
@@ -89,16 +89,17 @@ static void share_descriptors(struct server *server, const struct settings *sett
 	descriptors_init(&server->descriptors, cached);
 }
 
-static void start_rings(struct server *server, bool may_pin_pools)
+static void start_urings(struct server *server, bool may_pin_pools)
 {
 	int error = 0, pin_error = may_pin_pools ? 0 : -ENOMEM;
 
-	for (unsigned i = 0; !error && i < server->shift_count; i++) {
-		struct shift *shift = &server->shifts[i];
+	for (unsigned i = 0; !error && i < server->io_thread_count; i++) {
+		struct io_thread *io_thread = &server->io_threads[i];
 
-		error = ring_new(shift->loop, &shift->ring);
+		error = uring_new(io_thread->loop, &io_thread->uring);
 		if (!error && !pin_error)
-			pin_error = ring_register(shift->ring, service_pool(server->service, i));
+			pin_error =
+				uring_register(io_thread->uring, service_pool(server->service, i));
 	}
 	if (error)
 		log_info("storage engine: thread pool (io_uring: %s)", error_text(error));
@@ -112,22 +113,22 @@ static void start_rings(struct server *server, bool may_pin_pools)
 static int start_service(struct server *server, struct service_config *config,
                          struct failure *failure)
 {
-	const struct settings *settings = server->catalog->settings;
+	const struct settings *settings = server->export_table->settings;
 	size_t wanted = settings->buffer_memory, least = 4 * (size_t)NET_TRANSFER_MIN;
 	unsigned count = settings->threads;
 
-	server->shifts = xcalloc(count, sizeof(*server->shifts));
+	server->io_threads = xcalloc(count, sizeof(*server->io_threads));
 	server->loops = xcalloc(count, sizeof(*server->loops));
-	for (; server->shift_count < count; server->shift_count++) {
-		struct loop **loop = &server->loops[server->shift_count];
+	for (; server->io_thread_count < count; server->io_thread_count++) {
+		struct loop **loop = &server->loops[server->io_thread_count];
 		int error = loop_new(loop);
 
 		if (error)
 			return fail(failure, error, "cannot make an event loop: %s",
 			            error_text(error));
-		server->shifts[server->shift_count].loop = *loop;
+		server->io_threads[server->io_thread_count].loop = *loop;
 	}
-	server->watches.echoes = server->catalog->overlaps;
+	server->watches.reports_own = server->export_table->overlaps;
 	config->server = server->state.server;
 	config->boot = server->state.boot;
 	config->thread_count = count;
@@ -141,12 +142,12 @@ static int start_service(struct server *server, struct service_config *config,
 	error = addresses_listen(&server->addresses, server->service, settings, failure);
 	if (error)
 		return error;
-	grace_begin(&server->grace, settings->grace_period_ms, is_enrolled, &server->roster);
+	grace_begin(&server->grace, settings->grace_period_ms, has_lock_record, &server->interests);
 	/* When locked memory is short, RDMA has the better use for it. */
-	start_rings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
-	                            config->pool_size == wanted);
+	start_urings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
+	                             config->pool_size == wanted);
 	for (unsigned i = 0; !error && i < count; i++)
-		if ((error = loop_start(server->loops[i], "shift")))
+		if ((error = loop_start(server->loops[i], "io")))
 			failure_set(failure, "cannot start a thread: %s", error_text(error));
 	return error;
 }
@@ -160,7 +161,8 @@ static int open_storage(struct server *server, const struct settings *settings,
 		return fail(failure, error, "cannot start a thread: %s", error_text(error));
 	if ((error = fds_init(server->workers, failure)) ||
 	    (error = state_open(&server->state, settings->state_dir, failure)) ||
-	    (error = ledgers_init(&server->ledgers, &server->state, settings->state_dir, failure)))
+	    (error = reply_caches_init(&server->reply_caches, &server->state, settings->state_dir,
+	                               failure)))
 		return error;
 	return grace_init(&server->grace, &server->state, failure);
 }
@@ -173,7 +175,7 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		.ops = &admission_ops,
 		.owner = server,
 		.features = PROTO_FEATURES,
-		.scratch_size = sizeof(struct call),
+		.scratch_size = sizeof(struct server_op),
 		.queue_depth = settings->queue_depth,
 		.session_timeout_ms = settings->session_timeout_ms,
 		.handshake_timeout_ms = settings->handshake_timeout_ms,
@@ -183,21 +185,21 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		.transports = {[SCHEME_TCP] = {.make = transport_tcp_new},
 	                       [SCHEME_RDMA] = {.make = transport_rdma_new}},
 	};
-	int error = identity_init(settings_admit_root(settings), failure);
+	int error = credentials_init(settings_admit_root(settings), failure);
 
 	server->main_loop = main_loop;
 	server->state_dir = xstrdup(settings->state_dir);
 	server->state.directory_fd = server->state.lock_fd = -1;
-	server->ledgers.directory_fd = server->grace.directory_fd = -1;
-	pthread_mutex_init(&server->catalog_mutex, NULL);
+	server->reply_caches.directory_fd = server->grace.directory_fd = -1;
+	pthread_mutex_init(&server->export_table_mutex, NULL);
 	share_descriptors(server, settings, &config);
-	places_init(&server->places);
-	roster_init(&server->roster);
-	watches_init(&server->watches, main_loop, &server->roster);
+	name_cache_init(&server->name_cache);
+	interests_init(&server->interests);
+	watches_init(&server->watches, main_loop, &server->interests);
 	if (error || (error = open_storage(server, settings, failure)))
 		settings_free(settings);
 	else
-		error = catalog_new(server, settings, NULL, &server->catalog, failure);
+		error = export_table_new(server, settings, NULL, &server->export_table, failure);
 	umask(0); /* Each request brings its own. */
 	if (error || (error = start_service(server, &config, failure))) {
 		server_free(server);
@@ -207,10 +209,12 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		log_warning("clients can have only %u files open between them; raise the limit on "
 		            "descriptors",
 		            server->file_budget.limit);
-	server->chores = (struct work){
-		.run = do_chores, .loop = main_loop, .done.run = chores_done, .slow = true};
-	server->chore_timer.fire = start_chores;
-	timer_start(main_loop, &server->chore_timer, CHORES_EVERY_NS);
+	server->maintenance = (struct work){.run = do_maintenance,
+	                                    .loop = main_loop,
+	                                    .done.run = maintenance_done,
+	                                    .slow = true};
+	server->maintenance_timer.fire = start_maintenance;
+	timer_start(main_loop, &server->maintenance_timer, MAINTENANCE_EVERY_NS);
 	*out = server;
 	return 0;
 }
@@ -229,29 +233,29 @@ void server_stop(struct server *server)
 
 void server_free(struct server *server)
 {
-	for (unsigned i = 0; i < server->shift_count; i++)
+	for (unsigned i = 0; i < server->io_thread_count; i++)
 		loop_join(server->loops[i]);
-	tenants_release_lingering(server);
+	sessions_release_deferred(server);
 	workers_free(server->workers);
 	fds_fini();
-	timer_stop(server->main_loop, &server->chore_timer);
-	for (unsigned i = 0; i < server->shift_count; i++)
-		ring_free(server->shifts[i].ring);
+	timer_stop(server->main_loop, &server->maintenance_timer);
+	for (unsigned i = 0; i < server->io_thread_count; i++)
+		uring_free(server->io_threads[i].uring);
 	if (server->service)
 		service_free(server->service);
-	for (unsigned i = 0; i < server->shift_count; i++)
+	for (unsigned i = 0; i < server->io_thread_count; i++)
 		loop_free(server->loops[i]);
 	watches_fini(&server->watches);
-	catalog_free(server->catalog);
-	roster_fini(&server->roster);
-	places_fini(&server->places);
+	export_table_free(server->export_table);
+	interests_fini(&server->interests);
+	name_cache_fini(&server->name_cache);
 	descriptors_fini(&server->descriptors);
 	grace_fini(&server->grace);
-	ledgers_fini(&server->ledgers);
+	reply_caches_fini(&server->reply_caches);
 	state_close(&server->state);
-	pthread_mutex_destroy(&server->catalog_mutex);
+	pthread_mutex_destroy(&server->export_table_mutex);
 	free(server->state_dir);
 	free(server->loops);
-	free(server->shifts);
+	free(server->io_threads);
 	free(server);
 }

@@ -1,7 +1,8 @@
 /* The file server: all that plaitfsd is, but for its signals. One to a process.
  *
- * The main loop listens, reads the kernel's change events and keeps house. Each shift is a loop
- * that serves some of the clients' lanes. Workers make the calls that may wait for the disk. */
+ * The main loop listens, reads the kernel's change events and does maintenance. Each I/O thread is
+ * a loop that serves some of the clients' lanes. Workers make the calls that may wait for the disk.
+ */
 #pragma once
 
 #include "net/service/service.h"
@@ -19,39 +20,39 @@ struct op_counters {
 	struct histogram latency;
 };
 
-struct shift {
+struct io_thread {
 	struct loop *loop;
-	struct ring *ring; /* NULL where io_uring is forbidden */
+	struct uring *uring; /* NULL where io_uring is forbidden */
 	struct op_counters ops[OP_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
 };
 
 struct server {
 	struct loop *main_loop;
-	struct shift *shifts;
-	struct loop **loops; /* the shifts' */
-	unsigned shift_count;
+	struct io_thread *io_threads;
+	struct loop **loops; /* the I/O threads' */
+	unsigned io_thread_count;
 	struct workers *workers;
 	struct service *service;
 	struct addresses addresses;
 
-	pthread_mutex_t catalog_mutex; /* also guards the tenants' keys and addresses */
-	struct catalog *catalog;
+	pthread_mutex_t export_table_mutex; /* also guards the sessions' keys and addresses */
+	struct export_table *export_table;
 
 	char *state_dir;
 	struct state state;
-	struct ledgers ledgers;
+	struct reply_caches reply_caches;
 	struct grace grace;
 
 	struct file_budget file_budget;
 	struct descriptors descriptors;
-	struct places places;
-	struct roster roster;
+	struct name_cache name_cache;
+	struct interests interests;
 	struct watches watches;
-	_Atomic(struct tenant *) lingering; /* see tenant_end() */
+	_Atomic(struct server_session *) deferred; /* see server_session_end() */
 
-	struct timer chore_timer;
-	struct work chores;
+	struct timer maintenance_timer;
+	struct work maintenance;
 };
 
 /* Takes over the settings, even if it fails. It drops capabilities, so no other thread may exist

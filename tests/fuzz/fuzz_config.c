@@ -26,7 +26,7 @@ static void read_as_server(const struct config *config)
 		const struct export_settings *export = &settings->exports[i];
 
 		REQUIRE(export->directory[0] == '/' && !strchr(export->name, '/'));
-		REQUIRE(export->grant_count >= 1 && export->grant_count <= NET_KEYS_MAX);
+		REQUIRE(export->rule_count >= 1 && export->rule_count <= NET_KEYS_MAX);
 	}
 	settings_free(settings);
 }

@@ -185,7 +185,7 @@ static void check_items(enum op op, struct span data)
 static void exchange(struct peer *peer, const struct file_request *request, bool in_bulk)
 {
 	static uint8_t message[NET_BODY_MAX], answer[NET_BODY_MAX], bulk[BULK_SIZE];
-	static struct call scratch;
+	static struct server_op scratch;
 	const struct op_info *op = &op_table[request->op];
 	struct writer writer = writer_of(message, sizeof(message));
 	struct service_call call = {.peer = peer,
@@ -233,7 +233,7 @@ static void end_sessions(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++)
 		admission_ops.end(server, &peers[i], PEER_SHUTDOWN);
-	tenants_release_lingering(server);
+	sessions_release_deferred(server);
 	for (uint64_t deadline_ns = monotonic_ns() + 10 * NS_PER_S; server->file_budget.used;
 	     usleep(50))
 		REQUIRE(monotonic_ns() < deadline_ns);

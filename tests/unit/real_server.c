@@ -19,7 +19,7 @@
 struct file_reply answer;
 
 static char *home;
-static char ledgers[] = "/dev/shm/plaitfs-test-XXXXXX";
+static char reply_caches[] = "/dev/shm/plaitfs-test-XXXXXX";
 static pid_t server_pid;
 static uid_t server_uid;
 static uint16_t port;
@@ -56,7 +56,7 @@ static void lab_close(void)
 	if (status)
 		fprintf(stderr, "plaitfsd ended with %#x:\n%s", (unsigned)status, text_of("log"));
 	scratch_remove(home);
-	scratch_remove(ledgers);
+	scratch_remove(reply_caches);
 	REQUIRE(status == 0);
 }
 
@@ -79,7 +79,7 @@ void lab_open(void)
 
 	log_set_level(LOG_LEVEL_ERROR);
 	home = scratch_new();
-	REQUIRE(!chdir(home) && mkdtemp(ledgers) && !chmod(ledgers, 01777));
+	REQUIRE(!chdir(home) && mkdtemp(reply_caches) && !chmod(reply_caches, 01777));
 	atexit(lab_close);
 	make_directory("data", 0777);
 	make_directory("other", 0777);
@@ -99,7 +99,7 @@ static _Noreturn void become_server(void)
 	const char *arguments[] = {"plaitfsd", "-c", "server.conf", NULL};
 
 	REQUIRE(program && freopen("log", "a", stderr));
-	setenv("RUNTIME_DIRECTORY", ledgers, 1);
+	setenv("RUNTIME_DIRECTORY", reply_caches, 1);
 	setenv("NOTIFY_SOCKET", "notify", 1);
 	REQUIRE(!setgroups(0, NULL) && !setgid(server_uid) && !setuid(server_uid));
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -17,12 +17,12 @@ static int load(const char *text)
 	return error;
 }
 
-static bool admits(const struct grant *grant, const char *text)
+static bool admits(const struct access_rule *rule, const char *text)
 {
 	union address address;
 
 	ck_assert_int_eq(address_parse(&address, text), 0);
-	return grant_admits(grant, &address);
+	return access_rule_admits(rule, &address);
 }
 
 TEST(usual_file_is_read)
@@ -40,20 +40,20 @@ TEST(usual_file_is_read)
 	ck_assert_uint_eq(settings->session_timeout_ms, 60000);
 	ck_assert_str_eq(settings->state_dir, "/state");
 	ck_assert_str_eq(settings->exports[0].directory, "/srv/data");
-	ck_assert_uint_eq(settings->exports[0].grant_count, 1);
-	ck_assert_str_eq(settings->exports[0].grants[0].key_file, "/key");
+	ck_assert_uint_eq(settings->exports[0].rule_count, 1);
+	ck_assert_str_eq(settings->exports[0].rules[0].key_file, "/key");
 }
 
 TEST(export_is_squashed_and_keyed_by_default)
 {
 	ck_assert_int_eq(load("[export a]\ndirectory = /a\n"), 0);
 
-	const struct grant *grant = settings->exports[0].grants;
+	const struct access_rule *rule = settings->exports[0].rules;
 
-	ck_assert(grant->rules.root_squash && !grant->rules.all_squash && !grant->rules.read_only);
-	ck_assert_uint_eq(grant->rules.anon_uid, 65534);
-	ck_assert_ptr_nonnull(strstr(grant->key_file, "/plaitfs/key"));
-	ck_assert(admits(grant, "203.0.113.1"));
+	ck_assert(rule->rights.root_squash && !rule->rights.all_squash && !rule->rights.read_only);
+	ck_assert_uint_eq(rule->rights.anon_uid, 65534);
+	ck_assert_ptr_nonnull(strstr(rule->key_file, "/plaitfs/key"));
+	ck_assert(admits(rule, "203.0.113.1"));
 }
 
 TEST(access_section_inherits_the_rules_that_it_leaves_out)
@@ -64,23 +64,23 @@ TEST(access_section_inherits_the_rules_that_it_leaves_out)
 	                      "[access y]\nexport = /a\nkey_file = /y\nread_only = no\n"),
 	                 0);
 
-	const struct grant *grants = settings->exports[0].grants;
+	const struct access_rule *rules = settings->exports[0].rules;
 
-	ck_assert_uint_eq(settings->exports[0].grant_count, 4);
-	ck_assert_str_eq(grants[0].name, "x");
-	ck_assert(grants[0].rules.read_only && admits(grants, "10.0.0.9") &&
-	          !admits(grants, "10.0.0.8"));
-	ck_assert(!grants[1].rules.read_only && admits(&grants[1], "10.0.0.8"));
-	ck_assert(!admits(&grants[1], "11.0.0.8"));
-	ck_assert_str_eq(grants[3].key_file, "/2");
+	ck_assert_uint_eq(settings->exports[0].rule_count, 4);
+	ck_assert_str_eq(rules[0].name, "x");
+	ck_assert(rules[0].rights.read_only && admits(rules, "10.0.0.9") &&
+	          !admits(rules, "10.0.0.8"));
+	ck_assert(!rules[1].rights.read_only && admits(&rules[1], "10.0.0.8"));
+	ck_assert(!admits(&rules[1], "11.0.0.8"));
+	ck_assert_str_eq(rules[3].key_file, "/2");
 }
 
 TEST(default_key_does_not_open_an_export_that_has_others)
 {
 	ck_assert_int_eq(
 		load("[export a]\ndirectory = /a\n[access x]\nexport = a\nkey_file = /x\n"), 0);
-	ck_assert_uint_eq(settings->exports[0].grant_count, 1);
-	ck_assert_str_eq(settings->exports[0].grants[0].key_file, "/x");
+	ck_assert_uint_eq(settings->exports[0].rule_count, 1);
+	ck_assert_str_eq(settings->exports[0].rules[0].key_file, "/x");
 }
 
 TEST(specific_rules_come_before_the_exports_own_for_one_key)
@@ -93,9 +93,9 @@ TEST(specific_rules_come_before_the_exports_own_for_one_key)
 	                 0);
 	address_parse(&near, "10.0.0.9");
 	address_parse(&far, "10.0.0.8");
-	ck_assert(settings_find_grant(settings->exports, &key, &near)->rules.read_only);
-	ck_assert(!settings_find_grant(settings->exports, &key, &far)->rules.read_only);
-	ck_assert_ptr_null(settings_find_grant(settings->exports, &other, &near));
+	ck_assert(settings_find_access_rule(settings->exports, &key, &near)->rights.read_only);
+	ck_assert(!settings_find_access_rule(settings->exports, &key, &far)->rights.read_only);
+	ck_assert_ptr_null(settings_find_access_rule(settings->exports, &other, &near));
 }
 
 TEST(clients_match_by_prefix_in_both_families)
@@ -105,14 +105,14 @@ TEST(clients_match_by_prefix_in_both_families)
 	             "clients = ::ffff:10.0.0.1\n[export b]\ndirectory = /b\nclients = *\n"),
 		0);
 
-	const struct grant *grant = settings->exports[0].grants;
+	const struct access_rule *rule = settings->exports[0].rules;
 
-	ck_assert(admits(grant, "198.19.255.255") && !admits(grant, "198.20.0.0"));
-	ck_assert(admits(grant, "::ffff:198.18.0.2") && admits(grant, "10.0.0.1"));
-	ck_assert(admits(grant, "fd00:1:7fff::1") && !admits(grant, "fd00:1:8000::1"));
-	ck_assert(!admits(grant, "c612::")); /* the bytes of 198.18 */
-	ck_assert(admits(settings->exports[1].grants, "::1"));
-	ck_assert(admits(settings->exports[1].grants, "127.0.0.1"));
+	ck_assert(admits(rule, "198.19.255.255") && !admits(rule, "198.20.0.0"));
+	ck_assert(admits(rule, "::ffff:198.18.0.2") && admits(rule, "10.0.0.1"));
+	ck_assert(admits(rule, "fd00:1:7fff::1") && !admits(rule, "fd00:1:8000::1"));
+	ck_assert(!admits(rule, "c612::")); /* the bytes of 198.18 */
+	ck_assert(admits(settings->exports[1].rules, "::1"));
+	ck_assert(admits(settings->exports[1].rules, "127.0.0.1"));
 }
 
 TEST(target_names_an_export_by_a_whole_component)

@@ -1,7 +1,7 @@
 /* The text of server.conf, made into settings.
  *
- * An export's grants are those of the [access] sections that name it, in order, and then its own.
- * So where one key has several rules, the specific ones come first. */
+ * An export's access rules are those of the [access] sections that name it, in order, and then its
+ * own. So where one key has several rights, the specific ones come first. */
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -24,10 +24,10 @@ enum kind {
 
 static const char *const kinds[] = {"server", "export", "access"};
 
-/* An [export] or [access] section, on its way to being a grant for each of its key files. */
+/* An [export] or [access] section, on its way to being an access rule for each of its key files. */
 struct draft {
 	struct export_settings export;
-	struct grant grant;
+	struct access_rule rule;
 };
 
 static int store_listen(const struct config_value *value, struct failure *failure)
@@ -51,7 +51,7 @@ static int store_listen(const struct config_value *value, struct failure *failur
 
 static int store_clients(const struct config_value *value, struct failure *failure)
 {
-	struct grant *model = value->field;
+	struct access_rule *model = value->field;
 	char *list = xstrdup(value->text), *rest = list, *word;
 	unsigned before = model->client_count = value->first ? 0 : model->client_count;
 	int error = 0;
@@ -106,12 +106,12 @@ const struct config_key settings_server_keys[] = {
 /* clang-format off */
 #define RULE_KEYS                                                                           \
 	{"key_file", store_later, 0, 0, 0, true},                                           \
-	{"clients", store_clients, DRAFT(grant), 0, 0, true},                               \
-	{"read_only", config_store_switch, DRAFT(grant.rules.read_only), 0, 0, false},      \
-	{"root_squash", config_store_switch, DRAFT(grant.rules.root_squash), 0, 0, false},  \
-	{"all_squash", config_store_switch, DRAFT(grant.rules.all_squash), 0, 0, false},    \
-	{"anon_uid", config_store_count, DRAFT(grant.rules.anon_uid), 0, ID_MAX, false},    \
-	{"anon_gid", config_store_count, DRAFT(grant.rules.anon_gid), 0, ID_MAX, false}
+	{"clients", store_clients, DRAFT(rule), 0, 0, true},                               \
+	{"read_only", config_store_switch, DRAFT(rule.rights.read_only), 0, 0, false},      \
+	{"root_squash", config_store_switch, DRAFT(rule.rights.root_squash), 0, 0, false},  \
+	{"all_squash", config_store_switch, DRAFT(rule.rights.all_squash), 0, 0, false},    \
+	{"anon_uid", config_store_count, DRAFT(rule.rights.anon_uid), 0, ID_MAX, false},    \
+	{"anon_gid", config_store_count, DRAFT(rule.rights.anon_gid), 0, ID_MAX, false}
 /* clang-format on */
 
 static const struct config_key export_keys[] = {
@@ -153,37 +153,37 @@ struct settings *settings_new(void)
 	return settings;
 }
 
-struct grant settings_default_grant(void)
+struct access_rule settings_default_access_rule(void)
 {
-	return (struct grant){
-		.rules = {.root_squash = true, .anon_uid = NOBODY_ID, .anon_gid = NOBODY_ID}};
+	return (struct access_rule){
+		.rights = {.root_squash = true, .anon_uid = NOBODY_ID, .anon_gid = NOBODY_ID}};
 }
 
-static struct grant copy_grant(const struct grant *model)
+static struct access_rule copy_access_rule(const struct access_rule *model)
 {
-	struct grant copy = *model;
+	struct access_rule copy = *model;
 
 	copy.clients = xmemdup(model->clients, model->client_count * sizeof(*model->clients));
 	return copy;
 }
 
-void settings_add_grant(struct export_settings *export, const struct grant *model, const char *name,
-                        char *key_file, unsigned line)
+void settings_add_access_rule(struct export_settings *export, const struct access_rule *model,
+                              const char *name, char *key_file, unsigned line)
 {
-	export->grants = xrealloc(export->grants, (export->grant_count + 1) * sizeof(*model));
+	export->rules = xrealloc(export->rules, (export->rule_count + 1) * sizeof(*model));
 
-	struct grant *grant = &export->grants[export->grant_count++];
+	struct access_rule *rule = &export->rules[export->rule_count++];
 
-	*grant = copy_grant(model);
-	grant->name = xstrdup(name);
-	grant->key_file = key_file ? key_file : keyfile_default_path();
-	grant->line = line;
+	*rule = copy_access_rule(model);
+	rule->name = xstrdup(name);
+	rule->key_file = key_file ? key_file : keyfile_default_path();
+	rule->line = line;
 }
 
-/* Adds a grant for each key_file in the section, and returns how many. */
-static int add_grants(const struct config *config, const struct config_section *section,
-                      const char *name, const struct grant *model, struct export_settings *export,
-                      struct failure *failure)
+/* Adds an access rule for each key_file in the section, and returns how many. */
+static int add_access_rules(const struct config *config, const struct config_section *section,
+                            const char *name, const struct access_rule *model,
+                            struct export_settings *export, struct failure *failure)
 {
 	int added = 0;
 
@@ -192,11 +192,12 @@ static int add_grants(const struct config *config, const struct config_section *
 
 		if (strcasecmp(entry->key, "key_file"))
 			continue;
-		if (export->grant_count == NET_KEYS_MAX)
+		if (export->rule_count == NET_KEYS_MAX)
 			return config_fail(config, entry->line, failure,
 			                   "an export may have %u keys at most", NET_KEYS_MAX);
-		settings_add_grant(export, model, name,
-		                   path_absolute(config->directory, entry->value), entry->line);
+		settings_add_access_rule(export, model, name,
+		                         path_absolute(config->directory, entry->value),
+		                         entry->line);
 		added++;
 	}
 	return added;
@@ -222,8 +223,8 @@ static bool names_export(const struct config_section *access, const char *name)
 	return false;
 }
 
-/* Each [access] section starts from the export's own rules. */
-static int add_access_grants(const struct config *config, const struct grant *inherited,
+/* Each [access] section starts from the export's own rights. */
+static int add_section_rules(const struct config *config, const struct access_rule *inherited,
                              struct export_settings *export, struct failure *failure)
 {
 	for (size_t i = 0; i < config->section_count; i++) {
@@ -232,13 +233,13 @@ static int add_access_grants(const struct config *config, const struct grant *in
 		if (!is_kind(access, KIND_ACCESS) || !names_export(access, export->name))
 			continue;
 
-		struct draft draft = {.grant = copy_grant(inherited)};
+		struct draft draft = {.rule = copy_access_rule(inherited)};
 		int result = config_apply(config, access, access_keys, &draft, failure);
 
 		if (!result)
-			result = add_grants(config, access, access->name, &draft.grant, export,
-			                    failure);
-		free(draft.grant.clients);
+			result = add_access_rules(config, access, access->name, &draft.rule, export,
+			                          failure);
+		free(draft.rule.clients);
 		if (result < 0)
 			return result;
 	}
@@ -273,19 +274,19 @@ static int read_export(const struct config *config, const struct config_section 
 		return config_fail(config, section->line, failure, "%s", problem);
 
 	struct draft draft = {.export.name = xstrdup(export_name(section->name)),
-	                      .grant = settings_default_grant()};
+	                      .rule = settings_default_access_rule()};
 	int result = config_apply(config, section, export_keys, &draft, failure);
 
 	if (!result && !draft.export.directory)
 		result =
 			config_fail(config, section->line, failure, "this export has no directory");
 	if (!result)
-		result = add_access_grants(config, &draft.grant, &draft.export, failure);
+		result = add_section_rules(config, &draft.rule, &draft.export, failure);
 	if (!result)
-		result = add_grants(config, section, "", &draft.grant, &draft.export, failure);
-	if (!draft.export.grant_count)
-		settings_add_grant(&draft.export, &draft.grant, "", NULL, section->line);
-	free(draft.grant.clients);
+		result = add_access_rules(config, section, "", &draft.rule, &draft.export, failure);
+	if (!draft.export.rule_count)
+		settings_add_access_rule(&draft.export, &draft.rule, "", NULL, section->line);
+	free(draft.rule.clients);
 	settings->exports =
 		xrealloc(settings->exports, (settings->export_count + 1) * sizeof(draft.export));
 	settings->exports[settings->export_count++] = draft.export;
@@ -320,7 +321,7 @@ static int check_access(const struct config *config, const struct config_section
 	struct draft draft = {0};
 	int error = config_apply(config, section, access_keys, &draft, failure);
 
-	free(draft.grant.clients);
+	free(draft.rule.clients);
 	for (size_t i = 0; !error && i < section->entry_count; i++)
 		if (!strcasecmp(section->entries[i].key, "export"))
 			error = check_export_exists(config, &section->entries[i], failure);

@@ -10,17 +10,17 @@
 static struct settings *settings_for_directory(const struct arguments *arguments)
 {
 	struct settings *settings = settings_new();
-	struct grant grant = settings_default_grant();
+	struct access_rule rule = settings_default_access_rule();
 
-	grant.rules.read_only = arguments->read_only;
-	grant.rules.root_squash = !arguments->no_root_squash;
+	rule.rights.read_only = arguments->read_only;
+	rule.rights.root_squash = !arguments->no_root_squash;
 	settings->exports = xcalloc(1, sizeof(*settings->exports));
 	settings->export_count = 1;
 	settings->exports->name = xstrdup("");
 	settings->exports->directory = path_absolute(NULL, arguments->directory);
-	settings_add_grant(settings->exports, &grant, "",
-	                   arguments->key_file ? path_absolute(NULL, arguments->key_file) : NULL,
-	                   0);
+	settings_add_access_rule(
+		settings->exports, &rule, "",
+		arguments->key_file ? path_absolute(NULL, arguments->key_file) : NULL, 0);
 	return settings;
 }
 
@@ -45,37 +45,37 @@ int settings_override(struct settings *settings, const struct arguments *argumen
 
 /* A missing default key is made at the start, and never by a reload, which would lock out every
  * client that has the old one. */
-static int read_key(struct grant *grant, const struct arguments *arguments, bool starting,
+static int read_key(struct access_rule *rule, const struct arguments *arguments, bool starting,
                     struct failure *failure)
 {
-	int error = keyfile_read(grant->key_file, &grant->key, failure);
+	int error = keyfile_read(rule->key_file, &rule->key, failure);
 	char *usual = keyfile_default_path();
-	bool is_default = !strcmp(grant->key_file, usual);
+	bool is_default = !strcmp(rule->key_file, usual);
 
 	free(usual);
 	if (error != -ENOENT || !starting || !is_default)
 		return error;
 	if (arguments->check)
 		return 0;
-	error = keyfile_create(grant->key_file, failure);
+	error = keyfile_create(rule->key_file, failure);
 	if (!error)
 		log_info("made the key %s; copy it to each client, keeping its mode 0600",
-		         grant->key_file);
+		         rule->key_file);
 	return error && error != -EEXIST ? error
-	                                 : keyfile_read(grant->key_file, &grant->key, failure);
+	                                 : keyfile_read(rule->key_file, &rule->key, failure);
 }
 
 static int read_keys(struct settings *settings, const struct config *config,
                      const struct arguments *arguments, bool starting, struct failure *failure)
 {
 	for (unsigned i = 0; i < settings->export_count; i++) {
-		for (unsigned j = 0; j < settings->exports[i].grant_count; j++) {
-			struct grant *grant = &settings->exports[i].grants[j];
-			int error = read_key(grant, arguments, starting, failure);
+		for (unsigned j = 0; j < settings->exports[i].rule_count; j++) {
+			struct access_rule *rule = &settings->exports[i].rules[j];
+			int error = read_key(rule, arguments, starting, failure);
 
 			if (error)
-				return grant->line ? config_fail_at(config, grant->line, failure)
-				                   : error;
+				return rule->line ? config_fail_at(config, rule->line, failure)
+				                  : error;
 		}
 	}
 	return 0;
@@ -179,13 +179,13 @@ void settings_free(struct settings *settings)
 	for (unsigned i = 0; i < settings->export_count; i++) {
 		struct export_settings *export = &settings->exports[i];
 
-		for (unsigned j = 0; j < export->grant_count; j++) {
-			free(export->grants[j].name);
-			free(export->grants[j].key_file);
-			free(export->grants[j].clients);
-			explicit_bzero(&export->grants[j].key, sizeof(struct key));
+		for (unsigned j = 0; j < export->rule_count; j++) {
+			free(export->rules[j].name);
+			free(export->rules[j].key_file);
+			free(export->rules[j].clients);
+			explicit_bzero(&export->rules[j].key, sizeof(struct key));
 		}
-		free(export->grants);
+		free(export->rules);
 		free(export->name);
 		free(export->directory);
 	}
@@ -210,22 +210,23 @@ const struct export_settings *settings_find_export(const struct settings *settin
 	return NULL;
 }
 
-bool grant_admits(const struct grant *grant, const union address *client)
+bool access_rule_admits(const struct access_rule *rule, const union address *client)
 {
-	for (unsigned i = 0; i < grant->client_count; i++)
-		if (subnet_contains(&grant->clients[i], client))
+	for (unsigned i = 0; i < rule->client_count; i++)
+		if (subnet_contains(&rule->clients[i], client))
 			return true;
-	return !grant->client_count;
+	return !rule->client_count;
 }
 
-const struct grant *settings_find_grant(const struct export_settings *export, const struct key *key,
-                                        const union address *client)
+const struct access_rule *settings_find_access_rule(const struct export_settings *export,
+                                                    const struct key *key,
+                                                    const union address *client)
 {
-	for (unsigned i = 0; i < export->grant_count; i++) {
-		const struct grant *grant = &export->grants[i];
+	for (unsigned i = 0; i < export->rule_count; i++) {
+		const struct access_rule *rule = &export->rules[i];
 
-		if (secret_equal(&grant->key, key, sizeof(*key)) && grant_admits(grant, client))
-			return grant;
+		if (secret_equal(&rule->key, key, sizeof(*key)) && access_rule_admits(rule, client))
+			return rule;
 	}
 	return NULL;
 }

@@ -11,23 +11,23 @@
 #define SETTINGS_EXPORTS_MAX 1024u
 #define SETTINGS_THREADS_MAX 64u
 
-/* One key, where it may be used from, and its rules. */
-struct grant {
+/* One key, where it may be used from, and its rights. */
+struct access_rule {
 	char *name; /* of its [access] section, or empty */
 	char *key_file;
 	unsigned line; /* where the config names it, or 0 */
 	struct key key;
 	struct subnet *clients; /* none admits every address */
 	unsigned client_count;
-	struct rules rules;
+	struct rights rights;
 };
 
 struct export_settings {
 	char *name;      /* one path component, or empty for the export that is "/" itself */
 	char *directory; /* absolute; it may not exist */
 	bool require_mountpoint, direct_io;
-	struct grant *grants; /* from 1 to NET_KEYS_MAX; one key may be in several */
-	unsigned grant_count;
+	struct access_rule *rules; /* from 1 to NET_KEYS_MAX; one key may be in several */
+	unsigned rule_count;
 };
 
 /* The command line. Its texts point into argv. */
@@ -74,7 +74,8 @@ void settings_free(struct settings *settings);
  * leading slash. */
 const struct export_settings *settings_find_export(const struct settings *settings,
                                                    const char *target, const char **subdirectory);
-bool grant_admits(const struct grant *grant, const union address *client);
-/* The first grant that has this key and admits this client, or NULL. */
-const struct grant *settings_find_grant(const struct export_settings *export, const struct key *key,
-                                        const union address *client);
+bool access_rule_admits(const struct access_rule *rule, const union address *client);
+/* The first access rule that has this key and admits this client, or NULL. */
+const struct access_rule *settings_find_access_rule(const struct export_settings *export,
+                                                    const struct key *key,
+                                                    const union address *client);

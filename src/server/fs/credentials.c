@@ -98,7 +98,7 @@ static void *try_switching(void *worked)
 	return NULL;
 }
 
-int identity_init(bool keep_admin, struct failure *failure)
+int credentials_init(bool keep_admin, struct failure *failure)
 {
 	uint64_t wanted = CAPS_OF_ANY_SERVER | CAPS_OF_SANITIZER;
 
@@ -124,42 +124,43 @@ int identity_init(bool keep_admin, struct failure *failure)
 	return error ? fail(failure, error, "cannot drop capabilities: %s", error_text(error)) : 0;
 }
 
-bool identity_switches(void)
+bool credentials_switches(void)
 {
 	return switches;
 }
 
-bool rules_equal(const struct rules *a, const struct rules *b)
+bool rights_equal(const struct rights *a, const struct rights *b)
 {
 	return a->read_only == b->read_only && a->root_squash == b->root_squash &&
 	       a->all_squash == b->all_squash && a->anon_uid == b->anon_uid &&
 	       a->anon_gid == b->anon_gid;
 }
 
-uint32_t rules_uid(const struct rules *rules, uint32_t uid)
+uint32_t rights_uid(const struct rights *rights, uint32_t uid)
 {
-	return rules->all_squash || (rules->root_squash && !uid) ? rules->anon_uid : uid;
+	return rights->all_squash || (rights->root_squash && !uid) ? rights->anon_uid : uid;
 }
 
-uint32_t rules_gid(const struct rules *rules, uint32_t gid)
+uint32_t rights_gid(const struct rights *rights, uint32_t gid)
 {
-	return rules->all_squash || (rules->root_squash && !gid) ? rules->anon_gid : gid;
+	return rights->all_squash || (rights->root_squash && !gid) ? rights->anon_gid : gid;
 }
 
-int identity_become(const struct caller *caller, const struct rules *rules)
+int credentials_become(const struct caller *caller, const struct rights *rights)
 {
-	uint32_t count = rules->all_squash ? 0 : caller->group_count;
+	uint32_t count = rights->all_squash ? 0 : caller->group_count;
 	gid_t groups[GROUPS_MAX];
 
 	if (!switches)
 		return 0;
 	REQUIRE(thread_may_block());
 	for (uint32_t i = 0; i < count; i++)
-		groups[i] = rules_gid(rules, caller_group(caller, i));
-	return set_ids(rules_uid(rules, caller->uid), rules_gid(rules, caller->gid), groups, count);
+		groups[i] = rights_gid(rights, caller_group(caller, i));
+	return set_ids(rights_uid(rights, caller->uid), rights_gid(rights, caller->gid), groups,
+	               count);
 }
 
-int identity_become_writer(uint32_t uid, uint32_t gid)
+int credentials_become_writer(uint32_t uid, uint32_t gid)
 {
 	if (!switches)
 		return 0;
@@ -167,13 +168,13 @@ int identity_become_writer(uint32_t uid, uint32_t gid)
 	return set_ids(uid ? uid : NOBODY_ID, gid, (gid_t[1]){0}, 0);
 }
 
-void identity_become_server(void)
+void credentials_become_server(void)
 {
 	if (switches && thread_may_block())
 		REQUIRE(set_uid(0) == 0);
 }
 
-void identity_use_admin(bool use)
+void credentials_use_admin(bool use)
 {
 	if (!switches)
 		return;

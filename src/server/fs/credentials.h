@@ -1,7 +1,7 @@
 /* Whom a thread acts as. A root server's workers take on each caller's ids, so that the backing
  * file system decides what is allowed. Any other server acts as itself, and these do nothing.
  *
- * A loop's thread must never change its identity: the kernel refuses RDMA commands from a thread
+ * A loop's thread must never change its credentials: the kernel refuses RDMA commands from a thread
  * whose credentials are not the very ones that opened the device. */
 #pragma once
 
@@ -11,26 +11,26 @@
 #define NO_ID UINT32_MAX /* to the kernel, "leave it as it is" */
 
 /* What the holder of a key may do. */
-struct rules {
+struct rights {
 	bool read_only, root_squash, all_squash;
 	uint32_t anon_uid, anon_gid;
 };
 
 /* Gives up every capability that serving does not need. Call before any thread starts and before
- * any RDMA device is opened. With `keep_admin`, identity_use_admin() can work. */
-int identity_init(bool keep_admin, struct failure *failure);
+ * any RDMA device is opened. With `keep_admin`, credentials_use_admin() can work. */
+int credentials_init(bool keep_admin, struct failure *failure);
 /* Whether the server acts as its callers. */
-bool identity_switches(void);
+bool credentials_switches(void);
 
-bool rules_equal(const struct rules *a, const struct rules *b);
-uint32_t rules_uid(const struct rules *rules, uint32_t uid);
-uint32_t rules_gid(const struct rules *rules, uint32_t gid);
+bool rights_equal(const struct rights *a, const struct rights *b);
+uint32_t rights_uid(const struct rights *rights, uint32_t uid);
+uint32_t rights_gid(const struct rights *rights, uint32_t gid);
 
 /* The rest are for workers, and cost nothing when they change nothing. */
-int identity_become(const struct caller *caller, const struct rules *rules);
+int credentials_become(const struct caller *caller, const struct rights *rights);
 /* For writing data: never root, so that set-id bits clear and reserved blocks stay reserved. */
-int identity_become_writer(uint32_t uid, uint32_t gid);
+int credentials_become_writer(uint32_t uid, uint32_t gid);
 /* Harmless on a loop. */
-void identity_become_server(void);
+void credentials_become_server(void);
 /* Turns CAP_SYS_ADMIN on or off for this thread, if the server has kept it. */
-void identity_use_admin(bool use);
+void credentials_use_admin(bool use);

@@ -41,11 +41,11 @@ static struct descriptor *unlist(struct descriptors *descriptors, struct descrip
 	return descriptor;
 }
 
-static struct descriptor *search(struct descriptors *descriptors, uint64_t tree, struct inode_id id,
-                                 bool open_too)
+static struct descriptor *search(struct descriptors *descriptors, uint64_t export,
+                                 struct inode_id id, bool open_too)
 {
 	hash_for_each(descriptor, &descriptors->table, inode_id_hash(id), struct descriptor, link)
-		if (descriptor->tree == tree && inode_id_equal(descriptor->id, id) &&
+		if (descriptor->export == export && inode_id_equal(descriptor->id, id) &&
 		    (open_too || descriptor->kind != DESCRIPTOR_OPEN))
 			return descriptor;
 	return NULL;
@@ -61,7 +61,7 @@ struct descriptor *descriptors_add(struct descriptors *descriptors, const struct
 	descriptor->used_ns = monotonic_ns();
 	pthread_mutex_lock(&descriptors->mutex);
 	if (kind != DESCRIPTOR_OPEN) {
-		displaced = search(descriptors, model->tree, model->id, false);
+		displaced = search(descriptors, model->export, model->id, false);
 		if (displaced && displaced->finder != descriptor->finder)
 			descriptor->finder = 0;
 		if (!displaced && descriptors->counts[kind] >= descriptors->limit)
@@ -77,12 +77,12 @@ struct descriptor *descriptors_add(struct descriptors *descriptors, const struct
 	return descriptor;
 }
 
-struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t tree,
+struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t export,
                                     struct inode_id id)
 {
 	pthread_mutex_lock(&descriptors->mutex);
 
-	struct descriptor *descriptor = search(descriptors, tree, id, true);
+	struct descriptor *descriptor = search(descriptors, export, id, true);
 
 	if (descriptor)
 		descriptor->references++;
@@ -103,12 +103,12 @@ void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *de
 	descriptor_put(descriptor);
 }
 
-void descriptors_forget_found(struct descriptors *descriptors, uint64_t tree, struct inode_id id,
+void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, struct inode_id id,
                               uint64_t finder)
 {
 	pthread_mutex_lock(&descriptors->mutex);
 
-	struct descriptor *found = search(descriptors, tree, id, false);
+	struct descriptor *found = search(descriptors, export, id, false);
 
 	found = found && found->finder == finder ? unlist(descriptors, found) : NULL;
 	pthread_mutex_unlock(&descriptors->mutex);

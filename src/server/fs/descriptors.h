@@ -19,11 +19,11 @@ enum descriptor_kind {
 struct descriptor {
 	int fd;
 	enum descriptor_kind kind;
-	uint64_t tree; /* its export's serial number */
+	uint64_t export; /* its export's serial number */
 	struct inode_id id;
 	struct volume volume;
 	atomic_uint depth; /* a directory's, below the export's root, when last checked */
-	uint64_t finder;   /* the serial number of the tenant that looked it up, or 0 for several */
+	uint64_t finder; /* the serial number of the session that looked it up, or 0 for several */
 
 	atomic_uint references;
 	bool listed;
@@ -45,13 +45,13 @@ void descriptors_fini(struct descriptors *descriptors);
 
 /* Takes over model->fd. These two return a reference, or NULL if nothing is found. */
 struct descriptor *descriptors_add(struct descriptors *descriptors, const struct descriptor *model);
-struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t tree,
+struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t export,
                                     struct inode_id id);
 void descriptor_put(struct descriptor *descriptor);
 
 void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *descriptor);
 /* Lets go of a file that was looked up, unless someone besides `finder` may be about to open it. */
-void descriptors_forget_found(struct descriptors *descriptors, uint64_t tree, struct inode_id id,
+void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, struct inode_id id,
                               uint64_t finder);
 /* Lets go of what has not been used since then, and is not open. */
 void descriptors_expire(struct descriptors *descriptors, uint64_t unused_since_ns);

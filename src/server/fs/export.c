@@ -4,97 +4,98 @@
 
 #include "server/fs/fd.h"
 
-static void derive_seal(struct tree *tree, const struct key *secret)
+static void derive_seal(struct export *export, const struct key *secret)
 {
-	size_t size = 64 + strlen(tree->name);
+	size_t size = 64 + strlen(export->name);
 	struct writer writer = writer_of(xmalloc(size), size);
 
 	write_text(&writer, "handle");
-	write_u64(&writer, tree->root.id.ino);
-	write_u64(&writer, tree->root.id.stamp);
-	write_bytes(&writer, tree->name, strlen(tree->name));
-	key_mac(secret, writer.start, writer.length, tree->seal.bytes);
+	write_u64(&writer, export->root.id.ino);
+	write_u64(&writer, export->root.id.stamp);
+	write_bytes(&writer, export->name, strlen(export->name));
+	key_mac(secret, writer.start, writer.length, export->seal.bytes);
 	free(writer.start);
 }
 
-static int examine(struct tree *tree, const char *directory, struct statx *stat)
+static int examine(struct export *export, const char *directory, struct statx *stat)
 {
 	int error;
 
-	tree->fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (tree->fd < 0)
+	export->fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (export->fd < 0)
 		return -errno;
-	if ((error = stat_fd(tree->fd, stat)) ||
-	    (error = volume_probe(&tree->volume, tree->fd, stat)))
+	if ((error = stat_fd(export->fd, stat)) ||
+	    (error = volume_probe(&export->volume, export->fd, stat)))
 		return error;
-	return volume_identify(&tree->volume, tree->fd, "", stat, &tree->root);
+	return volume_identify(&export->volume, export->fd, "", stat, &export->root);
 }
 
-int tree_open(const struct export_settings *export, const struct key *secret,
-              struct descriptors *descriptors, struct places *places, struct tree **out,
-              struct failure *failure)
+int export_open(const struct export_settings *settings, const struct key *secret,
+                struct descriptors *descriptors, struct name_cache *name_cache, struct export **out,
+                struct failure *failure)
 {
 	static _Atomic uint64_t last_serial;
-	struct tree *tree = xcalloc(1, sizeof(*tree));
+	struct export *export = xcalloc(1, sizeof(*export));
 	struct statx stat = {0};
 
-	tree->references = 1;
-	tree->serial = ++last_serial;
-	tree->name = xstrdup(export->name);
-	tree->descriptors = descriptors;
-	tree->places = places;
+	export->references = 1;
+	export->serial = ++last_serial;
+	export->name = xstrdup(settings->name);
+	export->descriptors = descriptors;
+	export->name_cache = name_cache;
 
-	int error = examine(tree, export->directory, &stat);
+	int error = examine(export, settings->directory, &stat);
 
 	if (error)
-		failure_set(failure, "cannot export %s: %s", export->directory, error_text(error));
-	else if (export->require_mountpoint && !(stat.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		failure_set(failure, "cannot export %s: %s", settings->directory,
+		            error_text(error));
+	else if (settings->require_mountpoint && !(stat.stx_attributes & STATX_ATTR_MOUNT_ROOT))
 		error = fail(
 			failure, -ENODEV,
 			"cannot export %s: nothing is mounted there, and require_mountpoint is "
 			"set; mount its disk first",
-			export->directory);
+			settings->directory);
 	if (error) {
-		tree_put(tree);
+		export_put(export);
 		return error;
 	}
-	derive_seal(tree, secret);
+	derive_seal(export, secret);
 
-	int probe = tree->root.kernel_length ? tree_open_by_handle(tree, &tree->root) : -1;
+	int probe = export->root.kernel_length ? export_open_by_handle(export, &export->root) : -1;
 
-	tree->reopens_by_handle = probe >= 0;
+	export->reopens_by_handle = probe >= 0;
 	fd_close(probe);
-	*out = tree;
+	*out = export;
 	return 0;
 }
 
-struct tree *tree_get(struct tree *tree)
+struct export *export_get(struct export *export)
 {
-	tree->references++;
-	return tree;
+	export->references++;
+	return export;
 }
 
-void tree_put(struct tree *tree)
+void export_put(struct export *export)
 {
-	if (tree && atomic_fetch_sub(&tree->references, 1) == 1) {
-		fd_close(tree->fd);
-		free(tree->name);
-		free(tree);
+	if (export && atomic_fetch_sub(&export->references, 1) == 1) {
+		fd_close(export->fd);
+		free(export->name);
+		free(export);
 	}
 }
 
-bool tree_equal(const struct tree *a, const struct tree *b)
+bool export_equal(const struct export *a, const struct export *b)
 {
 	return secret_equal(&a->seal, &b->seal, sizeof(a->seal)) &&
 	       volume_equal(&a->volume, &b->volume);
 }
 
-int tree_open_by_handle(const struct tree *tree, const struct handle *handle)
+int export_open_by_handle(const struct export *export, const struct handle *handle)
 {
 	union kernel_handle kernel;
 
 	kernel.head.handle_type = handle->kernel_type;
 	kernel.head.handle_bytes = handle->kernel_length;
 	memcpy(kernel.head.f_handle, handle->kernel_bytes, handle->kernel_length);
-	return checked(open_by_handle_at(tree->fd, &kernel.head, O_PATH | O_CLOEXEC));
+	return checked(open_by_handle_at(export->fd, &kernel.head, O_PATH | O_CLOEXEC));
 }

@@ -5,7 +5,8 @@
 #include "server/fs/descriptors.h"
 #include "server/fs/name_cache.h"
 
-struct tree {
+struct export
+{
 	atomic_uint references;
 	uint64_t serial;
 	char *name;
@@ -16,17 +17,17 @@ struct tree {
 	struct key seal;
 	bool reopens_by_handle;
 	struct descriptors *descriptors;
-	struct places *places;
+	struct name_cache *name_cache;
 };
 
-/* It may block. The two tables must outlive the tree. */
-int tree_open(const struct export_settings *export, const struct key *secret,
-              struct descriptors *descriptors, struct places *places, struct tree **tree,
-              struct failure *failure);
-struct tree *tree_get(struct tree *tree);
+/* It may block. The two tables must outlive the export. */
+int export_open(const struct export_settings *settings, const struct key *secret,
+                struct descriptors *descriptors, struct name_cache *name_cache,
+                struct export **export, struct failure *failure);
+struct export *export_get(struct export *export);
 /* NULL is allowed. */
-void tree_put(struct tree *tree);
+void export_put(struct export *export);
 /* Whether both are one export of one directory. */
-bool tree_equal(const struct tree *a, const struct tree *b);
-/* An O_PATH descriptor, or -errno. Only with the server's own identity. */
-int tree_open_by_handle(const struct tree *tree, const struct handle *handle);
+bool export_equal(const struct export *a, const struct export *b);
+/* An O_PATH descriptor, or -errno. Only with the server's own credentials. */
+int export_open_by_handle(const struct export *export, const struct handle *handle);

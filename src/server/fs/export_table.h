@@ -1,4 +1,4 @@
-/* The settings in force, with each export's directory open. A reload makes a new catalog. */
+/* The settings in force, with each export's directory open. A reload makes a new export table. */
 #pragma once
 
 #include "server/fs/credentials.h"
@@ -6,19 +6,21 @@
 
 struct server;
 
-struct catalog {
+struct export_table {
 	struct settings *settings;
-	bool overlaps;        /* one export holds another that is on a different file system */
-	struct tree *trees[]; /* one for each of settings->exports */
+	bool overlaps;            /* one export holds another that is on a different file system */
+	struct export *exports[]; /* one for each of settings->exports */
 };
 
 /* Takes over the settings, even if it fails. Exports that are the same in `old`, which may be NULL,
- * share their trees with it. It may block. */
-int catalog_new(struct server *server, struct settings *settings, const struct catalog *old,
-                struct catalog **catalog, struct failure *failure);
+ * share their exports with it. It may block. */
+int export_table_new(struct server *server, struct settings *settings,
+                     const struct export_table *old, struct export_table **table,
+                     struct failure *failure);
 /* NULL is allowed. */
-void catalog_free(struct catalog *catalog);
+void export_table_free(struct export_table *table);
 
-struct tree *catalog_tree(const struct catalog *catalog, const struct export_settings *export);
+struct export *export_table_get(const struct export_table *table,
+                                const struct export_settings *configured);
 /* Whether any key lets root be root. */
 bool settings_admit_root(const struct settings *settings);

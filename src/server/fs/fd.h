@@ -7,7 +7,7 @@
 /* Outcomes beside 0, -errno and -STATUS_*. */
 enum {
 	WOULD_BLOCK = -2000, /* nothing was done: try again on a worker */
-	UNDER_WAY = -2001,   /* the call will be finished by someone else */
+	UNDER_WAY = -2001,   /* the op will be finished by someone else */
 };
 
 struct fd_path {
@@ -26,7 +26,7 @@ void fds_flush(void);
 
 /* A path whose last step leads to the very object, even if that is a symbolic link. */
 struct fd_path fd_path(int fd);
-/* A new open description, with access checked for this thread's identity, or -errno. */
+/* A new open description, with access checked for this thread's credentials, or -errno. */
 int fd_reopen(int fd, int flags);
 
 /* A system call's result, or -errno. */

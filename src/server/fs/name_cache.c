@@ -2,95 +2,96 @@
 
 #include <stdlib.h>
 
-#define PLACES_SIZE_MAX (32 * MIB)
+#define NAME_CACHE_SIZE_MAX (32 * MIB)
 
-struct place {
+struct cached_name {
 	struct hash_link link;
 	struct list age_link;
-	uint64_t tree;
+	uint64_t export;
 	struct inode_id id;
 	uint16_t handle_size, name_size;
 	char bytes[]; /* the used part of the directory's handle, then the name */
 };
 
-static size_t place_size(const struct place *place)
+static size_t cached_size(const struct cached_name *cached)
 {
-	return sizeof(*place) + place->handle_size + place->name_size;
+	return sizeof(*cached) + cached->handle_size + cached->name_size;
 }
 
-static void drop(struct places *places, struct place *place)
+static void drop(struct name_cache *name_cache, struct cached_name *cached)
 {
-	hash_remove(&places->table, &place->link);
-	list_remove(&place->age_link);
-	places->size -= place_size(place);
-	free(place);
+	hash_remove(&name_cache->table, &cached->link);
+	list_remove(&cached->age_link);
+	name_cache->size -= cached_size(cached);
+	free(cached);
 }
 
-static struct place *search(struct places *places, uint64_t tree, struct inode_id id)
+static struct cached_name *search(struct name_cache *name_cache, uint64_t export,
+                                  struct inode_id id)
 {
-	hash_for_each(place, &places->table, inode_id_hash(id), struct place, link)
-		if (place->tree == tree && inode_id_equal(place->id, id))
-			return place;
+	hash_for_each(cached, &name_cache->table, inode_id_hash(id), struct cached_name, link)
+		if (cached->export == export && inode_id_equal(cached->id, id))
+			return cached;
 	return NULL;
 }
 
-void places_init(struct places *places)
+void name_cache_init(struct name_cache *name_cache)
 {
-	*places = (struct places){0};
-	pthread_mutex_init(&places->mutex, NULL);
-	list_init(&places->by_age);
+	*name_cache = (struct name_cache){0};
+	pthread_mutex_init(&name_cache->mutex, NULL);
+	list_init(&name_cache->by_age);
 }
 
-void places_fini(struct places *places)
+void name_cache_fini(struct name_cache *name_cache)
 {
-	list_for_each(place, &places->by_age, struct place, age_link)
-		free(place);
-	hash_fini(&places->table);
-	pthread_mutex_destroy(&places->mutex);
+	list_for_each(cached, &name_cache->by_age, struct cached_name, age_link)
+		free(cached);
+	hash_fini(&name_cache->table);
+	pthread_mutex_destroy(&name_cache->mutex);
 }
 
-void places_put(struct places *places, uint64_t tree, struct inode_id id,
-                const struct handle *directory, const char *name)
+void name_cache_put(struct name_cache *name_cache, uint64_t export, struct inode_id id,
+                    const struct handle *directory, const char *name)
 {
-	struct place model = {
-		.tree = tree,
+	struct cached_name model = {
+		.export = export,
 		.id = id,
 		.handle_size = offsetof(struct handle, kernel_bytes) + directory->kernel_length,
 		.name_size = (uint16_t)(strlen(name) + 1),
 	};
-	struct place *place = xmalloc(place_size(&model));
+	struct cached_name *cached = xmalloc(cached_size(&model));
 
-	*place = model;
-	memcpy(place->bytes, directory, model.handle_size);
-	memcpy(place->bytes + model.handle_size, name, model.name_size);
+	*cached = model;
+	memcpy(cached->bytes, directory, model.handle_size);
+	memcpy(cached->bytes + model.handle_size, name, model.name_size);
 
-	pthread_mutex_lock(&places->mutex);
+	pthread_mutex_lock(&name_cache->mutex);
 
-	struct place *old = search(places, tree, id);
+	struct cached_name *old = search(name_cache, export, id);
 
 	if (old)
-		drop(places, old);
-	places->size += place_size(place);
-	while (places->size > PLACES_SIZE_MAX)
-		drop(places, list_first(&places->by_age, struct place, age_link));
-	hash_insert(&places->table, &place->link, inode_id_hash(id));
-	list_append(&places->by_age, &place->age_link);
-	pthread_mutex_unlock(&places->mutex);
+		drop(name_cache, old);
+	name_cache->size += cached_size(cached);
+	while (name_cache->size > NAME_CACHE_SIZE_MAX)
+		drop(name_cache, list_first(&name_cache->by_age, struct cached_name, age_link));
+	hash_insert(&name_cache->table, &cached->link, inode_id_hash(id));
+	list_append(&name_cache->by_age, &cached->age_link);
+	pthread_mutex_unlock(&name_cache->mutex);
 }
 
-bool places_get(struct places *places, uint64_t tree, struct inode_id id, struct handle *directory,
-                char name[FILE_NAME_MAX + 1])
+bool name_cache_get(struct name_cache *name_cache, uint64_t export, struct inode_id id,
+                    struct handle *directory, char name[FILE_NAME_MAX + 1])
 {
-	pthread_mutex_lock(&places->mutex);
+	pthread_mutex_lock(&name_cache->mutex);
 
-	struct place *place = search(places, tree, id);
+	struct cached_name *cached = search(name_cache, export, id);
 
-	if (place) {
-		memcpy(directory, place->bytes, place->handle_size);
-		memcpy(name, place->bytes + place->handle_size, place->name_size);
-		list_remove(&place->age_link);
-		list_append(&places->by_age, &place->age_link);
+	if (cached) {
+		memcpy(directory, cached->bytes, cached->handle_size);
+		memcpy(name, cached->bytes + cached->handle_size, cached->name_size);
+		list_remove(&cached->age_link);
+		list_append(&name_cache->by_age, &cached->age_link);
 	}
-	pthread_mutex_unlock(&places->mutex);
-	return place != NULL;
+	pthread_mutex_unlock(&name_cache->mutex);
+	return cached != NULL;
 }

@@ -7,18 +7,18 @@
 #include "server/fs/handle.h"
 #include "util/list.h"
 
-struct places {
+struct name_cache {
 	pthread_mutex_t mutex;
 	struct hash table;
 	struct list by_age;
 	size_t size;
 };
 
-void places_init(struct places *places);
-void places_fini(struct places *places);
+void name_cache_init(struct name_cache *name_cache);
+void name_cache_fini(struct name_cache *name_cache);
 
-/* `tree` is the export's serial number. */
-void places_put(struct places *places, uint64_t tree, struct inode_id id,
-                const struct handle *directory, const char *name);
-bool places_get(struct places *places, uint64_t tree, struct inode_id id, struct handle *directory,
-                char name[FILE_NAME_MAX + 1]);
+/* `export` is the export's serial number. */
+void name_cache_put(struct name_cache *name_cache, uint64_t export, struct inode_id id,
+                    const struct handle *directory, const char *name);
+bool name_cache_get(struct name_cache *name_cache, uint64_t export, struct inode_id id,
+                    struct handle *directory, char name[FILE_NAME_MAX + 1]);

@@ -21,13 +21,13 @@ void object_put(struct object *object)
 	object_init(object);
 }
 
-static bool is_root(const struct tree *tree, const struct statx *stat)
+static bool is_root(const struct export *export, const struct statx *stat)
 {
-	return stat->stx_ino == tree->root.id.ino && stat_device(stat) == tree->volume.device;
+	return stat->stx_ino == export->root.id.ino && stat_device(stat) == export->volume.device;
 }
 
 /* One system call, for the usual case that the directory is as deep as it was. */
-static bool root_is_above(const struct tree *tree, int fd, unsigned depth)
+static bool root_is_above(const struct export *export, int fd, unsigned depth)
 {
 	char path[3 * CLIMB_IN_ONE_MAX];
 	struct statx stat;
@@ -36,11 +36,11 @@ static bool root_is_above(const struct tree *tree, int fd, unsigned depth)
 		return false;
 	for (unsigned i = 0; i < depth; i++)
 		memcpy(&path[3 * i], i + 1 < depth ? "../" : "..", 3);
-	return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) && is_root(tree, &stat);
+	return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) && is_root(export, &stat);
 }
 
 /* Returns how many steps up the root is. */
-static int climb_to_root(const struct tree *tree, int fd)
+static int climb_to_root(const struct export *export, int fd)
 {
 	struct statx stat, below = {0};
 	int at = -1, result = -ESTALE;
@@ -54,7 +54,7 @@ static int climb_to_root(const struct tree *tree, int fd)
 			result = at;
 		if (at < 0 || stat_fd(at, &stat))
 			break;
-		if (is_root(tree, &stat)) {
+		if (is_root(export, &stat)) {
 			result = depth;
 			break;
 		}
@@ -68,15 +68,15 @@ static int climb_to_root(const struct tree *tree, int fd)
 }
 
 /* A local program may have moved a directory out since it was last used. */
-static int confine(const struct tree *tree, struct object *directory)
+static int confine(const struct export *export, struct object *directory)
 {
-	if (root_is_above(tree, directory->fd, directory->depth))
+	if (root_is_above(export, directory->fd, directory->depth))
 		return 0;
 	if (!thread_may_block())
 		return WOULD_BLOCK;
-	identity_become_server();
+	credentials_become_server();
 
-	int depth = climb_to_root(tree, directory->fd);
+	int depth = climb_to_root(export, directory->fd);
 
 	if (depth < 0)
 		return depth;
@@ -123,8 +123,8 @@ int object_child(const struct object *directory, const char *name, struct object
 	return fd < 0 ? fd : object_adopt(directory, name, fd, child);
 }
 
-int object_glance(const struct object *directory, const char *name, uint64_t listed_ino,
-                  struct object *child)
+int object_child_by_name(const struct object *directory, const char *name, uint64_t listed_ino,
+                         struct object *child)
 {
 	if (!directory->volume.local || directory->volume.stamps != STAMP_KERNEL_HANDLE)
 		return -EOPNOTSUPP;
@@ -150,37 +150,38 @@ int object_stat(struct object *object)
 	               : -ESTALE;
 }
 
-static bool reopens_by_handle(const struct tree *tree, const struct handle *handle)
+static bool reopens_by_handle(const struct export *export, const struct handle *handle)
 {
-	return tree->reopens_by_handle && handle->kernel_length;
+	return export->reopens_by_handle && handle->kernel_length;
 }
 
-static int reopen_by_handle(struct tree *tree, const struct handle *handle, struct object *object)
+static int reopen_by_handle(struct export *export, const struct handle *handle,
+                            struct object *object)
 {
-	int fd = tree_open_by_handle(tree, handle);
+	int fd = export_open_by_handle(export, handle);
 
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd;
 	object->fd = fd;
 	object->owns_fd = true;
-	object->volume = tree->volume;
+	object->volume = export->volume;
 	object->depth = 0;
 
 	/* Not every file system checks the generation in a handle. */
 	int error = stat_fd(fd, &object->stat);
 
 	if (error ||
-	    (error = volume_identify(&tree->volume, fd, "", &object->stat, &object->handle)))
+	    (error = volume_identify(&export->volume, fd, "", &object->stat, &object->handle)))
 		return error;
 	if (!inode_id_equal(object->handle.id, handle->id) || object->handle.type != handle->type)
 		return -ESTALE;
-	return S_ISDIR(object->handle.type) ? confine(tree, object) : 0;
+	return S_ISDIR(object->handle.type) ? confine(export, object) : 0;
 }
 
-static int find(struct tree *tree, const struct handle *handle, struct object *object,
+static int find(struct export *export, const struct handle *handle, struct object *object,
                 unsigned recalled);
 
-static int reopen_by_name(struct tree *tree, const struct handle *handle, struct object *object,
+static int reopen_by_name(struct export *export, const struct handle *handle, struct object *object,
                           unsigned recalled)
 {
 	char name[FILE_NAME_MAX + 1];
@@ -188,11 +189,11 @@ static int reopen_by_name(struct tree *tree, const struct handle *handle, struct
 	struct object directory;
 
 	if (recalled == RECALL_DEPTH_MAX ||
-	    !places_get(tree->places, tree->serial, handle->id, &above, name))
+	    !name_cache_get(export->name_cache, export->serial, handle->id, &above, name))
 		return -STATUS_LOST;
 	object_init(&directory);
 
-	int error = find(tree, &above, &directory, recalled + 1);
+	int error = find(export, &above, &directory, recalled + 1);
 
 	if (!error)
 		error = object_child(&directory, name, object);
@@ -203,18 +204,18 @@ static int reopen_by_name(struct tree *tree, const struct handle *handle, struct
 	return error;
 }
 
-static int find(struct tree *tree, const struct handle *handle, struct object *object,
+static int find(struct export *export, const struct handle *handle, struct object *object,
                 unsigned recalled)
 {
-	bool at_root = inode_id_equal(handle->id, tree->root.id);
+	bool at_root = inode_id_equal(handle->id, export->root.id);
 
 	object->handle = *handle;
 	if (at_root) {
-		object->fd = tree->fd;
-		object->volume = tree->volume;
+		object->fd = export->fd;
+		object->volume = export->volume;
 		object->depth = 0;
 	} else if ((object->descriptor =
-	                    descriptors_find(tree->descriptors, tree->serial, handle->id))) {
+	                    descriptors_find(export->descriptors, export->serial, handle->id))) {
 		object->fd = object->descriptor->fd;
 		object->volume = object->descriptor->volume;
 		object->depth = object->descriptor->depth;
@@ -222,31 +223,32 @@ static int find(struct tree *tree, const struct handle *handle, struct object *o
 	if (!thread_may_block() && (object->fd < 0 || !object->volume.local))
 		return WOULD_BLOCK;
 	if (object->fd >= 0)
-		return S_ISDIR(handle->type) && !at_root ? confine(tree, object) : 0;
-	identity_become_server();
+		return S_ISDIR(handle->type) && !at_root ? confine(export, object) : 0;
+	credentials_become_server();
 
-	int error = reopens_by_handle(tree, handle)
-	                    ? reopen_by_handle(tree, handle, object)
-	                    : reopen_by_name(tree, handle, object, recalled);
+	int error = reopens_by_handle(export, handle)
+	                    ? reopen_by_handle(export, handle, object)
+	                    : reopen_by_name(export, handle, object, recalled);
 
 	if (!error && S_ISDIR(handle->type))
-		object_keep(tree, object, 0);
+		object_keep(export, object, 0);
 	return error;
 }
 
-int object_find(struct tree *tree, const struct handle *handle, struct object *object)
+int object_find(struct export *export, const struct handle *handle, struct object *object)
 {
-	return find(tree, handle, object, 0);
+	return find(export, handle, object, 0);
 }
 
-void object_remember(struct tree *tree, const struct object *directory, const char *name,
+void object_remember(struct export *export, const struct object *directory, const char *name,
                      const struct object *object)
 {
-	if (!reopens_by_handle(tree, &object->handle))
-		places_put(tree->places, tree->serial, object->handle.id, &directory->handle, name);
+	if (!reopens_by_handle(export, &object->handle))
+		name_cache_put(export->name_cache, export->serial, object->handle.id,
+		               &directory->handle, name);
 }
 
-void object_keep(struct tree *tree, struct object *object, uint64_t finder)
+void object_keep(struct export *export, struct object *object, uint64_t finder)
 {
 	mode_t type = object->handle.type;
 
@@ -256,13 +258,13 @@ void object_keep(struct tree *tree, struct object *object, uint64_t finder)
 	struct descriptor model = {
 		.fd = object->fd,
 		.kind = S_ISDIR(type) ? DESCRIPTOR_DIRECTORY : DESCRIPTOR_FOUND,
-		.tree = tree->serial,
+		.export = export->serial,
 		.id = object->handle.id,
 		.volume = object->volume,
 		.depth = object->depth,
 		.finder = finder,
 	};
 
-	object->descriptor = descriptors_add(tree->descriptors, &model);
+	object->descriptor = descriptors_add(export->descriptors, &model);
 	object->owns_fd = false;
 }

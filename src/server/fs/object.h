@@ -14,7 +14,8 @@ struct object {
 	bool owns_fd;
 	struct descriptor *descriptor; /* what `fd` belongs to, if it is in the table */
 	struct statx stat;             /* set by object_child() and object_adopt() */
-	const char *name; /* after object_glance(): it is this name in `fd`; otherwise empty */
+	const char
+		*name; /* after object_child_by_name(): it is this name in `fd`; otherwise empty */
 };
 
 static inline void object_init(struct object *object)
@@ -29,22 +30,22 @@ static inline void object_init(struct object *object)
 void object_put(struct object *object);
 
 /* The object with this handle: -ESTALE if it is gone, or is a directory that has left the export,
- * and -STATUS_LOST if there is no telling. It may switch to the server's identity. */
-int object_find(struct tree *tree, const struct handle *handle, struct object *object);
-/* What `name` leads to, with the thread's identity and following no link. */
+ * and -STATUS_LOST if there is no telling. It may switch to the server's credentials. */
+int object_find(struct export *export, const struct handle *handle, struct object *object);
+/* What `name` leads to, with the thread's credentials and following no link. */
 int object_child(const struct object *directory, const char *name, struct object *child);
 /* The same, given a descriptor for it, which it takes over. */
 int object_adopt(const struct object *directory, const char *name, int fd, struct object *child);
 
 /* A cheaper object_child() for a listed regular file, good only for being described. It may fail,
  * here or in object_stat(), where object_child() would not. */
-int object_glance(const struct object *directory, const char *name, uint64_t listed_ino,
-                  struct object *child);
+int object_child_by_name(const struct object *directory, const char *name, uint64_t listed_ino,
+                         struct object *child);
 /* Refreshes object->stat. */
 int object_stat(struct object *object);
 
 /* Notes where the object is, so that object_find() will find it. */
-void object_remember(struct tree *tree, const struct object *directory, const char *name,
+void object_remember(struct export *export, const struct object *directory, const char *name,
                      const struct object *object);
 /* Keeps a directory's or a regular file's descriptor for a moment. */
-void object_keep(struct tree *tree, struct object *object, uint64_t finder);
+void object_keep(struct export *export, struct object *object, uint64_t finder);

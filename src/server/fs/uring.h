@@ -3,19 +3,19 @@
 
 #include "net/pool.h"
 
-struct ring;
+struct uring;
 
-enum ring_action {
-	RING_READ,
-	RING_WRITE,
-	RING_SYNC_ALL,
-	RING_SYNC_DATA
+enum uring_action {
+	URING_READ,
+	URING_WRITE,
+	URING_SYNC_ALL,
+	URING_SYNC_DATA
 };
 
-struct ring_job {
+struct uring_job {
 	/* On the loop, with what the system call would return, or -errno. */
-	void (*done)(struct ring_job *job, int result);
-	enum ring_action action;
+	void (*done)(struct uring_job *job, int result);
+	enum uring_action action;
 	int fd;
 	void *data;
 	uint32_t length;
@@ -25,12 +25,12 @@ struct ring_job {
 };
 
 /* Call these while the loop does not run. Writes are made as `nobody` by a server that acts as its
- * callers, since the loop's own identity never changes. */
-int ring_new(struct loop *loop, struct ring **ring);
+ * callers, since the loop's own credentials never change. */
+int uring_new(struct loop *loop, struct uring **uring);
 /* Pins the pool, so that no transfer has to. */
-int ring_register(struct ring *ring, struct pool *pool);
+int uring_register(struct uring *uring, struct pool *pool);
 /* With no job running. NULL is allowed. */
-void ring_free(struct ring *ring);
+void uring_free(struct uring *uring);
 
-/* Returns false if the ring is full or NULL. */
-bool ring_start(struct ring *ring, struct ring_job *job);
+/* Returns false if the uring is full or NULL. */
+bool uring_start(struct uring *uring, struct uring_job *job);

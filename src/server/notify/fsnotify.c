@@ -9,7 +9,7 @@
 #include "util/log.h"
 
 /* Between reads, so that the kernel merges a stream of events and the server wakes seldom. */
-#define REST_NS (4 * NS_PER_MS)
+#define PAUSE_NS (4 * NS_PER_MS)
 #define READS_PER_TURN 16
 #define BUFFER_SIZE (64 * KIB)
 
@@ -30,23 +30,23 @@ static uint64_t fanotify_key(uint64_t fsid, uint64_t stamp)
 	return hash_number(fsid) ^ stamp;
 }
 
-static void report(struct sensors *sensors, struct sensed change, uint64_t mask)
+static void report(struct fsnotify *fsnotify, struct fsnotify_event change, uint64_t mask)
 {
 	if (mask & (NAME_LOST | IN_CREATE) && *change.name) {
 		change.kind = NOTICE_NAME;
 		change.name_lost = mask & NAME_LOST;
-		sensors->events->changed(sensors->owner, &change);
+		fsnotify->events->changed(fsnotify->owner, &change);
 	}
 	if (mask & (CONTENTS_CHANGED | IN_ATTRIB)) {
 		change.kind = mask & CONTENTS_CHANGED ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES;
 		change.name_lost = false;
-		sensors->events->changed(sensors->owner, &change);
+		fsnotify->events->changed(fsnotify->owner, &change);
 	}
 }
 
 /* An event is its metadata, a header, the fsid, the directory's kernel handle and the name. Only
  * 4-byte alignment is promised, so each part is copied out. */
-static void parse_fanotify(struct sensors *sensors, struct reader *events)
+static void parse_fanotify(struct fsnotify *fsnotify, struct reader *events)
 {
 	pid_t self = getpid();
 
@@ -60,7 +60,7 @@ static void parse_fanotify(struct sensors *sensors, struct reader *events)
 
 		REQUIRE(!events->failed);
 		if (event.mask & FAN_Q_OVERFLOW)
-			sensors->events->overflowed(sensors->owner);
+			fsnotify->events->overflowed(fsnotify->owner);
 		read_span(&info, sizeof(struct fanotify_event_info_header));
 		read_bytes(&info, &fsid, sizeof(fsid));
 		read_bytes(&info, &handle, sizeof(handle));
@@ -72,131 +72,134 @@ static void parse_fanotify(struct sensors *sensors, struct reader *events)
 
 		const char *name = info.left ? (const char *)info.at : "";
 		uint64_t stamp = stamp_of(handle.handle_type, bytes, handle.handle_bytes);
-		struct sensed change = {.mark = {SENSOR_FANOTIFY, fanotify_key(fsid, stamp)},
-		                        .name = strcmp(name, ".") ? name : "",
-		                        .own = event.pid == self};
+		struct fsnotify_event change = {
+			.mark = {FSNOTIFY_FANOTIFY, fanotify_key(fsid, stamp)},
+			.name = strcmp(name, ".") ? name : "",
+			.own = event.pid == self};
 
-		report(sensors, change, event.mask);
+		report(fsnotify, change, event.mask);
 		if (event.mask & FAN_DELETE_SELF && !*change.name)
-			sensors->events->unmarked(sensors->owner, change.mark);
+			fsnotify->events->unmarked(fsnotify->owner, change.mark);
 	}
 }
 
-static void parse_inotify(struct sensors *sensors, struct reader *events)
+static void parse_inotify(struct fsnotify *fsnotify, struct reader *events)
 {
 	for (struct inotify_event event; events->left >= sizeof(event);) {
 		read_bytes(events, &event, sizeof(event));
 
 		const char *name = read_span(events, event.len);
-		struct sensed change = {.mark = {SENSOR_INOTIFY, (uint64_t)event.wd},
-		                        .name = event.len ? name : ""};
+		struct fsnotify_event change = {.mark = {FSNOTIFY_INOTIFY, (uint64_t)event.wd},
+		                                .name = event.len ? name : ""};
 
 		REQUIRE(!events->failed);
 		if (event.mask & IN_Q_OVERFLOW)
-			sensors->events->overflowed(sensors->owner);
+			fsnotify->events->overflowed(fsnotify->owner);
 		else if (event.mask & IN_IGNORED)
-			sensors->events->unmarked(sensors->owner, change.mark);
+			fsnotify->events->unmarked(fsnotify->owner, change.mark);
 		else
-			report(sensors, change, event.mask);
+			report(fsnotify, change, event.mask);
 	}
 }
 
 /* While events keep coming, the timer reads them and the descriptor is not watched. */
-static void drain(struct timer *rest)
+static void drain(struct timer *pause)
 {
-	struct sensor *sensor = container_of(rest, struct sensor, rest);
-	struct sensors *sensors = sensor->sensors;
+	struct fsnotify_group *group = container_of(pause, struct fsnotify_group, pause);
+	struct fsnotify *fsnotify = group->fsnotify;
 	char buffer[BUFFER_SIZE];
 	int reads = 0;
 
-	for (ssize_t length; reads < READS_PER_TURN &&
-	                     (length = read(sensor->watch.fd, buffer, sizeof(buffer))) > 0;
+	for (ssize_t length;
+	     reads < READS_PER_TURN && (length = read(group->watch.fd, buffer, sizeof(buffer))) > 0;
 	     reads++) {
 		struct reader events = reader_of(buffer, (size_t)length);
 
-		if (sensor == &sensors->kinds[SENSOR_FANOTIFY])
-			parse_fanotify(sensors, &events);
+		if (group == &fsnotify->groups[FSNOTIFY_FANOTIFY])
+			parse_fanotify(fsnotify, &events);
 		else
-			parse_inotify(sensors, &events);
+			parse_inotify(fsnotify, &events);
 	}
 	if (reads)
-		timer_start(sensors->loop, rest, reads == READS_PER_TURN ? 0 : REST_NS);
+		timer_start(fsnotify->loop, pause, reads == READS_PER_TURN ? 0 : PAUSE_NS);
 	else
-		watch_change(sensors->loop, &sensor->watch, EPOLLIN | EPOLLONESHOT);
+		watch_change(fsnotify->loop, &group->watch, EPOLLIN | EPOLLONESHOT);
 }
 
-static void sensor_ready(struct watch *watch, uint32_t events)
+static void group_ready(struct watch *watch, uint32_t events)
 {
-	drain(&container_of(watch, struct sensor, watch)->rest);
+	drain(&container_of(watch, struct fsnotify_group, watch)->pause);
 }
 
-void sensors_init(struct sensors *sensors, struct loop *loop, const struct sensor_events *events,
-                  void *owner)
+void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fsnotify_ops *events,
+                   void *owner)
 {
-	int fds[SENSOR_COUNT] = {
-		[SENSOR_FANOTIFY] = fanotify_init(FAN_CLASS_NOTIF | FAN_REPORT_DFID_NAME |
-	                                                  FAN_NONBLOCK | FAN_CLOEXEC,
-	                                          O_RDONLY),
-		[SENSOR_INOTIFY] = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
+	int fds[FSNOTIFY_API_COUNT] = {
+		[FSNOTIFY_FANOTIFY] = fanotify_init(FAN_CLASS_NOTIF | FAN_REPORT_DFID_NAME |
+	                                                    FAN_NONBLOCK | FAN_CLOEXEC,
+	                                            O_RDONLY),
+		[FSNOTIFY_INOTIFY] = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
 	};
 
-	*sensors = (struct sensors){.loop = loop, .events = events, .owner = owner};
-	for (int kind = 0; kind < SENSOR_COUNT; kind++) {
-		struct sensor *sensor = &sensors->kinds[kind];
+	*fsnotify = (struct fsnotify){.loop = loop, .events = events, .owner = owner};
+	for (int kind = 0; kind < FSNOTIFY_API_COUNT; kind++) {
+		struct fsnotify_group *group = &fsnotify->groups[kind];
 
-		*sensor = (struct sensor){sensors, {sensor_ready, fds[kind]}, {.fire = drain}};
-		if (fds[kind] >= 0 && watch_add(loop, &sensor->watch, EPOLLIN | EPOLLONESHOT)) {
+		*group = (struct fsnotify_group){
+			fsnotify, {group_ready, fds[kind]}, {.fire = drain}};
+		if (fds[kind] >= 0 && watch_add(loop, &group->watch, EPOLLIN | EPOLLONESHOT)) {
 			close(fds[kind]);
-			sensor->watch.fd = fds[kind] = -1;
+			group->watch.fd = fds[kind] = -1;
 		}
 	}
-	if (fds[SENSOR_FANOTIFY] < 0 && fds[SENSOR_INOTIFY] < 0)
+	if (fds[FSNOTIFY_FANOTIFY] < 0 && fds[FSNOTIFY_INOTIFY] < 0)
 		log_warning("neither fanotify nor inotify is available, so clients cache for 1 s");
-	else if (fds[SENSOR_FANOTIFY] < 0)
+	else if (fds[FSNOTIFY_FANOTIFY] < 0)
 		log_info("fanotify is not available; watching for local changes with inotify");
 }
 
-void sensors_fini(struct sensors *sensors)
+void fsnotify_fini(struct fsnotify *fsnotify)
 {
-	for (int kind = 0; kind < SENSOR_COUNT; kind++) {
-		struct sensor *sensor = &sensors->kinds[kind];
+	for (int kind = 0; kind < FSNOTIFY_API_COUNT; kind++) {
+		struct fsnotify_group *group = &fsnotify->groups[kind];
 
-		if (sensor->watch.fd < 0)
+		if (group->watch.fd < 0)
 			continue;
-		timer_stop(sensors->loop, &sensor->rest);
-		watch_remove(sensors->loop, &sensor->watch);
-		close(sensor->watch.fd);
+		timer_stop(fsnotify->loop, &group->pause);
+		watch_remove(fsnotify->loop, &group->watch);
+		close(group->watch.fd);
 	}
 }
 
-int sensors_mark(struct sensors *sensors, int directory_fd, uint64_t fsid, uint64_t stamp,
-                 struct mark *mark)
+int fsnotify_mark(struct fsnotify *fsnotify, int directory_fd, uint64_t fsid, uint64_t stamp,
+                  struct mark *mark)
 {
-	int error = checked(fanotify_mark(sensors->kinds[SENSOR_FANOTIFY].watch.fd, FAN_MARK_ADD,
-	                                  FANOTIFY_EVENTS, directory_fd, "."));
+	int error = checked(fanotify_mark(fsnotify->groups[FSNOTIFY_FANOTIFY].watch.fd,
+	                                  FAN_MARK_ADD, FANOTIFY_EVENTS, directory_fd, "."));
 
-	*mark = (struct mark){SENSOR_FANOTIFY, fanotify_key(fsid, stamp)};
+	*mark = (struct mark){FSNOTIFY_FANOTIFY, fanotify_key(fsid, stamp)};
 	if (!error || error == -ENOSPC)
 		return error;
 
-	int watch = checked(inotify_add_watch(sensors->kinds[SENSOR_INOTIFY].watch.fd,
+	int watch = checked(inotify_add_watch(fsnotify->groups[FSNOTIFY_INOTIFY].watch.fd,
 	                                      fd_path(directory_fd).text, EVENTS | IN_ONLYDIR));
 
-	*mark = (struct mark){SENSOR_INOTIFY, (uint64_t)watch};
+	*mark = (struct mark){FSNOTIFY_INOTIFY, (uint64_t)watch};
 	return MIN(watch, 0);
 }
 
-void sensors_unmark(struct sensors *sensors, struct mark mark, int directory_fd)
+void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int directory_fd)
 {
-	int fd = sensors->kinds[mark.sensor].watch.fd;
+	int fd = fsnotify->groups[mark.api].watch.fd;
 
-	if (mark.sensor == SENSOR_INOTIFY)
+	if (mark.api == FSNOTIFY_INOTIFY)
 		inotify_rm_watch(fd, (int)mark.key);
 	else if (directory_fd >= 0)
 		fanotify_mark(fd, FAN_MARK_REMOVE, FANOTIFY_EVENTS, directory_fd, ".");
 }
 
-void sensors_unmark_strays(struct sensors *sensors)
+void fsnotify_unmark_orphans(struct fsnotify *fsnotify)
 {
-	fanotify_mark(sensors->kinds[SENSOR_FANOTIFY].watch.fd, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
+	fanotify_mark(fsnotify->groups[FSNOTIFY_FANOTIFY].watch.fd, FAN_MARK_FLUSH, 0, AT_FDCWD,
+	              NULL);
 }

@@ -7,19 +7,19 @@
 #include "proto/types.h"
 #include "util/loop/loop.h"
 
-enum sensor_kind {
-	SENSOR_FANOTIFY,
-	SENSOR_INOTIFY,
-	SENSOR_COUNT
+enum fsnotify_api {
+	FSNOTIFY_FANOTIFY,
+	FSNOTIFY_INOTIFY,
+	FSNOTIFY_API_COUNT
 };
 
-/* How a sensor's events name the directory. */
+/* How a group's events name the directory. */
 struct mark {
-	enum sensor_kind sensor;
-	uint64_t key; /* for fanotify, see sensors_mark(); for inotify, the watch descriptor */
+	enum fsnotify_api api;
+	uint64_t key; /* for fanotify, see fsnotify_mark(); for inotify, the watch descriptor */
 };
 
-struct sensed {
+struct fsnotify_event {
 	struct mark mark;
 	enum notice_kind kind;
 	const char *name; /* empty for the directory itself */
@@ -27,35 +27,35 @@ struct sensed {
 	bool own;         /* this process is known to have done it */
 };
 
-struct sensor_events {
-	void (*changed)(void *owner, const struct sensed *change);
+struct fsnotify_ops {
+	void (*changed)(void *owner, const struct fsnotify_event *change);
 	/* The kernel has taken the mark away. */
 	void (*unmarked)(void *owner, struct mark mark);
 	void (*overflowed)(void *owner);
 };
 
-struct sensor {
-	struct sensors *sensors;
-	struct watch watch; /* its fd is -1 if the sensor is not to be had */
-	struct timer rest;
+struct fsnotify_group {
+	struct fsnotify *fsnotify;
+	struct watch watch; /* its fd is -1 if the kernel does not offer it */
+	struct timer pause;
 };
 
-struct sensors {
+struct fsnotify {
 	struct loop *loop;
-	const struct sensor_events *events;
+	const struct fsnotify_ops *events;
 	void *owner;
-	struct sensor kinds[SENSOR_COUNT];
+	struct fsnotify_group groups[FSNOTIFY_API_COUNT];
 };
 
 /* The events run on `loop`. Call these two while it does not run. */
-void sensors_init(struct sensors *sensors, struct loop *loop, const struct sensor_events *events,
-                  void *owner);
-void sensors_fini(struct sensors *sensors);
+void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fsnotify_ops *events,
+                   void *owner);
+void fsnotify_fini(struct fsnotify *fsnotify);
 
-/* On a worker, with the server's identity. -ENOSPC means that the kernel's limit is reached. */
-int sensors_mark(struct sensors *sensors, int directory_fd, uint64_t fsid, uint64_t stamp,
-                 struct mark *mark);
-/* Without a descriptor, a fanotify mark stays until sensors_unmark_strays(). */
-void sensors_unmark(struct sensors *sensors, struct mark mark, int directory_fd);
+/* On a worker, with the server's credentials. -ENOSPC means that the kernel's limit is reached. */
+int fsnotify_mark(struct fsnotify *fsnotify, int directory_fd, uint64_t fsid, uint64_t stamp,
+                  struct mark *mark);
+/* Without a descriptor, a fanotify mark stays until fsnotify_unmark_strays(). */
+void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int directory_fd);
 /* Only when no mark is wanted. */
-void sensors_unmark_strays(struct sensors *sensors);
+void fsnotify_unmark_orphans(struct fsnotify *fsnotify);

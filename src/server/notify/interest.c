@@ -8,54 +8,56 @@ struct words {
 	size_t first, second;
 };
 
-void roster_init(struct roster *roster)
+void interests_init(struct interests *interests)
 {
-	*roster = (struct roster){.rotated_ns = monotonic_ns()};
-	pthread_rwlock_init(&roster->lock, NULL);
-	for (unsigned seat = 0; seat < ROSTER_SEATS; seat++)
-		list_init(&roster->seats[seat]);
-	for (size_t i = 0; i < ARRAY_SIZE(roster->filters); i++)
-		roster->filters[i] = xcalloc(FILTER_WORDS, sizeof(uint64_t));
+	*interests = (struct interests){.rotated_ns = monotonic_ns()};
+	pthread_rwlock_init(&interests->lock, NULL);
+	for (unsigned bucket = 0; bucket < INTEREST_BUCKETS; bucket++)
+		list_init(&interests->buckets[bucket]);
+	for (size_t i = 0; i < ARRAY_SIZE(interests->filters); i++)
+		interests->filters[i] = xcalloc(FILTER_WORDS, sizeof(uint64_t));
 }
 
-void roster_fini(struct roster *roster)
+void interests_fini(struct interests *interests)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(roster->filters); i++)
-		free((void *)roster->filters[i]);
-	pthread_rwlock_destroy(&roster->lock);
+	for (size_t i = 0; i < ARRAY_SIZE(interests->filters); i++)
+		free((void *)interests->filters[i]);
+	pthread_rwlock_destroy(&interests->lock);
 }
 
-void roster_add(struct roster *roster, struct tenant *tenant)
+void interests_add(struct interests *interests, struct server_session *session)
 {
-	pthread_rwlock_wrlock(&roster->lock);
-	/* In turn among the emptiest, so that a newcomer seldom inherits a leaver's interests. */
-	tenant->seat = tenant->serial % ROSTER_SEATS;
-	for (unsigned seat = 0; seat < ROSTER_SEATS; seat++)
-		if (roster->seated[seat] < roster->seated[tenant->seat])
-			tenant->seat = seat;
-	roster->seated[tenant->seat]++;
-	list_append(&roster->seats[tenant->seat], &tenant->seat_link);
-	pthread_rwlock_unlock(&roster->lock);
+	pthread_rwlock_wrlock(&interests->lock);
+	/* In turn among the emptiest, so that a new session seldom inherits an old one's interests.
+	 */
+	session->bucket = session->serial % INTEREST_BUCKETS;
+	for (unsigned bucket = 0; bucket < INTEREST_BUCKETS; bucket++)
+		if (interests->bucket_sizes[bucket] < interests->bucket_sizes[session->bucket])
+			session->bucket = bucket;
+	interests->bucket_sizes[session->bucket]++;
+	list_append(&interests->buckets[session->bucket], &session->bucket_link);
+	pthread_rwlock_unlock(&interests->lock);
 }
 
-void roster_remove(struct roster *roster, struct tenant *tenant)
+void interests_remove(struct interests *interests, struct server_session *session)
 {
-	pthread_rwlock_wrlock(&roster->lock);
-	roster->seated[tenant->seat]--;
-	list_remove(&tenant->seat_link);
-	pthread_rwlock_unlock(&roster->lock);
+	pthread_rwlock_wrlock(&interests->lock);
+	interests->bucket_sizes[session->bucket]--;
+	list_remove(&session->bucket_link);
+	pthread_rwlock_unlock(&interests->lock);
 }
 
-bool roster_visit(struct roster *roster, bool (*visit)(struct tenant *tenant, void *context),
-                  void *context)
+bool interests_visit(struct interests *interests,
+                     bool (*visit)(struct server_session *session, void *context), void *context)
 {
 	bool stopped = false;
 
-	pthread_rwlock_rdlock(&roster->lock);
-	for (unsigned seat = 0; seat < ROSTER_SEATS; seat++)
-		list_for_each(tenant, &roster->seats[seat], struct tenant, seat_link)
-			stopped = stopped || visit(tenant, context);
-	pthread_rwlock_unlock(&roster->lock);
+	pthread_rwlock_rdlock(&interests->lock);
+	for (unsigned bucket = 0; bucket < INTEREST_BUCKETS; bucket++)
+		list_for_each(session, &interests->buckets[bucket], struct server_session,
+		              bucket_link)
+			stopped = stopped || visit(session, context);
+	pthread_rwlock_unlock(&interests->lock);
 	return stopped;
 }
 
@@ -66,50 +68,50 @@ static struct words words_of(struct inode_id id, enum notice_kind kind)
 	return (struct words){hash % FILTER_WORDS, (hash >> 32) % FILTER_WORDS};
 }
 
-void roster_subscribe(struct roster *roster, const struct tenant *tenant, struct inode_id id,
-                      enum notice_kind kind)
+void interest_subscribe(struct interests *interests, const struct server_session *session,
+                        struct inode_id id, enum notice_kind kind)
 {
-	_Atomic uint64_t *filter = roster->filters[roster->current];
+	_Atomic uint64_t *filter = interests->filters[interests->current];
 	struct words words = words_of(id, kind);
 
-	filter[words.first] |= UINT64_C(1) << tenant->seat;
-	filter[words.second] |= UINT64_C(1) << tenant->seat;
+	filter[words.first] |= UINT64_C(1) << session->bucket;
+	filter[words.second] |= UINT64_C(1) << session->bucket;
 }
 
-void roster_tell(struct roster *roster, const struct tenant *actor, struct inode_id id,
-                 enum notice_kind kind)
+void interest_notify(struct interests *interests, const struct server_session *actor,
+                     struct inode_id id, enum notice_kind kind)
 {
 	struct notice notice = {.kind = kind, .ino = id.ino, .name = span_of_text("")};
 	struct words words = words_of(id, kind);
-	uint64_t seats = 0;
+	uint64_t buckets = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(roster->filters); i++)
-		seats |= roster->filters[i][words.first] & roster->filters[i][words.second];
-	if (!seats)
+	for (size_t i = 0; i < ARRAY_SIZE(interests->filters); i++)
+		buckets |= interests->filters[i][words.first] & interests->filters[i][words.second];
+	if (!buckets)
 		return;
-	pthread_rwlock_rdlock(&roster->lock);
-	for (; seats; seats &= seats - 1) {
-		struct list *seat = &roster->seats[__builtin_ctzll(seats)];
+	pthread_rwlock_rdlock(&interests->lock);
+	for (; buckets; buckets &= buckets - 1) {
+		struct list *bucket = &interests->buckets[__builtin_ctzll(buckets)];
 
 		/* Inode numbers mean the same in all exports that are rooted on one device. */
-		list_for_each(tenant, seat, struct tenant, seat_link)
-			if ((tenant != actor || kind == NOTICE_UNLOCKED) &&
-			    tenant->tree->volume.device == actor->tree->volume.device)
-				mailbox_post(&tenant->mailbox, &notice, false);
+		list_for_each(session, bucket, struct server_session, bucket_link)
+			if ((session != actor || kind == NOTICE_UNLOCKED) &&
+			    session->export->volume.device == actor->export->volume.device)
+				notice_queue_post(&session->queue, &notice, false);
 	}
-	pthread_rwlock_unlock(&roster->lock);
+	pthread_rwlock_unlock(&interests->lock);
 }
 
-void roster_age(struct roster *roster)
+void interests_age(struct interests *interests)
 {
 	uint64_t now_ns = monotonic_ns();
-	unsigned older = !roster->current;
+	unsigned older = !interests->current;
 
-	if (now_ns - roster->rotated_ns < INTEREST_NS)
+	if (now_ns - interests->rotated_ns < INTEREST_NS)
 		return;
 	for (size_t i = 0; i < FILTER_WORDS; i++)
-		if (atomic_load_explicit(&roster->filters[older][i], memory_order_relaxed))
-			roster->filters[older][i] = 0;
-	roster->current = older;
-	roster->rotated_ns = now_ns;
+		if (atomic_load_explicit(&interests->filters[older][i], memory_order_relaxed))
+			interests->filters[older][i] = 0;
+	interests->current = older;
+	interests->rotated_ns = now_ns;
 }

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#define LETTERS_MAX 2048
+#define QUEUED_MAX 2048
 #define PAUSE_NS (2 * NS_PER_MS)
 
-struct letter {
+struct queued_notice {
 	struct list link;
 	struct hash_link unsent_link;
 	uint64_t number, ino;
@@ -14,159 +14,160 @@ struct letter {
 	char name[];
 };
 
-void mailbox_init(struct mailbox *mailbox)
+void notice_queue_init(struct notice_queue *queue)
 {
-	*mailbox = (struct mailbox){0};
-	pthread_mutex_init(&mailbox->mutex, NULL);
-	list_init(&mailbox->letters);
-	/* Far from any number that the client has from an earlier mailbox. */
-	random_bytes(&mailbox->last, sizeof(mailbox->last));
-	mailbox->acknowledged = mailbox->last = (mailbox->last >> 2) + 1;
+	*queue = (struct notice_queue){0};
+	pthread_mutex_init(&queue->mutex, NULL);
+	list_init(&queue->notices);
+	/* Far from any number that the client has from an earlier queue. */
+	random_bytes(&queue->last, sizeof(queue->last));
+	queue->acknowledged = queue->last = (queue->last >> 2) + 1;
 }
 
-static void discard_through(struct mailbox *mailbox, uint64_t number)
+static void discard_through(struct notice_queue *queue, uint64_t number)
 {
-	list_for_each(letter, &mailbox->letters, struct letter, link) {
-		if (letter->number > number)
+	list_for_each(queued, &queue->notices, struct queued_notice, link) {
+		if (queued->number > number)
 			break;
-		if (!letter->sent)
-			hash_remove(&mailbox->unsent, &letter->unsent_link);
-		list_remove(&letter->link);
-		mailbox->count--;
-		free(letter);
+		if (!queued->sent)
+			hash_remove(&queue->unsent, &queued->unsent_link);
+		list_remove(&queued->link);
+		queue->count--;
+		free(queued);
 	}
 }
 
-void mailbox_fini(struct mailbox *mailbox)
+void notice_queue_fini(struct notice_queue *queue)
 {
-	discard_through(mailbox, UINT64_MAX);
-	hash_fini(&mailbox->unsent);
-	pthread_mutex_destroy(&mailbox->mutex);
+	discard_through(queue, UINT64_MAX);
+	hash_fini(&queue->unsent);
+	pthread_mutex_destroy(&queue->mutex);
 }
 
-static void wake_reader(struct mailbox *mailbox)
+static void wake_reader(struct notice_queue *queue)
 {
-	struct mailbox_reader *reader = mailbox->reader;
+	struct notice_queue_reader *reader = queue->reader;
 
-	mailbox->reader = NULL;
+	queue->reader = NULL;
 	if (reader)
 		loop_post(reader->loop, &reader->wake);
 }
 
-static void miss(struct mailbox *mailbox)
+static void miss(struct notice_queue *queue)
 {
-	discard_through(mailbox, UINT64_MAX);
-	mailbox->last_move = mailbox->missed = ++mailbox->last;
+	discard_through(queue, UINT64_MAX);
+	queue->last_move = queue->missed = ++queue->last;
 }
 
-static struct notice notice_of(const struct letter *letter)
+static struct notice notice_of(const struct queued_notice *queued)
 {
-	return (struct notice){letter->kind, letter->ino,
-	                       span_of(letter->name, letter->name_length)};
+	return (struct notice){queued->kind, queued->ino,
+	                       span_of(queued->name, queued->name_length)};
 }
 
-/* The number of the letter that says this. */
-static uint64_t file_letter(struct mailbox *mailbox, const struct notice *notice)
+/* The number of the notice that says this. */
+static uint64_t enqueue(struct notice_queue *queue, const struct notice *notice)
 {
 	uint64_t hash =
 		hash_bytes(notice->ino, notice->name.at, notice->name.length) + notice->kind;
 
-	hash_for_each(letter, &mailbox->unsent, hash, struct letter, unsent_link)
-		if (letter->kind == notice->kind && letter->ino == notice->ino &&
-		    span_equal(notice_of(letter).name, notice->name))
-			return letter->number;
-	if (mailbox->count == LETTERS_MAX)
-		miss(mailbox);
+	hash_for_each(queued, &queue->unsent, hash, struct queued_notice, unsent_link)
+		if (queued->kind == notice->kind && queued->ino == notice->ino &&
+		    span_equal(notice_of(queued).name, notice->name))
+			return queued->number;
+	if (queue->count == QUEUED_MAX)
+		miss(queue);
 
-	struct letter *letter = xmalloc(sizeof(*letter) + notice->name.length);
+	struct queued_notice *queued = xmalloc(sizeof(*queued) + notice->name.length);
 
-	*letter = (struct letter){.number = ++mailbox->last,
-	                          .ino = notice->ino,
-	                          .kind = notice->kind,
-	                          .name_length = (uint8_t)notice->name.length};
-	if (letter->name_length)
-		memcpy(letter->name, notice->name.at, letter->name_length);
-	list_append(&mailbox->letters, &letter->link);
-	hash_insert(&mailbox->unsent, &letter->unsent_link, hash);
-	mailbox->count++;
-	return letter->number;
+	*queued = (struct queued_notice){.number = ++queue->last,
+	                                 .ino = notice->ino,
+	                                 .kind = notice->kind,
+	                                 .name_length = (uint8_t)notice->name.length};
+	if (queued->name_length)
+		memcpy(queued->name, notice->name.at, queued->name_length);
+	list_append(&queue->notices, &queued->link);
+	hash_insert(&queue->unsent, &queued->unsent_link, hash);
+	queue->count++;
+	return queued->number;
 }
 
-void mailbox_post(struct mailbox *mailbox, const struct notice *notice, bool moves_paths)
+void notice_queue_post(struct notice_queue *queue, const struct notice *notice, bool moves_paths)
 {
-	pthread_mutex_lock(&mailbox->mutex);
+	pthread_mutex_lock(&queue->mutex);
 
-	uint64_t number = file_letter(mailbox, notice);
+	uint64_t number = enqueue(queue, notice);
 
-	if (moves_paths && number > mailbox->last_move)
-		mailbox->last_move = number;
-	wake_reader(mailbox);
-	pthread_mutex_unlock(&mailbox->mutex);
+	if (moves_paths && number > queue->last_move)
+		queue->last_move = number;
+	wake_reader(queue);
+	pthread_mutex_unlock(&queue->mutex);
 }
 
-void mailbox_post_missed(struct mailbox *mailbox)
+void notice_queue_post_missed(struct notice_queue *queue)
 {
-	pthread_mutex_lock(&mailbox->mutex);
-	miss(mailbox);
-	wake_reader(mailbox);
-	pthread_mutex_unlock(&mailbox->mutex);
+	pthread_mutex_lock(&queue->mutex);
+	miss(queue);
+	wake_reader(queue);
+	pthread_mutex_unlock(&queue->mutex);
 }
 
-bool mailbox_wait(struct mailbox *mailbox, uint64_t have, struct mailbox_reader *reader)
+bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
+                       struct notice_queue_reader *reader)
 {
-	pthread_mutex_lock(&mailbox->mutex);
-	if (have >= mailbox->acknowledged && have <= mailbox->last) {
-		mailbox->acknowledged = have;
-		discard_through(mailbox, have);
+	pthread_mutex_lock(&queue->mutex);
+	if (have >= queue->acknowledged && have <= queue->last) {
+		queue->acknowledged = have;
+		discard_through(queue, have);
 	} else if (have) {
-		miss(mailbox);
+		miss(queue);
 	}
 
-	bool waits = have == mailbox->last && !mailbox->closed;
+	bool waits = have == queue->last && !queue->closed;
 
 	if (waits) {
-		wake_reader(mailbox);
-		mailbox->reader = reader;
+		wake_reader(queue);
+		queue->reader = reader;
 	}
-	pthread_mutex_unlock(&mailbox->mutex);
+	pthread_mutex_unlock(&queue->mutex);
 	return waits;
 }
 
-void mailbox_collect(struct mailbox *mailbox, struct writer *writer, struct file_reply *reply)
+void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
+                          struct file_reply *reply)
 {
-	pthread_mutex_lock(&mailbox->mutex);
-	mailbox->collected_ns = monotonic_ns();
-	reply->offset = MAX(mailbox->acknowledged, mailbox->missed);
-	reply->flags = mailbox->missed > mailbox->acknowledged ? NOTICES_MISSED : 0;
-	list_for_each(letter, &mailbox->letters, struct letter, link) {
-		struct notice notice = notice_of(letter);
+	pthread_mutex_lock(&queue->mutex);
+	queue->collected_ns = monotonic_ns();
+	reply->offset = MAX(queue->acknowledged, queue->missed);
+	reply->flags = queue->missed > queue->acknowledged ? NOTICES_MISSED : 0;
+	list_for_each(queued, &queue->notices, struct queued_notice, link) {
+		struct notice notice = notice_of(queued);
 
 		if (!notice_write(writer, &notice))
 			break;
-		if (!letter->sent)
-			hash_remove(&mailbox->unsent, &letter->unsent_link);
-		letter->sent = true;
-		reply->offset = letter->number;
+		if (!queued->sent)
+			hash_remove(&queue->unsent, &queued->unsent_link);
+		queued->sent = true;
+		reply->offset = queued->number;
 	}
-	pthread_mutex_unlock(&mailbox->mutex);
+	pthread_mutex_unlock(&queue->mutex);
 }
 
-uint64_t mailbox_pause_ns(struct mailbox *mailbox)
+uint64_t notice_queue_pause_ns(struct notice_queue *queue)
 {
-	pthread_mutex_lock(&mailbox->mutex);
+	pthread_mutex_lock(&queue->mutex);
 
-	uint64_t since_ns = monotonic_ns() - mailbox->collected_ns;
-	bool is_hurried =
-		since_ns >= PAUSE_NS || mailbox->closed || mailbox->count > LETTERS_MAX / 16;
+	uint64_t since_ns = monotonic_ns() - queue->collected_ns;
+	bool is_hurried = since_ns >= PAUSE_NS || queue->closed || queue->count > QUEUED_MAX / 16;
 
-	pthread_mutex_unlock(&mailbox->mutex);
+	pthread_mutex_unlock(&queue->mutex);
 	return is_hurried ? 0 : PAUSE_NS - since_ns;
 }
 
-void mailbox_close(struct mailbox *mailbox)
+void notice_queue_close(struct notice_queue *queue)
 {
-	pthread_mutex_lock(&mailbox->mutex);
-	mailbox->closed = true;
-	wake_reader(mailbox);
-	pthread_mutex_unlock(&mailbox->mutex);
+	pthread_mutex_lock(&queue->mutex);
+	queue->closed = true;
+	wake_reader(queue);
+	pthread_mutex_unlock(&queue->mutex);
 }

@@ -1,6 +1,6 @@
-/* One tenant's notices, numbered, from when they are posted until the client says that it has them.
- * Any thread may post, and none ever waits for the client: when too many pile up they are dropped,
- * and the client is told that it has missed some. */
+/* One session's notices, numbered, from when they are posted until the client says that it has
+ * them. Any thread may post, and none ever waits for the client: when too many pile up they are
+ * dropped, and the client is told that it has missed some. */
 #pragma once
 
 #include <pthread.h>
@@ -10,14 +10,14 @@
 #include "util/loop/loop.h"
 
 /* The standing request. Its `wake` is posted to its loop, once, when it should call again. */
-struct mailbox_reader {
+struct notice_queue_reader {
 	struct loop *loop;
 	struct post wake;
 };
 
-struct mailbox {
+struct notice_queue {
 	pthread_mutex_t mutex;
-	struct list letters; /* in order */
+	struct list notices; /* in order */
 	struct hash unsent;
 	unsigned count;
 	uint64_t acknowledged, last;
@@ -25,23 +25,25 @@ struct mailbox {
 	_Atomic uint64_t
 		last_move; /* of the last notice that may have changed where a path leads */
 	uint64_t collected_ns;
-	struct mailbox_reader *reader;
+	struct notice_queue_reader *reader;
 	bool closed;
 };
 
-void mailbox_init(struct mailbox *mailbox);
-void mailbox_fini(struct mailbox *mailbox);
+void notice_queue_init(struct notice_queue *queue);
+void notice_queue_fini(struct notice_queue *queue);
 
 /* With `moves_paths`, a directory or a symbolic link may have lost its name. */
-void mailbox_post(struct mailbox *mailbox, const struct notice *notice, bool moves_paths);
-void mailbox_post_missed(struct mailbox *mailbox);
+void notice_queue_post(struct notice_queue *queue, const struct notice *notice, bool moves_paths);
+void notice_queue_post_missed(struct notice_queue *queue);
 
 /* Takes the client's word that it has everything up to number `have`. Returns true if there is no
  * more, in which case `reader` waits, and one that was waiting is woken. */
-bool mailbox_wait(struct mailbox *mailbox, uint64_t have, struct mailbox_reader *reader);
+bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
+                       struct notice_queue_reader *reader);
 /* Writes as many notices as fit, and sets the reply's offset and flags. */
-void mailbox_collect(struct mailbox *mailbox, struct writer *writer, struct file_reply *reply);
+void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
+                          struct file_reply *reply);
 /* How long to put off collecting, so that a stream of changes travels in batches. */
-uint64_t mailbox_pause_ns(struct mailbox *mailbox);
+uint64_t notice_queue_pause_ns(struct notice_queue *queue);
 /* Wakes the reader, and lets none wait again. */
-void mailbox_close(struct mailbox *mailbox);
+void notice_queue_close(struct notice_queue *queue);

@@ -8,7 +8,7 @@
 
 struct watched {
 	/* Enough to open the directory again, which removing a fanotify mark takes. */
-	struct tree *tree;
+	struct export *export;
 	struct handle handle;
 	uint64_t device;
 
@@ -16,18 +16,18 @@ struct watched {
 	struct mark mark;
 	uint64_t mount; /* through which it was marked */
 	/* As in struct watches, for exports that overlap through a mount made elsewhere. */
-	bool echoes;
-	struct list interests;
+	bool reports_own;
+	struct list subscriptions;
 	struct hash_link directory_link, mark_link;
 	struct list unwanted_link;
 };
 
-struct interest {
+struct subscription {
 	struct watched *watched;
-	struct tenant *tenant;
-	uint64_t ino; /* the directory's, to this tenant */
+	struct server_session *session;
+	uint64_t ino; /* the directory's, to this session */
 	uint64_t lapses_ns;
-	struct list watched_link, tenant_link, age_link;
+	struct list watched_link, session_link, age_link;
 };
 
 /* On the file systems that get long grants, a stamp is unique within its device. */
@@ -38,7 +38,7 @@ static uint64_t directory_hash(const struct object *directory)
 
 static uint64_t mark_hash(struct mark mark)
 {
-	return hash_number(mark.key) + mark.sensor;
+	return hash_number(mark.key) + mark.api;
 }
 
 static struct watched *find_watched(struct watches *watches, const struct object *directory)
@@ -51,25 +51,26 @@ static struct watched *find_watched(struct watches *watches, const struct object
 	return NULL;
 }
 
-static void post_to_interested(struct watched *watched, const struct tenant *except,
-                               enum notice_kind kind, struct span name, bool moves_paths)
+static void post_to_subscribers(struct watched *watched, const struct server_session *except,
+                                enum notice_kind kind, struct span name, bool moves_paths)
 {
-	list_for_each(interest, &watched->interests, struct interest, watched_link)
-		if (interest->tenant != except)
-			mailbox_post(&interest->tenant->mailbox,
-			             &(struct notice){kind, interest->ino, name}, moves_paths);
+	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
+		if (subscription->session != except)
+			notice_queue_post(&subscription->session->queue,
+			                  &(struct notice){kind, subscription->ino, name},
+			                  moves_paths);
 }
 
-static void drop_interest(struct watches *watches, struct interest *interest)
+static void drop_subscription(struct watches *watches, struct subscription *subscription)
 {
-	struct watched *watched = interest->watched;
+	struct watched *watched = subscription->watched;
 
-	list_remove(&interest->watched_link);
-	list_remove(&interest->tenant_link);
-	list_remove(&interest->age_link);
-	interest->tenant->interest_count--;
-	free(interest);
-	if (list_is_empty(&watched->interests))
+	list_remove(&subscription->watched_link);
+	list_remove(&subscription->session_link);
+	list_remove(&subscription->age_link);
+	subscription->session->watch_count--;
+	free(subscription);
+	if (list_is_empty(&watched->subscriptions))
 		list_append(&watches->unwanted, &watched->unwanted_link);
 }
 
@@ -80,16 +81,16 @@ static void lose_mark(struct watches *watches, struct watched *watched)
 	watched->limit = LIMIT_NO_NOTICES;
 }
 
-static void on_changed(void *owner, const struct sensed *change)
+static void on_changed(void *owner, const struct fsnotify_event *change)
 {
 	struct watches *watches = owner;
 
 	pthread_mutex_lock(&watches->mutex);
 	hash_for_each(watched, &watches->by_mark, mark_hash(change->mark), struct watched,
 	              mark_link)
-		if (!change->own || watches->echoes || watched->echoes)
-			post_to_interested(watched, NULL, change->kind, span_of_text(change->name),
-			                   change->name_lost);
+		if (!change->own || watches->reports_own || watched->reports_own)
+			post_to_subscribers(watched, NULL, change->kind, span_of_text(change->name),
+			                    change->name_lost);
 	pthread_mutex_unlock(&watches->mutex);
 }
 
@@ -103,18 +104,19 @@ static void on_unmarked(void *owner, struct mark mark)
 	                                       offsetof(struct watched, mark_link));
 
 	if (watched) {
-		post_to_interested(watched, NULL, NOTICE_ATTRIBUTES, span_of_text(""), false);
+		post_to_subscribers(watched, NULL, NOTICE_ATTRIBUTES, span_of_text(""), false);
 		lose_mark(watches, watched);
-		list_for_each(interest, &watched->interests, struct interest, watched_link)
-			drop_interest(watches, interest);
+		list_for_each(subscription, &watched->subscriptions, struct subscription,
+		              watched_link)
+			drop_subscription(watches, subscription);
 	}
 	pthread_mutex_unlock(&watches->mutex);
 }
 
-static bool post_missed(struct tenant *tenant, void *context)
+static bool post_missed(struct server_session *session, void *context)
 {
-	if (tenant->interest_count)
-		mailbox_post_missed(&tenant->mailbox);
+	if (session->watch_count)
+		notice_queue_post_missed(&session->queue);
 	return false;
 }
 
@@ -122,31 +124,31 @@ static void on_overflowed(void *owner)
 {
 	struct watches *watches = owner;
 
-	roster_visit(watches->roster, post_missed, NULL);
+	interests_visit(watches->interests, post_missed, NULL);
 }
 
-void watches_init(struct watches *watches, struct loop *loop, struct roster *roster)
+void watches_init(struct watches *watches, struct loop *loop, struct interests *interests)
 {
-	static const struct sensor_events events = {on_changed, on_unmarked, on_overflowed};
+	static const struct fsnotify_ops events = {on_changed, on_unmarked, on_overflowed};
 
-	*watches = (struct watches){.roster = roster};
+	*watches = (struct watches){.interests = interests};
 	pthread_mutex_init(&watches->marking, NULL);
 	pthread_mutex_init(&watches->mutex, NULL);
-	list_init(&watches->interests);
+	list_init(&watches->subscriptions);
 	list_init(&watches->unwanted);
-	sensors_init(&watches->sensors, loop, &events, watches);
+	fsnotify_init(&watches->fsnotify, loop, &events, watches);
 }
 
 static void watched_free(struct watched *watched)
 {
-	tree_put(watched->tree);
+	export_put(watched->export);
 	free(watched);
 }
 
 void watches_fini(struct watches *watches)
 {
-	REQUIRE(list_is_empty(&watches->interests));
-	sensors_fini(&watches->sensors);
+	REQUIRE(list_is_empty(&watches->subscriptions));
+	fsnotify_fini(&watches->fsnotify);
 	list_for_each(watched, &watches->unwanted, struct watched, unwanted_link)
 		watched_free(watched);
 	hash_fini(&watches->by_directory);
@@ -155,53 +157,55 @@ void watches_fini(struct watches *watches)
 	pthread_mutex_destroy(&watches->marking);
 }
 
-static bool has_room(const struct tenant *tenant)
+static bool has_room(const struct server_session *session)
 {
-	return tenant->interest_count < tenant->watch_limit;
+	return session->watch_count < session->watch_limit;
 }
 
-static struct interest *find_interest(struct watched *watched, const struct tenant *tenant,
-                                      uint64_t ino)
+static struct subscription *find_subscription(struct watched *watched,
+                                              const struct server_session *session, uint64_t ino)
 {
-	list_for_each(interest, &watched->interests, struct interest, watched_link)
-		if (interest->tenant == tenant && interest->ino == ino)
-			return interest;
+	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
+		if (subscription->session == session && subscription->ino == ino)
+			return subscription;
 	return NULL;
 }
 
-static int renew_interest(struct watches *watches, struct watched *watched, struct tenant *tenant,
-                          uint64_t ino)
+static int renew_subscription(struct watches *watches, struct watched *watched,
+                              struct server_session *session, uint64_t ino)
 {
-	struct interest *interest = find_interest(watched, tenant, ino);
+	struct subscription *subscription = find_subscription(watched, session, ino);
 
-	if (!interest) {
-		if (!has_room(tenant))
+	if (!subscription) {
+		if (!has_room(session))
 			return LIMIT_WATCHES;
-		interest = xcalloc(1, sizeof(*interest));
-		*interest = (struct interest){.watched = watched, .tenant = tenant, .ino = ino};
-		list_append(&watched->interests, &interest->watched_link);
-		list_append(&tenant->interests, &interest->tenant_link);
+		subscription = xcalloc(1, sizeof(*subscription));
+		*subscription =
+			(struct subscription){.watched = watched, .session = session, .ino = ino};
+		list_append(&watched->subscriptions, &subscription->watched_link);
+		list_append(&session->subscriptions, &subscription->session_link);
 		list_remove(&watched->unwanted_link);
-		tenant->interest_count++;
-		watched->echoes |= ino != watched->handle.id.ino ||
-		                   tenant->tree->volume.device != watched->tree->volume.device;
+		session->watch_count++;
+		watched->reports_own |=
+			ino != watched->handle.id.ino ||
+			session->export->volume.device != watched->export->volume.device;
 	}
-	interest->lapses_ns = monotonic_ns() + INTEREST_NS;
-	list_remove(&interest->age_link);
-	list_append(&watches->interests, &interest->age_link);
+	subscription->lapses_ns = monotonic_ns() + INTEREST_NS;
+	list_remove(&subscription->age_link);
+	list_append(&watches->subscriptions, &subscription->age_link);
 	return watched->limit;
 }
 
 /* With `marking` held, so that nobody else adds or removes a directory. */
-static int mark_and_subscribe(struct watches *watches, struct tenant *tenant,
+static int mark_and_subscribe(struct watches *watches, struct server_session *session,
                               const struct object *directory)
 {
 	struct mark mark;
 
-	identity_become_server();
+	credentials_become_server();
 
-	int error = sensors_mark(&watches->sensors, directory->fd, directory->volume.fsid,
-	                         directory->handle.id.stamp, &mark);
+	int error = fsnotify_mark(&watches->fsnotify, directory->fd, directory->volume.fsid,
+	                          directory->handle.id.stamp, &mark);
 
 	pthread_mutex_lock(&watches->mutex);
 
@@ -211,10 +215,10 @@ static int mark_and_subscribe(struct watches *watches, struct tenant *tenant,
 		lose_mark(watches, watched);
 	} else {
 		watched = xcalloc(1, sizeof(*watched));
-		watched->tree = tree_get(tenant->tree);
+		watched->export = export_get(session->export);
 		watched->handle = directory->handle;
 		watched->device = directory->volume.device;
-		list_init(&watched->interests);
+		list_init(&watched->subscriptions);
 		list_append(&watches->unwanted, &watched->unwanted_link);
 		hash_insert(&watches->by_directory, &watched->directory_link,
 		            directory_hash(directory));
@@ -228,13 +232,13 @@ static int mark_and_subscribe(struct watches *watches, struct tenant *tenant,
 	if (!error)
 		hash_insert(&watches->by_mark, &watched->mark_link, mark_hash(mark));
 
-	int limit = renew_interest(watches, watched, tenant, directory->handle.id.ino);
+	int limit = renew_subscription(watches, watched, session, directory->handle.id.ino);
 
 	pthread_mutex_unlock(&watches->mutex);
 	return limit;
 }
 
-int watches_subscribe(struct watches *watches, struct tenant *tenant,
+int watches_subscribe(struct watches *watches, struct server_session *session,
                       const struct object *directory)
 {
 	int limit = WOULD_BLOCK;
@@ -247,37 +251,37 @@ int watches_subscribe(struct watches *watches, struct tenant *tenant,
 
 	/* Unmounting takes fanotify's marks away without a word. */
 	if (watched && watched->mount == directory->volume.mount)
-		limit = renew_interest(watches, watched, tenant, directory->handle.id.ino);
-	else if (!watched && !has_room(tenant))
+		limit = renew_subscription(watches, watched, session, directory->handle.id.ino);
+	else if (!watched && !has_room(session))
 		limit = LIMIT_WATCHES;
 	pthread_mutex_unlock(&watches->mutex);
 	if (limit == WOULD_BLOCK && thread_may_block()) {
 		pthread_mutex_lock(&watches->marking);
-		limit = mark_and_subscribe(watches, tenant, directory);
+		limit = mark_and_subscribe(watches, session, directory);
 		pthread_mutex_unlock(&watches->marking);
 	}
 	if (limit == LIMIT_WATCHES)
-		tenant_warn_of_limit(tenant, TENANT_WATCHES);
+		server_session_warn_of_limit(session, SESSION_WATCHES);
 	return limit;
 }
 
-void watches_forget(struct watches *watches, struct tenant *tenant)
+void watches_forget(struct watches *watches, struct server_session *session)
 {
 	pthread_mutex_lock(&watches->mutex);
-	list_for_each(interest, &tenant->interests, struct interest, tenant_link)
-		drop_interest(watches, interest);
+	list_for_each(subscription, &session->subscriptions, struct subscription, session_link)
+		drop_subscription(watches, subscription);
 	pthread_mutex_unlock(&watches->mutex);
 }
 
-void watches_tell(struct watches *watches, const struct tenant *actor,
-                  const struct object *directory, struct span name, bool moves_paths)
+void watches_notify(struct watches *watches, const struct server_session *actor,
+                    const struct object *directory, struct span name, bool moves_paths)
 {
 	pthread_mutex_lock(&watches->mutex);
 
 	struct watched *watched = find_watched(watches, directory);
 
 	if (watched)
-		post_to_interested(watched, actor, NOTICE_NAME, name, moves_paths);
+		post_to_subscribers(watched, actor, NOTICE_NAME, name, moves_paths);
 	pthread_mutex_unlock(&watches->mutex);
 }
 
@@ -303,17 +307,17 @@ static bool remove_one_unwanted(struct watches *watches)
 		struct object directory;
 
 		object_init(&directory);
-		if (watched->mark.sensor == SENSOR_FANOTIFY &&
-		    object_find(watched->tree, &watched->handle, &directory)) {
-			watches->has_strays = true;
+		if (watched->mark.api == FSNOTIFY_FANOTIFY &&
+		    object_find(watched->export, &watched->handle, &directory)) {
+			watches->has_orphans = true;
 			object_put(&directory);
 		}
-		sensors_unmark(&watches->sensors, watched->mark, directory.fd);
+		fsnotify_unmark(&watches->fsnotify, watched->mark, directory.fd);
 		object_put(&directory);
 	}
-	if (is_last && watches->has_strays) {
-		sensors_unmark_strays(&watches->sensors);
-		watches->has_strays = false;
+	if (is_last && watches->has_orphans) {
+		fsnotify_unmark_orphans(&watches->fsnotify);
+		watches->has_orphans = false;
 	}
 	watched_free(watched);
 	return true;
@@ -324,13 +328,13 @@ void watches_sweep(struct watches *watches)
 	uint64_t now_ns = monotonic_ns();
 
 	pthread_mutex_lock(&watches->mutex);
-	list_for_each(interest, &watches->interests, struct interest, age_link) {
-		if (interest->lapses_ns > now_ns)
+	list_for_each(subscription, &watches->subscriptions, struct subscription, age_link) {
+		if (subscription->lapses_ns > now_ns)
 			break;
-		drop_interest(watches, interest);
+		drop_subscription(watches, subscription);
 	}
 	pthread_mutex_unlock(&watches->mutex);
-	identity_become_server();
+	credentials_become_server();
 	for (int done = 0; done < UNMARKS_PER_SWEEP; done++) {
 		pthread_mutex_lock(&watches->marking);
 

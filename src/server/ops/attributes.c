@@ -6,26 +6,25 @@
 #include "server/ops/internal.h"
 
 /* After a restart, only reclaiming the file can bring back an object that has lost its name. */
-static int find_node(struct call *call, enum grant_limit *limit)
+static int find_node(struct server_op *op, enum grant_limit *limit)
 {
-	int error = find_placed_node(call, false, limit);
+	int error = find_placed_node(op, false, limit);
 
-	return error == -STATUS_LOST && call->request.file && !call->file ? -STATUS_NOT_OPEN
-	                                                                  : error;
+	return error == -STATUS_LOST && op->request.file && !op->file ? -STATUS_NOT_OPEN : error;
 }
 
-int serve_getattr(struct call *call)
+int serve_getattr(struct server_op *op)
 {
 	enum grant_limit limit;
-	int error = find_node(call, &limit);
+	int error = find_node(op, &limit);
 
-	return error ? error : describe(call, &call->node, limit, &call->reply.entry.attributes);
+	return error ? error : describe(op, &op->node, limit, &op->reply.entry.attributes);
 }
 
-static bool has_writable_file(const struct call *call)
+static bool has_writable_file(const struct server_op *op)
 {
-	return call->file && (call->file->access.flags & OPEN_WRITE) &&
-	       inode_id_equal(call->file->descriptor->id, call->node.handle.id);
+	return op->file && (op->file->access.flags & OPEN_WRITE) &&
+	       inode_id_equal(op->file->descriptor->id, op->node.handle.id);
 }
 
 static int change_owner(int fd, uid_t uid, gid_t gid)
@@ -33,30 +32,30 @@ static int change_owner(int fd, uid_t uid, gid_t gid)
 	return checked(fchownat(fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
 }
 
-static int clear_set_id_bits(struct call *call)
+static int clear_set_id_bits(struct server_op *op)
 {
-	int fd = call->node.fd;
+	int fd = op->node.fd;
 	int error = change_owner(fd, NO_ID, NO_ID);
 
 	if (error != -EPERM)
 		return error;
-	if (!has_writable_file(call) && faccessat(fd, "", W_OK, AT_EMPTY_PATH | AT_EACCESS))
+	if (!has_writable_file(op) && faccessat(fd, "", W_OK, AT_EMPTY_PATH | AT_EACCESS))
 		return 0;
-	identity_become_server();
+	credentials_become_server();
 	error = change_owner(fd, NO_ID, NO_ID);
 	return error == -EPERM ? 0 : error;
 }
 
-static int change_size(struct call *call, off_t size)
+static int change_size(struct server_op *op, off_t size)
 {
-	mode_t type = call->node.handle.type;
+	mode_t type = op->node.handle.type;
 
 	if (!S_ISREG(type))
 		return S_ISDIR(type) ? -EISDIR : -EINVAL;
-	if (has_writable_file(call))
-		return checked(ftruncate(call->file->fd, size));
+	if (has_writable_file(op))
+		return checked(ftruncate(op->file->fd, size));
 
-	int fd = fd_reopen(call->node.fd, O_WRONLY);
+	int fd = fd_reopen(op->node.fd, O_WRONLY);
 	int error = fd < 0 ? fd : checked(ftruncate(fd, size));
 
 	fd_close(fd);
@@ -71,26 +70,26 @@ static struct timespec new_time(uint32_t bits, uint32_t given, uint32_t now, str
 	return bits & given ? time : (struct timespec){.tv_nsec = UTIME_OMIT};
 }
 
-static int apply(struct call *call, const struct change *change)
+static int apply(struct server_op *op, const struct change *change)
 {
-	struct fd_path path = fd_path(call->node.fd);
+	struct fd_path path = fd_path(op->node.fd);
 	uint32_t bits = change->bits;
 	struct timespec times[] = {new_time(bits, CHANGE_ATIME, CHANGE_ATIME_NOW, change->atime),
 	                           new_time(bits, CHANGE_MTIME, CHANGE_MTIME_NOW, change->mtime)};
 	int error = 0;
 
 	if (!bits)
-		return clear_set_id_bits(call);
+		return clear_set_id_bits(op);
 	if (((bits & CHANGE_UID) && change->uid == NO_ID) ||
 	    ((bits & CHANGE_GID) && change->gid == NO_ID))
 		return -EINVAL;
 	if (bits & (CHANGE_UID | CHANGE_GID))
-		error = change_owner(call->node.fd, bits & CHANGE_UID ? change->uid : NO_ID,
+		error = change_owner(op->node.fd, bits & CHANGE_UID ? change->uid : NO_ID,
 		                     bits & CHANGE_GID ? change->gid : NO_ID);
 	if (!error && (bits & CHANGE_SIZE))
-		error = change_size(call, (off_t)change->size);
+		error = change_size(op, (off_t)change->size);
 	if (!error && (bits & CHANGE_MODE))
-		error = S_ISLNK(call->node.handle.type)
+		error = S_ISLNK(op->node.handle.type)
 		                ? -EOPNOTSUPP
 		                : checked(chmod(path.text, change->mode & ALLPERMS));
 	if (!error && (times[0].tv_nsec != UTIME_OMIT || times[1].tv_nsec != UTIME_OMIT))
@@ -98,52 +97,52 @@ static int apply(struct call *call, const struct change *change)
 	return error;
 }
 
-int serve_setattr(struct call *call)
+int serve_setattr(struct server_op *op)
 {
-	const struct change *change = &call->request.change;
+	const struct change *change = &op->request.change;
 	enum grant_limit limit;
 
-	if ((change->bits & CHANGE_SIZE) && call->request.file && !call->file)
+	if ((change->bits & CHANGE_SIZE) && op->request.file && !op->file)
 		return -STATUS_NOT_OPEN;
 
-	int error = find_node(call, &limit);
+	int error = find_node(op, &limit);
 
-	if (error || (error = act_as_caller(call)))
+	if (error || (error = act_as_caller(op)))
 		return error;
 	access_begin_mode_change();
-	error = apply(call, change);
+	error = apply(op, change);
 	access_end_mode_change();
 	/* Even a failure may have changed some of it. */
-	announce(call, call->node.handle.id,
-	         change->bits & CHANGE_SIZE ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES);
+	notify_change(op, op->node.handle.id,
+	              change->bits & CHANGE_SIZE ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES);
 	if (error)
 		return error;
-	return after_change(describe(call, &call->node, limit, &call->reply.entry.attributes));
+	return after_change(describe(op, &op->node, limit, &op->reply.entry.attributes));
 }
 
-int serve_readlink(struct call *call)
+int serve_readlink(struct server_op *op)
 {
-	int length = find_object(call, call->request.node, &call->node);
+	int length = find_object(op, op->request.node, &op->node);
 
 	if (length)
 		return length;
-	if (!S_ISLNK(call->node.handle.type))
+	if (!S_ISLNK(op->node.handle.type))
 		return -EINVAL;
-	length = checked(readlinkat(call->node.fd, "", call->room, call->room_size));
+	length = checked(readlinkat(op->node.fd, "", op->room, op->room_size));
 	if (length < 0)
 		return length;
-	call->reply.data.length = (uint32_t)length;
-	return (uint32_t)length < MIN(call->room_size, SYMLINK_TARGET_MAX + 1) ? 0 : -ENAMETOOLONG;
+	op->reply.data.length = (uint32_t)length;
+	return (uint32_t)length < MIN(op->room_size, SYMLINK_TARGET_MAX + 1) ? 0 : -ENAMETOOLONG;
 }
 
-int serve_statfs(struct call *call)
+int serve_statfs(struct server_op *op)
 {
 	struct statfs system;
-	int error = find_object(call, call->request.node, &call->node);
+	int error = find_object(op, op->request.node, &op->node);
 
-	if (error || (error = checked(fstatfs(call->node.fd, &system))))
+	if (error || (error = checked(fstatfs(op->node.fd, &system))))
 		return error;
-	call->reply.space = (struct space){
+	op->reply.space = (struct space){
 		.blocks = system.f_blocks,
 		.blocks_free = system.f_bfree,
 		.blocks_available = system.f_bavail,

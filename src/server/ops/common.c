@@ -3,87 +3,87 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
-int find_object(struct call *call, struct span sealed, struct object *object)
+int find_object(struct server_op *op, struct span sealed, struct object *object)
 {
-	struct tree *tree = call->tenant->tree;
+	struct export *export = op->session->export;
 	struct handle handle;
-	int error = handle_unseal(&handle, &tree->seal, sealed);
+	int error = handle_unseal(&handle, &export->seal, sealed);
 
-	return error ? error : object_find(tree, &handle, object);
+	return error ? error : object_find(export, &handle, object);
 }
 
-int find_directory(struct call *call, struct span handle, struct object *directory)
+int find_directory(struct server_op *op, struct span handle, struct object *directory)
 {
-	int error = find_object(call, handle, directory);
+	int error = find_object(op, handle, directory);
 
 	return error || S_ISDIR(directory->handle.type) ? error : -ENOTDIR;
 }
 
-static int find_at_place(struct call *call, const struct handle *handle, enum grant_limit *limit)
+static int find_at_place(struct server_op *op, const struct handle *handle, enum grant_limit *limit)
 {
-	const char *name = call->request.name.at;
-	int error = find_directory(call, call->request.node2, &call->node2);
+	const char *name = op->request.name.at;
+	int error = find_directory(op, op->request.node2, &op->node2);
 
-	if (error || (error = watch_directory(call, &call->node2, limit)))
+	if (error || (error = watch_directory(op, &op->node2, limit)))
 		return error;
 	/* The client has the handle already, so whether the caller may search is beside the point.
 	 * Most can, and then the thread need not switch. */
-	error = object_child(&call->node2, name, &call->node);
+	error = object_child(&op->node2, name, &op->node);
 	if (error == -EACCES) {
-		identity_become_server();
-		error = object_child(&call->node2, name, &call->node);
+		credentials_become_server();
+		error = object_child(&op->node2, name, &op->node);
 	}
-	if (error || !inode_id_equal(call->node.handle.id, handle->id))
+	if (error || !inode_id_equal(op->node.handle.id, handle->id))
 		return error ? error : -ESTALE;
-	object_remember(call->tenant->tree, &call->node2, name, &call->node);
+	object_remember(op->session->export, &op->node2, name, &op->node);
 	return 0;
 }
 
-int find_placed_node(struct call *call, bool must_be_there, enum grant_limit *limit)
+int find_placed_node(struct server_op *op, bool must_be_there, enum grant_limit *limit)
 {
-	struct tree *tree = call->tenant->tree;
+	struct export *export = op->session->export;
 	struct handle handle;
-	int error = handle_unseal(&handle, &tree->seal, call->request.node);
+	int error = handle_unseal(&handle, &export->seal, op->request.node);
 
 	if (error)
 		return error;
-	error = call->request.node2.length ? find_at_place(call, &handle, limit) : -ESTALE;
+	error = op->request.node2.length ? find_at_place(op, &handle, limit) : -ESTALE;
 	if (!error || error == WOULD_BLOCK)
 		return error;
 	if (must_be_there)
 		return -ESTALE;
-	object_put(&call->node);
+	object_put(&op->node);
 	*limit = LIMIT_UNPLACED;
-	return object_find(tree, &handle, &call->node);
+	return object_find(export, &handle, &op->node);
 }
 
-int watch_directory(struct call *call, const struct object *directory, enum grant_limit *limit)
+int watch_directory(struct server_op *op, const struct object *directory, enum grant_limit *limit)
 {
-	int result = call->request.hints & HINT_WATCH
-	                     ? watches_subscribe(&call->server->watches, call->tenant, directory)
+	int result = op->request.hints & HINT_WATCH
+	                     ? watches_subscribe(&op->server->watches, op->session, directory)
 	                     : LIMIT_NO_NOTICES;
 
 	*limit = result < 0 ? LIMIT_NO_NOTICES : (enum grant_limit)result;
 	return MIN(result, 0);
 }
 
-bool caller_is_root(const struct call *call)
+bool caller_is_root(const struct server_op *op)
 {
-	return rules_uid(&call->rules, call->request.caller.uid) == 0;
+	return rights_uid(&op->rights, op->request.caller.uid) == 0;
 }
 
-int act_as_caller(struct call *call)
+int act_as_caller(struct server_op *op)
 {
-	return identity_become(&call->request.caller, &call->rules);
+	return credentials_become(&op->request.caller, &op->rights);
 }
 
-int act_as_caller_on(struct call *call, struct object *object, mode_t owner_bits)
+int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_bits)
 {
-	uint32_t uid = rules_uid(&call->rules, call->request.caller.uid);
+	uint32_t uid = rights_uid(&op->rights, op->request.caller.uid);
 
 	if (thread_may_block())
-		return act_as_caller(call);
-	if (!identity_switches() || uid == 0)
+		return act_as_caller(op);
+	if (!credentials_switches() || uid == 0)
 		return 0;
 	/* No ACL or group has any bearing on the owner. */
 	if (!stat_fd(object->fd, &object->stat) && object->stat.stx_uid == uid &&
@@ -96,13 +96,13 @@ int act_as_writer(const struct open_file *file)
 {
 	if (!(file->access.flags & OPEN_WRITE))
 		return -EBADF;
-	return identity_become_writer(file->access.uid, file->access.gid);
+	return credentials_become_writer(file->access.uid, file->access.gid);
 }
 
-mode_t creation_mode(const struct call *call, const struct object *directory)
+mode_t creation_mode(const struct server_op *op, const struct object *directory)
 {
-	mode_t mode = call->request.mode & ALLPERMS;
-	mode_t masked = mode & ~(call->request.umask & ACCESSPERMS);
+	mode_t mode = op->request.mode & ALLPERMS;
+	mode_t masked = mode & ~(op->request.umask & ACCESSPERMS);
 
 	if (masked != mode &&
 	    getxattr(fd_path(directory->fd).text, "system.posix_acl_default", NULL, 0) > 0)
@@ -120,16 +120,16 @@ static uint32_t grant_ms(enum grant_limit limit)
 	return limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS;
 }
 
-int describe(struct call *call, struct object *object, enum grant_limit limit,
+int describe(struct server_op *op, struct object *object, enum grant_limit limit,
              struct attributes *attributes)
 {
 	bool is_directory = S_ISDIR(object->handle.type);
 	const struct statx *stat = &object->stat;
-	int error = is_directory ? watch_directory(call, object, &limit) : 0;
+	int error = is_directory ? watch_directory(op, object, &limit) : 0;
 
-	if (call->request.hints & HINT_WATCH)
-		roster_subscribe(&call->server->roster, call->tenant, object->handle.id,
-		                 NOTICE_CONTENTS);
+	if (op->request.hints & HINT_WATCH)
+		interest_subscribe(&op->server->interests, op->session, object->handle.id,
+		                   NOTICE_CONTENTS);
 	if (error || (error = object_stat(object)))
 		return error;
 	if (!object->volume.local)
@@ -154,37 +154,36 @@ int describe(struct call *call, struct object *object, enum grant_limit limit,
 	return 0;
 }
 
-int describe_entry(struct call *call, const struct object *directory, const char *name,
+int describe_entry(struct server_op *op, const struct object *directory, const char *name,
                    struct object *child, enum grant_limit place, struct entry *entry,
                    uint8_t handle[HANDLE_MAX])
 {
-	struct tree *tree = call->tenant->tree;
+	struct export *export = op->session->export;
 	/* The directory's watch does not see into a file that is mounted there. */
 	bool is_mounted = child->volume.mount != directory->volume.mount;
-	int error =
-		describe(call, child, is_mounted ? LIMIT_FILESYSTEM : place, &entry->attributes);
+	int error = describe(op, child, is_mounted ? LIMIT_FILESYSTEM : place, &entry->attributes);
 
 	if (error)
 		return error;
-	object_remember(tree, directory, name, child);
-	entry->handle = handle_seal(&child->handle, &tree->seal, handle);
+	object_remember(export, directory, name, child);
+	entry->handle = handle_seal(&child->handle, &export->seal, handle);
 	entry->name_grant_ms = grant_ms(place);
 	return 0;
 }
 
-void describe_parent(struct call *call)
+void describe_parent(struct server_op *op)
 {
-	if (describe(call, &call->node, LIMIT_NONE, &call->reply.parent))
-		call->reply.parent = (struct attributes){0};
+	if (describe(op, &op->node, LIMIT_NONE, &op->reply.parent))
+		op->reply.parent = (struct attributes){0};
 }
 
-void announce_name(struct call *call, const struct object *directory, struct span name,
-                   bool moves_paths)
+void notify_name(struct server_op *op, const struct object *directory, struct span name,
+                 bool moves_paths)
 {
-	watches_tell(&call->server->watches, call->tenant, directory, name, moves_paths);
+	watches_notify(&op->server->watches, op->session, directory, name, moves_paths);
 }
 
-void announce(struct call *call, struct inode_id id, enum notice_kind kind)
+void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind)
 {
-	roster_tell(&call->server->roster, call->tenant, id, kind);
+	interest_notify(&op->server->interests, op->session, id, kind);
 }

@@ -3,49 +3,49 @@
 
 #include "server/ops/op.h"
 
-/* op_session.c */
-int serve_attach(struct call *call);
-int serve_notices(struct call *call);
+/* session.c */
+int serve_attach(struct server_op *op);
+int serve_notices(struct server_op *op);
 
-/* op_names.c */
-int serve_lookup(struct call *call);
-int serve_mknod(struct call *call);
-int serve_mkdir(struct call *call);
-int serve_symlink(struct call *call);
-int serve_link(struct call *call);
-int serve_unlink(struct call *call);
-int serve_rmdir(struct call *call);
-int serve_rename(struct call *call);
+/* names.c */
+int serve_lookup(struct server_op *op);
+int serve_mknod(struct server_op *op);
+int serve_mkdir(struct server_op *op);
+int serve_symlink(struct server_op *op);
+int serve_link(struct server_op *op);
+int serve_unlink(struct server_op *op);
+int serve_rmdir(struct server_op *op);
+int serve_rename(struct server_op *op);
 
-/* op_readdir.c */
-int serve_readdir(struct call *call);
+/* readdir.c */
+int serve_readdir(struct server_op *op);
 
-/* op_attributes.c */
-int serve_getattr(struct call *call);
-int serve_setattr(struct call *call);
-int serve_readlink(struct call *call);
-int serve_statfs(struct call *call);
+/* attributes.c */
+int serve_getattr(struct server_op *op);
+int serve_setattr(struct server_op *op);
+int serve_readlink(struct server_op *op);
+int serve_statfs(struct server_op *op);
 
-/* op_xattr.c */
-int serve_getxattr(struct call *call);
-int serve_listxattr(struct call *call);
-int serve_setxattr(struct call *call);
-int serve_removexattr(struct call *call);
+/* xattr.c */
+int serve_getxattr(struct server_op *op);
+int serve_listxattr(struct server_op *op);
+int serve_setxattr(struct server_op *op);
+int serve_removexattr(struct server_op *op);
 
-/* op_open.c */
-int serve_open(struct call *call);
-int serve_create(struct call *call);
-int serve_reclaim(struct call *call);
-int serve_release(struct call *call);
+/* open.c */
+int serve_open(struct server_op *op);
+int serve_create(struct server_op *op);
+int serve_reclaim(struct server_op *op);
+int serve_release(struct server_op *op);
 
-/* op_data.c */
-int serve_read(struct call *call);
-int serve_write(struct call *call);
-int serve_fsync(struct call *call);
-int serve_fallocate(struct call *call);
-int serve_lseek(struct call *call);
-int serve_copy(struct call *call);
+/* data.c */
+int serve_read(struct server_op *op);
+int serve_write(struct server_op *op);
+int serve_fsync(struct server_op *op);
+int serve_fallocate(struct server_op *op);
+int serve_lseek(struct server_op *op);
+int serve_copy(struct server_op *op);
 
-/* op_lock.c */
-int serve_lock(struct call *call);
-int serve_test_lock(struct call *call);
+/* lock.c */
+int serve_lock(struct server_op *op);
+int serve_test_lock(struct server_op *op);

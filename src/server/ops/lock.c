@@ -2,52 +2,52 @@
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
 
-static int try_lock(struct call *call)
+static int try_lock(struct server_op *op)
 {
 	bool released;
-	int error = locks_set(&call->tenant->locks, call->file, &call->request.lock,
-	                      call->request.flags & LOCK_FLOCK, &released);
+	int error = locks_set(&op->session->locks, op->file, &op->request.lock,
+	                      op->request.flags & LOCK_FLOCK, &released);
 
 	if (released)
-		announce(call, call->file->descriptor->id, NOTICE_UNLOCKED);
+		notify_change(op, op->file->descriptor->id, NOTICE_UNLOCKED);
 	if (error == -ENOLCK)
-		tenant_warn_of_limit(call->tenant, TENANT_LOCKS);
+		server_session_warn_of_limit(op->session, SESSION_LOCKS);
 	return error;
 }
 
-int serve_lock(struct call *call)
+int serve_lock(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
-	struct grace *grace = &call->server->grace;
-	struct tenant *tenant = call->tenant;
+	const struct file_request *request = &op->request;
+	struct grace *grace = &op->server->grace;
+	struct server_session *session = op->session;
 
 	if (request->lock.type == LOCK_TYPE_NONE)
-		return try_lock(call);
+		return try_lock(op);
 	if (request->flags & LOCK_RECLAIM) {
-		if (!grace_admits(grace, &tenant->id))
+		if (!grace_admits(grace, &session->id))
 			return -ENOLCK;
 	} else if (grace_is_running(grace)) {
 		return -STATUS_GRACE;
 	}
-	if (!tenant->enrolled) {
-		grace_enrol(grace, &tenant->id);
-		tenant->enrolled = true;
+	if (!session->has_lock_record) {
+		grace_add_record(grace, &session->id);
+		session->has_lock_record = true;
 	}
 
-	int error = try_lock(call);
+	int error = try_lock(op);
 
 	if (error != -EAGAIN || !(request->flags & LOCK_WAITING))
 		return error;
 	/* Again, in case it was released before the subscription. */
-	roster_subscribe(&call->server->roster, tenant, call->file->descriptor->id,
-	                 NOTICE_UNLOCKED);
-	return try_lock(call);
+	interest_subscribe(&op->server->interests, session, op->file->descriptor->id,
+	                   NOTICE_UNLOCKED);
+	return try_lock(op);
 }
 
-int serve_test_lock(struct call *call)
+int serve_test_lock(struct server_op *op)
 {
 	/* A lock that has yet to be reclaimed would not show. */
-	if (grace_is_running(&call->server->grace))
+	if (grace_is_running(&op->server->grace))
 		return -STATUS_GRACE;
-	return locks_test(&call->tenant->locks, call->file, &call->request.lock, &call->reply.lock);
+	return locks_test(&op->session->locks, op->file, &op->request.lock, &op->reply.lock);
 }

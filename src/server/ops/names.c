@@ -8,97 +8,97 @@
 /* A removed file this small may keep its space for a moment. */
 #define SMALL_FILE_BLOCKS (64 * KIB / 512)
 
-static int find_and_watch(struct call *call, enum grant_limit *limit)
+static int find_and_watch(struct server_op *op, enum grant_limit *limit)
 {
-	int error = find_directory(call, call->request.node, &call->node);
+	int error = find_directory(op, op->request.node, &op->node);
 
-	return error ? error : watch_directory(call, &call->node, limit);
+	return error ? error : watch_directory(op, &op->node, limit);
 }
 
-static int reply_with(struct call *call, struct object *child, enum grant_limit limit)
+static int reply_with(struct server_op *op, struct object *child, enum grant_limit limit)
 {
-	int error = describe_entry(call, &call->node, call->request.name.at, child, limit,
-	                           &call->reply.entry, call->handle);
+	int error = describe_entry(op, &op->node, op->request.name.at, child, limit,
+	                           &op->reply.entry, op->handle);
 
 	if (!error)
-		object_keep(call->tenant->tree, child, call->tenant->serial);
+		object_keep(op->session->export, child, op->session->serial);
 	return error;
 }
 
-int serve_lookup(struct call *call)
+int serve_lookup(struct server_op *op)
 {
 	enum grant_limit limit;
-	int error = find_and_watch(call, &limit);
+	int error = find_and_watch(op, &limit);
 
-	if (error || (error = act_as_caller_on(call, &call->node, S_IXUSR)))
+	if (error || (error = act_as_caller_on(op, &op->node, S_IXUSR)))
 		return error;
-	error = object_child(&call->node, call->request.name.at, &call->child);
+	error = object_child(&op->node, op->request.name.at, &op->child);
 	if (!error)
-		return reply_with(call, &call->child, limit);
+		return reply_with(op, &op->child, limit);
 	/* The client walks its path again, which may lead to a successor by now. It must not be
 	 * sent back on a mere suspicion: the kernel gives mkdir and its kin no second try here. */
-	if (error == -ENOENT && call->node.volume.local && !object_stat(&call->node) &&
-	    !call->node.stat.stx_nlink)
+	if (error == -ENOENT && op->node.volume.local && !object_stat(&op->node) &&
+	    !op->node.stat.stx_nlink)
 		return -ESTALE;
 	return error;
 }
 
 /* No system call both makes these and opens them, so the name can be moved or replaced first. */
-static int find_new_child(struct call *call, mode_t type)
+static int find_new_child(struct server_op *op, mode_t type)
 {
-	int error = object_child(&call->node, call->request.name.at, &call->child);
+	int error = object_child(&op->node, op->request.name.at, &op->child);
 
-	return error || call->child.handle.type == type ? error : -ESTALE;
+	return error || op->child.handle.type == type ? error : -ESTALE;
 }
 
-static int make_name(struct call *call, mode_t type,
-                     int (*make)(struct call *call, const char *name))
+static int make_name(struct server_op *op, mode_t type,
+                     int (*make)(struct server_op *op, const char *name))
 {
-	bool is_link = call->request.op == OP_LINK;
+	bool is_link = op->request.op == OP_LINK;
 	enum grant_limit limit;
-	int error = find_and_watch(call, &limit);
+	int error = find_and_watch(op, &limit);
 
-	if (error || (error = act_as_caller(call)) || (error = make(call, call->request.name.at)))
+	if (error || (error = act_as_caller(op)) || (error = make(op, op->request.name.at)))
 		return error;
 	/* Before the others hear of the name, and act on it. */
-	error = is_link ? 0 : find_new_child(call, type);
-	announce_name(call, &call->node, call->request.name, false);
+	error = is_link ? 0 : find_new_child(op, type);
+	notify_name(op, &op->node, op->request.name, false);
 	if (!error)
-		error = reply_with(call, is_link ? &call->node2 : &call->child, limit);
-	describe_parent(call);
+		error = reply_with(op, is_link ? &op->node2 : &op->child, limit);
+	describe_parent(op);
 	return after_change(error);
 }
 
-static int make_node(struct call *call, const char *name)
+static int make_node(struct server_op *op, const char *name)
 {
-	mode_t mode = (call->request.mode & S_IFMT) | creation_mode(call, &call->node);
+	mode_t mode = (op->request.mode & S_IFMT) | creation_mode(op, &op->node);
 
-	return checked(mknodat(call->node.fd, name, mode, call->request.rdev));
+	return checked(mknodat(op->node.fd, name, mode, op->request.rdev));
 }
 
-int serve_mknod(struct call *call)
+int serve_mknod(struct server_op *op)
 {
-	mode_t type = call->request.mode & S_IFMT;
+	mode_t type = op->request.mode & S_IFMT;
 
 	/* The kernel lets anyone make device 0, which is a whiteout. */
-	if ((S_ISCHR(type) || S_ISBLK(type)) && !caller_is_root(call))
+	if ((S_ISCHR(type) || S_ISBLK(type)) && !caller_is_root(op))
 		return -EPERM;
-	return make_name(call, type ? type : S_IFREG, make_node);
+	return make_name(op, type ? type : S_IFREG, make_node);
 }
 
-static int make_directory(struct call *call, const char *name)
+static int make_directory(struct server_op *op, const char *name)
 {
-	return checked(mkdirat(call->node.fd, name, creation_mode(call, &call->node)));
+	return checked(mkdirat(op->node.fd, name, creation_mode(op, &op->node)));
 }
 
-int serve_mkdir(struct call *call)
+int serve_mkdir(struct server_op *op)
 {
-	return make_name(call, S_IFDIR, make_directory);
+	return make_name(op, S_IFDIR, make_directory);
 }
 
-static int make_symlink(struct call *call, const char *name)
+static int make_symlink(struct server_op *op, const char *name)
 {
-	struct span data = call->request.data;
+	struct span data = op->request.data;
 	char target[SYMLINK_TARGET_MAX + 1];
 
 	if (data.length > SYMLINK_TARGET_MAX)
@@ -107,27 +107,27 @@ static int make_symlink(struct call *call, const char *name)
 		return -EINVAL;
 	memcpy(target, data.at, data.length);
 	target[data.length] = '\0';
-	return checked(symlinkat(target, call->node.fd, name));
+	return checked(symlinkat(target, op->node.fd, name));
 }
 
-int serve_symlink(struct call *call)
+int serve_symlink(struct server_op *op)
 {
-	return make_name(call, S_IFLNK, make_symlink);
+	return make_name(op, S_IFLNK, make_symlink);
 }
 
-static int make_link(struct call *call, const char *name)
+static int make_link(struct server_op *op, const char *name)
 {
-	if (linkat(AT_FDCWD, fd_path(call->node2.fd).text, call->node.fd, name, AT_SYMLINK_FOLLOW))
+	if (linkat(AT_FDCWD, fd_path(op->node2.fd).text, op->node.fd, name, AT_SYMLINK_FOLLOW))
 		return -errno;
-	announce(call, call->node2.handle.id, NOTICE_ATTRIBUTES);
+	notify_change(op, op->node2.handle.id, NOTICE_ATTRIBUTES);
 	return 0;
 }
 
-int serve_link(struct call *call)
+int serve_link(struct server_op *op)
 {
-	int error = find_object(call, call->request.node2, &call->node2);
+	int error = find_object(op, op->request.node2, &op->node2);
 
-	return error ? error : make_name(call, call->node2.handle.type, make_link);
+	return error ? error : make_name(op, op->node2.handle.type, make_link);
 }
 
 /* Takes note of what a name leads to before it changes. The object is left empty if nothing does;
@@ -145,80 +145,80 @@ static bool leads_on(const struct object *object)
 
 /* Holding a doomed file open would hold its space, and on NFS and some FUSE file systems would
  * leave a hidden name in its place. */
-static void let_go_of(struct call *call, struct object *doomed)
+static void let_go_of(struct server_op *op, struct object *doomed)
 {
-	struct tree *tree = call->tenant->tree;
+	struct export *export = op->session->export;
 
 	if (doomed->fd < 0 || !S_ISREG(doomed->handle.type))
 		return;
 	if (!doomed->volume.local || doomed->stat.stx_blocks > SMALL_FILE_BLOCKS) {
-		descriptors_forget_found(tree->descriptors, tree->serial, doomed->handle.id,
-		                         call->tenant->serial);
+		descriptors_forget_found(export->descriptors, export->serial, doomed->handle.id,
+		                         op->session->serial);
 		fds_flush();
 	}
 }
 
-static int remove_name(struct call *call, int flags)
+static int remove_name(struct server_op *op, int flags)
 {
-	struct object *doomed = &call->child;
-	int error = find_directory(call, call->request.node, &call->node);
+	struct object *doomed = &op->child;
+	int error = find_directory(op, op->request.node, &op->node);
 
-	if (error || (error = act_as_caller(call)))
+	if (error || (error = act_as_caller(op)))
 		return error;
-	note_child(&call->node, call->request.name, doomed);
+	note_child(&op->node, op->request.name, doomed);
 
 	bool is_known = doomed->fd >= 0, moves_paths = leads_on(doomed);
 
-	let_go_of(call, doomed);
+	let_go_of(op, doomed);
 	object_put(doomed);
-	if (unlinkat(call->node.fd, call->request.name.at, flags))
+	if (unlinkat(op->node.fd, op->request.name.at, flags))
 		return -errno;
-	announce_name(call, &call->node, call->request.name, moves_paths);
+	notify_name(op, &op->node, op->request.name, moves_paths);
 	if (is_known)
-		announce(call, doomed->handle.id, NOTICE_ATTRIBUTES);
-	describe_parent(call);
+		notify_change(op, doomed->handle.id, NOTICE_ATTRIBUTES);
+	describe_parent(op);
 	return 0;
 }
 
-int serve_unlink(struct call *call)
+int serve_unlink(struct server_op *op)
 {
-	return remove_name(call, 0);
+	return remove_name(op, 0);
 }
 
-int serve_rmdir(struct call *call)
+int serve_rmdir(struct server_op *op)
 {
-	return remove_name(call, AT_REMOVEDIR);
+	return remove_name(op, AT_REMOVEDIR);
 }
 
-int serve_rename(struct call *call)
+int serve_rename(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
-	struct object *from = &call->node, *to = &call->node2;
-	struct object *moved = &call->child, *displaced = &call->child2;
-	struct tree *tree = call->tenant->tree;
-	int error = find_directory(call, request->node, from);
+	const struct file_request *request = &op->request;
+	struct object *from = &op->node, *to = &op->node2;
+	struct object *moved = &op->child, *displaced = &op->child2;
+	struct export *export = op->session->export;
+	int error = find_directory(op, request->node, from);
 
-	if (error || (error = find_directory(call, request->node2, to)) ||
-	    (error = act_as_caller(call)))
+	if (error || (error = find_directory(op, request->node2, to)) ||
+	    (error = act_as_caller(op)))
 		return error;
 	/* A whiteout is a device node, which anyone could make this way. */
-	if ((request->flags & RENAME_WHITEOUT) && !caller_is_root(call))
+	if ((request->flags & RENAME_WHITEOUT) && !caller_is_root(op))
 		return -EPERM;
 	note_child(from, request->name, moved);
 	note_child(to, request->name2, displaced);
 	if (renameat2(from->fd, request->name.at, to->fd, request->name2.at, request->flags))
 		return -errno;
-	announce_name(call, from, request->name, leads_on(moved));
-	announce_name(call, to, request->name2, leads_on(displaced));
+	notify_name(op, from, request->name, leads_on(moved));
+	notify_name(op, to, request->name2, leads_on(displaced));
 	if (moved->fd >= 0) {
-		object_remember(tree, to, request->name2.at, moved);
-		announce(call, moved->handle.id, NOTICE_ATTRIBUTES);
+		object_remember(export, to, request->name2.at, moved);
+		notify_change(op, moved->handle.id, NOTICE_ATTRIBUTES);
 	}
 	if (displaced->fd >= 0) {
 		if (request->flags & RENAME_EXCHANGE)
-			object_remember(tree, from, request->name.at, displaced);
-		announce(call, displaced->handle.id, NOTICE_ATTRIBUTES);
+			object_remember(export, from, request->name.at, displaced);
+		notify_change(op, displaced->handle.id, NOTICE_ATTRIBUTES);
 	}
-	describe_parent(call);
+	describe_parent(op);
 	return 0;
 }

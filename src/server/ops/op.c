@@ -18,7 +18,7 @@ enum {
 
 /* clang-format off */
 static const struct handler {
-	int (*serve)(struct call *call);
+	int (*serve)(struct server_op *op);
 	unsigned flags;
 } handlers[OP_COUNT] = {
 	[OP_ATTACH]      = {serve_attach,      SLOW},
@@ -64,46 +64,46 @@ static uint32_t status_of(int result)
 	return status == KERNEL_ENOTSUPP ? EOPNOTSUPP : EIO;
 }
 
-static void count(struct call *call)
+static void count(struct server_op *op)
 {
-	struct op_counters *counters = &call->shift->ops[call->request.op];
+	struct op_counters *counters = &op->io_thread->ops[op->request.op];
 
 	counter_add(&counters->count, 1);
-	if (call->reply.status)
+	if (op->reply.status)
 		counter_add(&counters->errors, 1);
-	if (call->request.op != OP_NOTICES)
-		histogram_add(&counters->latency, monotonic_ns() - call->began_ns);
+	if (op->request.op != OP_NOTICES)
+		histogram_add(&counters->latency, monotonic_ns() - op->began_ns);
 }
 
-static void reply(struct call *call, int result)
+static void reply(struct server_op *op, int result)
 {
-	struct service_call *net = call->net;
+	struct service_call *net = op->net;
 	struct writer writer = writer_of(net->reply, NET_KEPT_MAX);
-	uint32_t data_length = result ? 0 : call->reply.data.length;
+	uint32_t data_length = result ? 0 : op->reply.data.length;
 
-	REQUIRE(result <= 0 && result > WOULD_BLOCK && data_length <= call->room_size);
-	open_file_put(call->file);
-	open_file_put(call->file2);
-	call->reply.status = status_of(result);
-	reply_encode(&writer, call->request.op, &call->reply);
+	REQUIRE(result <= 0 && result > WOULD_BLOCK && data_length <= op->room_size);
+	open_file_put(op->file);
+	open_file_put(op->file2);
+	op->reply.status = status_of(result);
+	reply_encode(&writer, op->request.op, &op->reply);
 	REQUIRE(!writer.failed);
-	count(call);
+	count(op);
 	if (net->direction == BULK_TO_CLIENT) {
 		service_reply(net, writer.length, writer.length, data_length);
 		return;
 	}
-	memmove(net->reply + writer.length, call->room, data_length);
+	memmove(net->reply + writer.length, op->room, data_length);
 	service_reply(net, writer.length + data_length, writer.length, 0);
 }
 
-static int run(struct call *call)
+static int run(struct server_op *op)
 {
-	struct object *objects[] = {&call->node, &call->node2, &call->child, &call->child2};
+	struct object *objects[] = {&op->node, &op->node2, &op->child, &op->child2};
 
 	for (size_t i = 0; i < ARRAY_SIZE(objects); i++)
 		object_init(objects[i]);
 
-	int result = handlers[call->request.op].serve(call);
+	int result = handlers[op->request.op].serve(op);
 
 	for (size_t i = 0; i < ARRAY_SIZE(objects); i++)
 		object_put(objects[i]);
@@ -112,120 +112,120 @@ static int run(struct call *call)
 
 static void run_on_worker(struct work *work)
 {
-	struct call *call = container_of(work, struct call, work);
+	struct server_op *op = container_of(work, struct server_op, work);
 
-	call->result = run(call);
+	op->result = run(op);
 	/* Here, a last reference closes the file before the reply leaves. */
 	if (!work->strand) {
-		open_file_put(call->file);
-		call->file = NULL;
+		open_file_put(op->file);
+		op->file = NULL;
 	}
 }
 
 static void return_to_loop(struct post *post)
 {
-	struct call *call = container_of(post, struct call, work.done);
+	struct server_op *op = container_of(post, struct server_op, work.done);
 
-	reply(call, call->result);
+	reply(op, op->result);
 }
 
-static void hand_to_worker(struct call *call)
+static void hand_to_worker(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
+	const struct file_request *request = &op->request;
 	unsigned flags = handlers[request->op].flags;
 	const struct volume *volume =
-		call->file ? &call->file->descriptor->volume : &call->tenant->tree->volume;
+		op->file ? &op->file->descriptor->volume : &op->session->export->volume;
 
 	/* Writes that wait for the disk gain from waiting side by side. */
 	if (request->op == OP_WRITE && !(request->flags & WRITE_APPEND) &&
-	    ((request->flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)) || call->file->direct_fd >= 0 ||
+	    ((request->flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)) || op->file->direct_fd >= 0 ||
 	     !volume->local))
 		flags = SLOW;
-	call->work = (struct work){
+	op->work = (struct work){
 		.run = run_on_worker,
-		.loop = call->shift->loop,
+		.loop = op->io_thread->loop,
 		.done.run = return_to_loop,
-		.strand = flags & IN_ORDER ? &call->file->strand : NULL,
+		.strand = flags & IN_ORDER ? &op->file->strand : NULL,
 		.slow = (flags & SLOW) || !volume->local,
 	};
-	counter_add(&call->shift->ops[request->op].handed_off, 1);
-	if (!call->work.slow)
-		loop_expect_work(call->shift->loop);
-	workers_submit(call->server->workers, &call->work);
+	counter_add(&op->io_thread->ops[request->op].handed_off, 1);
+	if (!op->work.slow)
+		loop_expect_work(op->io_thread->loop);
+	workers_submit(op->server->workers, &op->work);
 }
 
-void call_continue(struct call *call, int result)
+void op_continue(struct server_op *op, int result)
 {
 	if (result == WOULD_BLOCK)
-		hand_to_worker(call);
+		hand_to_worker(op);
 	else if (result != UNDER_WAY)
-		reply(call, result);
+		reply(op, result);
 }
 
 /* Points the request's data, or the room for the reply's, at the bulk buffer if there is one. */
-static int place_data(struct call *call)
+static int place_data(struct server_op *op)
 {
-	const struct op_info *op = &op_table[call->request.op];
-	struct service_call *net = call->net;
+	const struct op_info *info = &op_table[op->request.op];
+	struct service_call *net = op->net;
 
 	if (net->direction == BULK_TO_SERVER) {
-		if (!(op->request_fields & HAS_DATA) || call->request.data.length)
+		if (!(info->request_fields & HAS_DATA) || op->request.data.length)
 			return -EPROTO;
-		call->request.data = span_of(net->bulk, net->bulk_length);
+		op->request.data = span_of(net->bulk, net->bulk_length);
 	} else if (net->direction == BULK_TO_CLIENT) {
 		/* A wait for notices has no end, and would keep its buffer from everyone. */
-		if (!(op->reply_fields & HAS_DATA) || call->request.op == OP_NOTICES)
+		if (!(info->reply_fields & HAS_DATA) || op->request.op == OP_NOTICES)
 			return -EPROTO;
-		call->room = net->bulk;
-		call->room_size = net->bulk_length;
+		op->room = net->bulk;
+		op->room_size = net->bulk_length;
 	}
 	return 0;
 }
 
-static int admit(struct call *call)
+static int admit(struct server_op *op)
 {
-	struct file_request *request = &call->request;
-	struct service_call *net = call->net;
+	struct file_request *request = &op->request;
+	struct service_call *net = op->net;
 	int error = request_decode(request, net->request, net->request_length);
 
-	if (error || (error = place_data(call)))
+	if (error || (error = place_data(op)))
 		return error;
 
 	unsigned traits = request_traits(request);
 
 	if (((traits & OP_KEPT) && !net->keep) || (net->standing && request->op != OP_NOTICES))
 		return -EPROTO;
-	if ((traits & OP_MODIFIES) && call->rules.read_only)
+	if ((traits & OP_MODIFIES) && op->rights.read_only)
 		return -EROFS;
 	if (request->file)
-		call->file = files_get(&call->tenant->files, request->file);
+		op->file = files_get(&op->session->files, request->file);
 	if (request->file2)
-		call->file2 = files_get(&call->tenant->files, request->file2);
-	if ((handlers[request->op].flags & NEEDS_FILE) && !call->file)
+		op->file2 = files_get(&op->session->files, request->file2);
+	if ((handlers[request->op].flags & NEEDS_FILE) && !op->file)
 		return request->file ? -STATUS_NOT_OPEN : -EBADF;
 	return 0;
 }
 
-void call_serve(void *owner, struct service_call *net)
+void op_serve(void *owner, struct service_call *net)
 {
-	struct call *call = net->scratch;
+	struct server_op *op = net->scratch;
 	struct server *server = owner;
 
-	call->net = net;
-	call->server = server;
-	call->shift = &server->shifts[net->thread];
-	call->tenant = net->peer->context;
-	call->rules = tenant_rules(call->tenant);
-	call->began_ns = loop_now_ns(call->shift->loop);
-	call->reply = (struct file_reply){0};
-	call->room = (char *)net->reply + HEAD_ROOM;
-	call->room_size = INLINE_DATA_MAX;
-	call->file = call->file2 = NULL;
-	call->moved = 0;
+	op->net = net;
+	op->server = server;
+	op->io_thread = &server->io_threads[net->thread];
+	op->session = net->peer->context;
+	op->rights = server_session_rights(op->session);
+	op->began_ns = loop_now_ns(op->io_thread->loop);
+	op->reply = (struct file_reply){0};
+	op->room = (char *)net->reply + HEAD_ROOM;
+	op->room_size = INLINE_DATA_MAX;
+	op->file = op->file2 = NULL;
+	op->moved = 0;
 
-	int result = admit(call);
+	int result = admit(op);
 
 	if (!result)
-		result = handlers[call->request.op].flags & TRY_ON_LOOP ? run(call) : WOULD_BLOCK;
-	call_continue(call, result);
+		result = handlers[op->request.op].flags & TRY_ON_LOOP ? run(op) : WOULD_BLOCK;
+	op_continue(op, result);
 }

@@ -22,36 +22,36 @@ static int check_regular(const struct object *object)
 	return S_ISDIR(object->handle.type) ? -EISDIR : -EINVAL;
 }
 
-static int reserve(struct call *call)
+static int reserve(struct server_op *op)
 {
-	int error = call->request.file ? files_reserve(&call->tenant->files) : -EBADF;
+	int error = op->request.file ? files_reserve(&op->session->files) : -EBADF;
 
 	if (error == -ENFILE)
-		tenant_warn_of_limit(call->tenant, TENANT_OPEN_FILES);
+		server_session_warn_of_limit(op->session, SESSION_OPEN_FILES);
 	return error;
 }
 
-static struct file_access access_asked_for(const struct call *call)
+static struct file_access access_asked_for(const struct server_op *op)
 {
-	const struct file_request *request = &call->request;
+	const struct file_request *request = &op->request;
 	bool reads =
 		(request->flags & (OPEN_READ | OPEN_EXECUTE)) || !(request->flags & OPEN_WRITE);
 
 	return (struct file_access){
 		.flags = (reads ? OPEN_READ : 0) | (request->flags & OPEN_WRITE),
-		.uid = rules_uid(&call->rules, request->caller.uid),
-		.gid = rules_gid(&call->rules, request->caller.gid),
+		.uid = rights_uid(&op->rights, request->caller.uid),
+		.gid = rights_gid(&op->rights, request->caller.gid),
 	};
 }
 
 /* Without it, everything goes through the page cache. */
-static int open_direct(struct call *call, int fd, struct file_access access)
+static int open_direct(struct server_op *op, int fd, struct file_access access)
 {
-	struct files *files = &call->tenant->files;
+	struct files *files = &op->session->files;
 
-	if (!call->tenant->direct_io || (access.flags & OPEN_APPEND) || !files_charge(files))
+	if (!op->session->direct_io || (access.flags & OPEN_APPEND) || !files_charge(files))
 		return -1;
-	identity_become_server();
+	credentials_become_server();
 	fd = fd_reopen(fd, access_open_flags(access.flags) | O_DIRECT);
 	if (fd < 0)
 		files_refund(files);
@@ -59,22 +59,22 @@ static int open_direct(struct call *call, int fd, struct file_access access)
 }
 
 /* Uses the reservation, and takes over `fd`. */
-static void install(struct call *call, const struct object *object, int fd,
+static void install(struct server_op *op, const struct object *object, int fd,
                     struct file_access access)
 {
-	struct tenant *tenant = call->tenant;
+	struct server_session *session = op->session;
 
-	files_add(&tenant->files, call->request.file, object, fd, open_direct(call, fd, access),
+	files_add(&session->files, op->request.file, object, fd, open_direct(op, fd, access),
 	          access);
-	call->reply.ticket =
-		ticket_issue(tenant->tree, &tenant->id, object->handle.id, access, call->ticket);
+	op->reply.ticket =
+		ticket_issue(session->export, &session->id, object->handle.id, access, op->ticket);
 }
 
 /* Gives the reservation back if the handler failed. */
-static int settle(struct call *call, int error)
+static int settle(struct server_op *op, int error)
 {
 	if (error)
-		files_unreserve(&call->tenant->files);
+		files_unreserve(&op->session->files);
 	return error;
 }
 
@@ -94,11 +94,11 @@ static bool may_execute(const struct object *object)
 	return !faccessat(object->fd, "", X_OK, AT_EMPTY_PATH | AT_EACCESS);
 }
 
-static int open_as_caller(struct call *call, struct object *object, struct file_access *access)
+static int open_as_caller(struct server_op *op, struct object *object, struct file_access *access)
 {
-	uint32_t asked = call->request.flags;
+	uint32_t asked = op->request.flags;
 	int flags = access_open_flags(access->flags) | (asked & OPEN_TRUNCATE ? O_TRUNC : 0);
-	int fd = act_as_caller_on(call, object, S_IRUSR);
+	int fd = act_as_caller_on(op, object, S_IRUSR);
 
 	if (fd)
 		return fd;
@@ -112,7 +112,7 @@ static int open_as_caller(struct call *call, struct object *object, struct file_
 	if (fd == -EACCES && (asked & OPEN_EXECUTE) && flags == O_RDONLY && may_execute(object))
 		fd = access_reopen(object->fd, flags);
 	if (fd >= 0 && (flags & O_TRUNC))
-		announce(call, object->handle.id, NOTICE_CONTENTS);
+		notify_change(op, object->handle.id, NOTICE_CONTENTS);
 	return fd;
 }
 
@@ -140,204 +140,204 @@ static uint64_t version_of(const struct object *object)
 }
 
 /* The contents are a courtesy: the client reads whatever is not sent. */
-static int add_contents(struct call *call, int fd)
+static int add_contents(struct server_op *op, int fd)
 {
-	uint64_t size = call->node.stat.stx_size, version = call->reply.offset;
-	struct iovec room = {call->room, size};
+	uint64_t size = op->node.stat.stx_size, version = op->reply.offset;
+	struct iovec room = {op->room, size};
 
-	if (!(call->request.flags & OPEN_CONTENTS) || !size || size > call->room_size ||
-	    (version && version == call->request.offset2))
+	if (!(op->request.flags & OPEN_CONTENTS) || !size || size > op->room_size ||
+	    (version && version == op->request.offset2))
 		return 0;
 	if (preadv2(fd, &room, 1, 0, thread_may_block() ? 0 : RWF_NOWAIT) != (ssize_t)size)
 		return thread_may_block() ? 0 : WOULD_BLOCK;
-	call->reply.data.length = (uint32_t)size;
-	counter_add(&call->tenant->read_bytes, size);
-	counter_add(&call->shift->read_bytes, size);
+	op->reply.data.length = (uint32_t)size;
+	counter_add(&op->session->read_bytes, size);
+	counter_add(&op->io_thread->read_bytes, size);
 	return 0;
 }
 
-static int open_node(struct call *call, enum grant_limit limit)
+static int open_node(struct server_op *op, enum grant_limit limit)
 {
-	const struct file_request *request = &call->request;
-	struct attributes *attributes = &call->reply.entry.attributes;
-	struct file_access access = access_asked_for(call);
-	struct object *node = &call->node;
+	const struct file_request *request = &op->request;
+	struct attributes *attributes = &op->reply.entry.attributes;
+	struct file_access access = access_asked_for(op);
+	struct object *node = &op->node;
 	bool truncates = request->flags & OPEN_TRUNCATE;
-	int error = truncates ? 0 : describe(call, node, limit, attributes);
+	int error = truncates ? 0 : describe(op, node, limit, attributes);
 
 	if (error)
 		return error;
 	if ((request->flags & OPEN_CHECK) && !truncates && attributes->size != request->length)
 		return -ESTALE;
 
-	int fd = open_as_caller(call, node, &access);
+	int fd = open_as_caller(op, node, &access);
 
 	if (fd < 0)
 		return fd;
 	/* Opening is what makes a network file system look again. */
 	if (truncates || !node->volume.local)
-		error = describe(call, node, limit, attributes);
+		error = describe(op, node, limit, attributes);
 	if (!error) {
-		call->reply.offset = version_of(node);
-		error = add_contents(call, fd);
+		op->reply.offset = version_of(node);
+		error = add_contents(op, fd);
 	}
 	if (error)
 		fd_close(fd);
 	else
-		install(call, node, fd, access);
+		install(op, node, fd, access);
 	return error;
 }
 
-static bool path_is_in_doubt(const struct call *call)
+static bool path_is_in_doubt(const struct server_op *op)
 {
-	return (call->request.flags & OPEN_CHECK) &&
-	       call->tenant->mailbox.last_move > call->request.offset;
+	return (op->request.flags & OPEN_CHECK) &&
+	       op->session->queue.last_move > op->request.offset;
 }
 
-int serve_open(struct call *call)
+int serve_open(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
+	const struct file_request *request = &op->request;
 	bool checks = request->flags & OPEN_CHECK;
 	enum grant_limit limit;
 
 	if (!thread_may_block() &&
-	    ((request->flags & (OPEN_WRITE | OPEN_TRUNCATE)) || call->tenant->direct_io))
+	    ((request->flags & (OPEN_WRITE | OPEN_TRUNCATE)) || op->session->direct_io))
 		return WOULD_BLOCK;
-	if (path_is_in_doubt(call))
+	if (path_is_in_doubt(op))
 		return -ESTALE;
 
-	int error = find_placed_node(call, checks, &limit);
+	int error = find_placed_node(op, checks, &limit);
 
-	if (error || (error = check_regular(&call->node)) || (error = reserve(call)))
+	if (error || (error = check_regular(&op->node)) || (error = reserve(op)))
 		return error;
-	return settle(call, open_node(call, limit));
+	return settle(op, open_node(op, limit));
 }
 
-/* Returns a descriptor, with call->child set to the file. */
-static int create_or_open(struct call *call, struct file_access *access)
+/* Returns a descriptor, with op->child set to the file. */
+static int create_or_open(struct server_op *op, struct file_access *access)
 {
-	const char *name = call->request.name.at;
+	const char *name = op->request.name.at;
 	int flags = access_open_flags(access->flags) | O_CREAT | O_EXCL | O_CLOEXEC;
-	mode_t mode = creation_mode(call, &call->node);
+	mode_t mode = creation_mode(op, &op->node);
 
 	for (int tries = 0; tries < CREATE_TRIES; tries++) {
-		int fd = checked(openat(call->node.fd, name, flags, mode));
+		int fd = checked(openat(op->node.fd, name, flags, mode));
 
 		if (fd >= 0) {
-			call->reply.flags = CREATED;
-			announce_name(call, &call->node, call->request.name, false);
+			op->reply.flags = CREATED;
+			notify_name(op, &op->node, op->request.name, false);
 
-			int error = object_adopt(&call->node, name, fd, &call->child);
+			int error = object_adopt(&op->node, name, fd, &op->child);
 
-			call->child.owns_fd = error != 0;
+			op->child.owns_fd = error != 0;
 			return error ? after_change(error) : fd;
 		}
-		if (fd != -EEXIST || (call->request.flags & OPEN_EXCLUSIVE))
+		if (fd != -EEXIST || (op->request.flags & OPEN_EXCLUSIVE))
 			return fd;
 
-		int error = object_child(&call->node, name, &call->child);
+		int error = object_child(&op->node, name, &op->child);
 
 		if (!error)
-			return S_ISREG(call->child.handle.type)
-			               ? open_as_caller(call, &call->child, access)
+			return S_ISREG(op->child.handle.type)
+			               ? open_as_caller(op, &op->child, access)
 			               : -ESTALE;
 		if (error != -ENOENT)
 			return error;
-		object_put(&call->child);
+		object_put(&op->child);
 	}
 	return -ESTALE;
 }
 
-static int create_child(struct call *call, enum grant_limit limit)
+static int create_child(struct server_op *op, enum grant_limit limit)
 {
-	struct file_access access = access_asked_for(call);
-	int fd = create_or_open(call, &access);
+	struct file_access access = access_asked_for(op);
+	int fd = create_or_open(op, &access);
 
 	if (fd < 0)
 		return fd;
 
-	int error = describe_entry(call, &call->node, call->request.name.at, &call->child, limit,
-	                           &call->reply.entry, call->handle);
+	int error = describe_entry(op, &op->node, op->request.name.at, &op->child, limit,
+	                           &op->reply.entry, op->handle);
 
 	if (error) {
 		fd_close(fd);
-		return call->reply.flags & CREATED ? after_change(error) : error;
+		return op->reply.flags & CREATED ? after_change(error) : error;
 	}
-	install(call, &call->child, fd, access);
-	describe_parent(call);
+	install(op, &op->child, fd, access);
+	describe_parent(op);
 	return 0;
 }
 
-int serve_create(struct call *call)
+int serve_create(struct server_op *op)
 {
 	enum grant_limit limit;
-	int error = path_is_in_doubt(call) ? -ESTALE
-	                                   : find_directory(call, call->request.node, &call->node);
+	int error =
+		path_is_in_doubt(op) ? -ESTALE : find_directory(op, op->request.node, &op->node);
 
-	if (error || (error = watch_directory(call, &call->node, &limit)) ||
-	    (error = act_as_caller(call)) || (error = reserve(call)))
+	if (error || (error = watch_directory(op, &op->node, &limit)) ||
+	    (error = act_as_caller(op)) || (error = reserve(op)))
 		return error;
-	return settle(call, create_child(call, limit));
+	return settle(op, create_child(op, limit));
 }
 
 /* With a weak handle, the ticket may be for an earlier file that had this one's number. It then
  * gets no more than its opener could get for itself. */
-static int reopen(struct call *call, struct file_access access)
+static int reopen(struct server_op *op, struct file_access access)
 {
 	int flags = access_open_flags(access.flags) | (access.flags & OPEN_APPEND ? O_APPEND : 0);
-	struct caller *opener = &call->request.caller;
-	struct object *node = &call->node;
+	struct caller *opener = &op->request.caller;
+	struct object *node = &op->node;
 
-	if (!handle_is_weak(&node->handle) || !identity_switches())
+	if (!handle_is_weak(&node->handle) || !credentials_switches())
 		return access_reopen(node->fd, flags);
 	opener->uid = access.uid;
 	opener->gid = access.gid;
 
-	int fd = act_as_caller(call);
+	int fd = act_as_caller(op);
 
 	if (fd || (fd = fd_reopen(node->fd, flags)) != -EACCES)
 		return fd;
 
-	bool owns = !object_stat(node) && node->stat.stx_uid == rules_uid(&call->rules, access.uid);
+	bool owns = !object_stat(node) && node->stat.stx_uid == rights_uid(&op->rights, access.uid);
 
 	return owns || (flags == O_RDONLY && may_execute(node)) ? access_reopen(node->fd, flags)
 	                                                        : fd;
 }
 
-int serve_reclaim(struct call *call)
+int serve_reclaim(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
-	struct tenant *tenant = call->tenant;
+	const struct file_request *request = &op->request;
+	struct server_session *session = op->session;
 	struct file_access access;
 
-	if (call->file)
+	if (op->file)
 		return 0;
-	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&call->server->grace, &tenant->id))
+	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&op->server->grace, &session->id))
 		return -ENOLCK;
 
-	int error = find_object(call, request->node, &call->node);
+	int error = find_object(op, request->node, &op->node);
 
-	if (error || (error = ticket_check(tenant->tree, &tenant->id, call->node.handle.id,
+	if (error || (error = ticket_check(session->export, &session->id, op->node.handle.id,
 	                                   request->ticket, &access)))
 		return error;
-	if ((error = check_regular(&call->node)) || (error = reserve(call)))
+	if ((error = check_regular(&op->node)) || (error = reserve(op)))
 		return error;
 
-	int fd = reopen(call, access);
+	int fd = reopen(op, access);
 
 	/* The file system has been made read-only since. The file's reads can still go on. */
 	if (fd == -EROFS && (access.flags &= OPEN_READ))
-		fd = reopen(call, access);
+		fd = reopen(op, access);
 	if (fd >= 0)
-		install(call, &call->node, fd, access);
-	return settle(call, MIN(fd, 0));
+		install(op, &op->node, fd, access);
+	return settle(op, MIN(fd, 0));
 }
 
-int serve_release(struct call *call)
+int serve_release(struct server_op *op)
 {
 	/* A loop's closes are put off, which other machines of a cluster would notice. */
-	if (call->file && !call->file->descriptor->volume.local && !thread_may_block())
+	if (op->file && !op->file->descriptor->volume.local && !thread_may_block())
 		return WOULD_BLOCK;
-	files_remove(&call->tenant->files, call->request.file);
+	files_remove(&op->session->files, op->request.file);
 	return 0;
 }

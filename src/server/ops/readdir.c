@@ -10,7 +10,7 @@
 #define BATCH_SIZE_MAX (32 * KIB)
 
 struct listing {
-	struct call *call;
+	struct server_op *op;
 	struct writer writer;
 	enum grant_limit limit;
 	bool plus;
@@ -20,15 +20,15 @@ struct listing {
 static bool look_up(struct listing *listing, const struct dirent64 *glance, struct listed *listed,
                     uint8_t handle[HANDLE_MAX])
 {
-	struct call *call = listing->call;
+	struct server_op *op = listing->op;
 	const char *name = listed->name.at;
-	bool found = !act_as_caller(call) &&
-	             !(glance ? object_glance(&call->node, name, glance->d_ino, &call->child)
-	                      : object_child(&call->node, name, &call->child)) &&
-	             !describe_entry(call, &call->node, name, &call->child, listing->limit,
+	bool found = !act_as_caller(op) &&
+	             !(glance ? object_child_by_name(&op->node, name, glance->d_ino, &op->child)
+	                      : object_child(&op->node, name, &op->child)) &&
+	             !describe_entry(op, &op->node, name, &op->child, listing->limit,
 	                             &listed->entry, handle);
 
-	object_put(&call->child);
+	object_put(&op->child);
 	if (found) {
 		listed->ino = listed->entry.attributes.ino;
 		listed->type = IFTODT(listed->entry.attributes.mode);
@@ -39,7 +39,7 @@ static bool look_up(struct listing *listing, const struct dirent64 *glance, stru
 /* Returns false if there is no room. */
 static bool list_name(struct listing *listing, const struct dirent64 *found)
 {
-	const struct object *directory = &listing->call->node;
+	const struct object *directory = &listing->op->node;
 	uint8_t handle[HANDLE_MAX];
 	struct listed listed = {
 		.next_offset = (uint64_t)found->d_off,
@@ -85,21 +85,21 @@ static int list_names(struct listing *listing, int fd)
 	}
 }
 
-int serve_readdir(struct call *call)
+int serve_readdir(struct server_op *op)
 {
-	const struct file_request *request = &call->request;
+	const struct file_request *request = &op->request;
 	struct listing listing = {
-		.call = call,
-		.writer = writer_of(call->room, MIN(request->length, call->room_size)),
+		.op = op,
+		.writer = writer_of(op->room, MIN(request->length, op->room_size)),
 		.plus = request->flags & READDIR_PLUS,
 	};
-	int result = find_directory(call, request->node, &call->node);
+	int result = find_directory(op, request->node, &op->node);
 
-	if (result || (result = watch_directory(call, &call->node, &listing.limit)) ||
-	    (result = act_as_caller(call)))
+	if (result || (result = watch_directory(op, &op->node, &listing.limit)) ||
+	    (result = act_as_caller(op)))
 		return result;
 
-	int fd = fd_reopen(call->node.fd, O_RDONLY | O_DIRECTORY);
+	int fd = fd_reopen(op->node.fd, O_RDONLY | O_DIRECTORY);
 
 	if (fd < 0)
 		return fd;
@@ -110,7 +110,7 @@ int serve_readdir(struct call *call)
 	fd_close(fd);
 	if (result < 0)
 		return result;
-	call->reply.flags = result ? READDIR_END : 0;
-	call->reply.data.length = (uint32_t)listing.writer.length;
-	return describe(call, &call->node, LIMIT_NONE, &call->reply.entry.attributes);
+	op->reply.flags = result ? READDIR_END : 0;
+	op->reply.data.length = (uint32_t)listing.writer.length;
+	return describe(op, &op->node, LIMIT_NONE, &op->reply.entry.attributes);
 }

@@ -7,9 +7,9 @@
 
 /* A mount has no caller. A client can claim to be any directory's owner, so the walk allows just
  * what lookups would. */
-static int descend(struct call *call, const char *name)
+static int descend(struct server_op *op, const char *name)
 {
-	struct object *directory = &call->node;
+	struct object *directory = &op->node;
 
 	if (!strcmp(name, "."))
 		return 0;
@@ -20,68 +20,68 @@ static int descend(struct call *call, const char *name)
 
 	if (error)
 		return error;
-	call->request.caller =
+	op->request.caller =
 		(struct caller){.uid = directory->stat.stx_uid, .gid = directory->stat.stx_gid};
-	if ((error = act_as_caller(call)) || (error = object_child(directory, name, &call->child)))
+	if ((error = act_as_caller(op)) || (error = object_child(directory, name, &op->child)))
 		return error;
-	if (!S_ISDIR(call->child.handle.type))
+	if (!S_ISDIR(op->child.handle.type))
 		return -ENOTDIR;
-	object_remember(call->tenant->tree, directory, name, &call->child);
+	object_remember(op->session->export, directory, name, &op->child);
 	object_put(directory);
-	*directory = call->child;
-	object_init(&call->child);
+	*directory = op->child;
+	object_init(&op->child);
 	return 0;
 }
 
-int serve_attach(struct call *call)
+int serve_attach(struct server_op *op)
 {
-	struct writer urls = writer_of(call->room, MIN(call->room_size, INLINE_DATA_MAX));
-	char *path = xstrdup(call->tenant->subdirectory), *rest = path;
-	struct entry *entry = &call->reply.entry;
-	struct tree *tree = call->tenant->tree;
-	int error = object_find(tree, &tree->root, &call->node);
+	struct writer urls = writer_of(op->room, MIN(op->room_size, INLINE_DATA_MAX));
+	char *path = xstrdup(op->session->subdirectory), *rest = path;
+	struct entry *entry = &op->reply.entry;
+	struct export *export = op->session->export;
+	int error = object_find(export, &export->root, &op->node);
 
 	for (const char *name; !error && (name = strsep(&rest, "/"));)
-		error = *name ? descend(call, name) : 0;
+		error = *name ? descend(op, name) : 0;
 	free(path);
-	if (error || (error = describe(call, &call->node, LIMIT_NONE, &entry->attributes)))
+	if (error || (error = describe(op, &op->node, LIMIT_NONE, &entry->attributes)))
 		return error;
-	entry->handle = handle_seal(&call->node.handle, &tree->seal, call->handle);
+	entry->handle = handle_seal(&op->node.handle, &export->seal, op->handle);
 	entry->name_grant_ms = entry->attributes.grant_ms;
 	/* Squashing can be lifted by a reload, so the groups are wanted even under all_squash. */
-	call->reply.flags = identity_switches() ? ATTACH_USES_GROUPS : 0;
-	identity_become_server();
-	addresses_advertise(&call->server->addresses, &urls);
-	call->reply.data.length = (uint32_t)urls.length;
+	op->reply.flags = credentials_switches() ? ATTACH_USES_GROUPS : 0;
+	credentials_become_server();
+	addresses_advertise(&op->server->addresses, &urls);
+	op->reply.data.length = (uint32_t)urls.length;
 	return 0;
 }
 
 static void collect(struct timer *pause)
 {
-	struct call *call = container_of(pause, struct call, pause);
-	struct writer notices = writer_of(call->room, call->room_size);
+	struct server_op *op = container_of(pause, struct server_op, pause);
+	struct writer notices = writer_of(op->room, op->room_size);
 
-	mailbox_collect(&call->tenant->mailbox, &notices, &call->reply);
-	call->reply.data.length = (uint32_t)notices.length;
-	call_continue(call, 0);
+	notice_queue_collect(&op->session->queue, &notices, &op->reply);
+	op->reply.data.length = (uint32_t)notices.length;
+	op_continue(op, 0);
 }
 
 static void notices_arrived(struct post *wake)
 {
-	struct call *call = container_of(wake, struct call, reader.wake);
-	uint64_t pause_ns = mailbox_pause_ns(&call->tenant->mailbox);
+	struct server_op *op = container_of(wake, struct server_op, reader.wake);
+	uint64_t pause_ns = notice_queue_pause_ns(&op->session->queue);
 
 	if (pause_ns)
-		timer_start(call->shift->loop, &call->pause, pause_ns);
+		timer_start(op->io_thread->loop, &op->pause, pause_ns);
 	else
-		collect(&call->pause);
+		collect(&op->pause);
 }
 
-int serve_notices(struct call *call)
+int serve_notices(struct server_op *op)
 {
-	call->reader = (struct mailbox_reader){call->shift->loop, {.run = notices_arrived}};
-	call->pause = (struct timer){.fire = collect};
-	if (!mailbox_wait(&call->tenant->mailbox, call->request.offset, &call->reader))
-		loop_post(call->shift->loop, &call->reader.wake);
+	op->reader = (struct notice_queue_reader){op->io_thread->loop, {.run = notices_arrived}};
+	op->pause = (struct timer){.fire = collect};
+	if (!notice_queue_wait(&op->session->queue, op->request.offset, &op->reader))
+		loop_post(op->io_thread->loop, &op->reader.wake);
 	return UNDER_WAY;
 }

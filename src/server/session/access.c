@@ -11,8 +11,8 @@
 /* Written while a mode is borrowed, so that nobody takes that for the real one or changes it. */
 static pthread_rwlock_t modes = PTHREAD_RWLOCK_INITIALIZER;
 
-struct span ticket_issue(const struct tree *tree, const struct net_id *session, struct inode_id id,
-                         struct file_access access, uint8_t bytes[TICKET_SIZE])
+struct span ticket_issue(const struct export *export, const struct net_id *session_id,
+                         struct inode_id id, struct file_access access, uint8_t bytes[TICKET_SIZE])
 {
 	uint8_t message[1 + CLAIM_SIZE + NET_ID_SIZE + sizeof(id)], mac[MAC_SIZE];
 	struct writer writer = writer_of(message, sizeof(message));
@@ -21,16 +21,16 @@ struct span ticket_issue(const struct tree *tree, const struct net_id *session, 
 	write_u8(&writer, access.flags);
 	write_u32(&writer, access.uid);
 	write_u32(&writer, access.gid);
-	write_bytes(&writer, session, NET_ID_SIZE);
+	write_bytes(&writer, session_id, NET_ID_SIZE);
 	write_u64(&writer, id.ino);
 	write_u64(&writer, id.stamp);
-	key_mac(&tree->seal, message, writer.length, mac);
+	key_mac(&export->seal, message, writer.length, mac);
 	memcpy(bytes, message + 1, CLAIM_SIZE);
 	memcpy(bytes + CLAIM_SIZE, mac, TICKET_SIZE - CLAIM_SIZE);
 	return span_of(bytes, TICKET_SIZE);
 }
 
-int ticket_check(const struct tree *tree, const struct net_id *session, struct inode_id id,
+int ticket_check(const struct export *export, const struct net_id *session_id, struct inode_id id,
                  struct span ticket, struct file_access *access)
 {
 	struct reader reader = reader_of(ticket.at, ticket.length);
@@ -39,7 +39,7 @@ int ticket_check(const struct tree *tree, const struct net_id *session, struct i
 	access->flags = read_u8(&reader);
 	access->uid = read_u32(&reader);
 	access->gid = read_u32(&reader);
-	ticket_issue(tree, session, id, *access, expected);
+	ticket_issue(export, session_id, id, *access, expected);
 	return ticket.length == TICKET_SIZE && secret_equal(ticket.at, expected, TICKET_SIZE)
 	               ? 0
 	               : -EACCES;
@@ -56,7 +56,7 @@ int access_reopen(int fd, int open_flags)
 {
 	struct statx stat;
 
-	identity_become_server();
+	credentials_become_server();
 
 	int opened = fd_reopen(fd, open_flags);
 

@@ -6,54 +6,56 @@
 #include "util/log.h"
 
 struct review {
-	const struct catalog *catalog;
-	struct net_id *unwelcome;
+	const struct export_table *table;
+	struct net_id *to_evict;
 	size_t count;
 };
 
-static const struct export_settings *export_of(const struct catalog *catalog, const char *target)
+static const struct export_settings *export_of(const struct export_table *table, const char *target)
 {
 	const char *subdirectory;
 
-	return settings_find_export(catalog->settings, target, &subdirectory);
+	return settings_find_export(table->settings, target, &subdirectory);
 }
 
-static const struct grant *find_grant(const struct catalog *catalog, const struct tenant *tenant,
-                                      const struct key *key, const union address *from)
+static const struct access_rule *find_access_rule(const struct export_table *table,
+                                                  const struct server_session *session,
+                                                  const struct key *key, const union address *from)
 {
-	const struct export_settings *export = export_of(catalog, tenant->target);
+	const struct export_settings *configured = export_of(table, session->target);
 
-	return export && catalog_tree(catalog, export) == tenant->tree
-	               ? settings_find_grant(export, key, from)
+	return configured && export_table_get(table, configured) == session->export
+	               ? settings_find_access_rule(configured, key, from)
 	               : NULL;
 }
 
-/* The grant under which the tenant may come from `from`. A session has one set of rules, so all its
- * addresses must have the same. */
-static const struct grant *grant_for(const struct catalog *catalog, const struct tenant *tenant,
-                                     const union address *from)
+/* The access rule under which the session may come from `from`. A session has one set of rights, so
+ * all its addresses must have the same. */
+static const struct access_rule *access_rule_for(const struct export_table *table,
+                                                 const struct server_session *session,
+                                                 const union address *from)
 {
-	const struct grant *first =
-		find_grant(catalog, tenant, &tenant->key, &tenant->addresses[0]);
-	const struct grant *grant = find_grant(catalog, tenant, &tenant->key, from);
+	const struct access_rule *first =
+		find_access_rule(table, session, &session->key, &session->addresses[0]);
+	const struct access_rule *rule = find_access_rule(table, session, &session->key, from);
 
-	return first && grant && rules_equal(&first->rules, &grant->rules) ? first : NULL;
+	return first && rule && rights_equal(&first->rights, &rule->rights) ? first : NULL;
 }
 
-static void apply_grant(struct tenant *tenant, const struct catalog *catalog,
-                        const struct grant *grant)
+static void apply_access_rule(struct server_session *session, const struct export_table *table,
+                              const struct access_rule *rule)
 {
-	const struct settings *settings = catalog->settings;
+	const struct settings *settings = table->settings;
 
-	pthread_mutex_lock(&tenant->mutex);
-	tenant->rules = grant->rules;
-	free(tenant->access_name);
-	tenant->access_name = xstrdup(grant->name);
-	pthread_mutex_unlock(&tenant->mutex);
-	tenant->direct_io = export_of(catalog, tenant->target)->direct_io;
-	tenant->files.limit = settings->max_open_files;
-	tenant->locks.limit = settings->max_locks;
-	tenant->watch_limit = settings->max_watches;
+	pthread_mutex_lock(&session->mutex);
+	session->rights = rule->rights;
+	free(session->access_name);
+	session->access_name = xstrdup(rule->name);
+	pthread_mutex_unlock(&session->mutex);
+	session->direct_io = export_of(table, session->target)->direct_io;
+	session->files.limit = settings->max_open_files;
+	session->locks.limit = settings->max_locks;
+	session->watch_limit = settings->max_watches;
 }
 
 static int refuse_address(struct failure *refusal, const char *target, const union address *from)
@@ -75,15 +77,15 @@ static int list_keys(void *owner, const char *target, const union address *from,
 	struct server *server = owner;
 	int count = 0;
 
-	pthread_mutex_lock(&server->catalog_mutex);
+	pthread_mutex_lock(&server->export_table_mutex);
 
-	const struct export_settings *export = export_of(server->catalog, target);
+	const struct export_settings *configured = export_of(server->export_table, target);
 
-	for (unsigned i = 0; export && i < export->grant_count; i++)
-		if (grant_admits(&export->grants[i], from))
-			keys[count++] = export->grants[i].key;
-	pthread_mutex_unlock(&server->catalog_mutex);
-	if (!export)
+	for (unsigned i = 0; configured && i < configured->rule_count; i++)
+		if (access_rule_admits(&configured->rules[i], from))
+			keys[count++] = configured->rules[i].key;
+	pthread_mutex_unlock(&server->export_table_mutex);
+	if (!configured)
 		return refuse_export(refusal, target);
 	return count ? count : refuse_address(refusal, target, from);
 }
@@ -95,38 +97,40 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 	char text[ADDRESS_TEXT_MAX];
 	const char *subdirectory;
 
-	pthread_mutex_lock(&server->catalog_mutex);
+	pthread_mutex_lock(&server->export_table_mutex);
 
-	const struct catalog *catalog = server->catalog;
-	const struct export_settings *export =
-		settings_find_export(catalog->settings, peer->target, &subdirectory);
-	const struct grant *grant = export ? settings_find_grant(export, key, from) : NULL;
+	const struct export_table *table = server->export_table;
+	const struct export_settings *configured =
+		settings_find_export(table->settings, peer->target, &subdirectory);
+	const struct access_rule *rule =
+		configured ? settings_find_access_rule(configured, key, from) : NULL;
 
-	if (grant) {
-		struct tenant *tenant = tenant_new(server, peer, key, catalog_tree(catalog, export),
-		                                   strlen(peer->target) - strlen(subdirectory));
+	if (rule) {
+		struct server_session *session =
+			server_session_new(server, peer, key, export_table_get(table, configured),
+		                           strlen(peer->target) - strlen(subdirectory));
 
-		tenant->addresses[tenant->address_count++] = *from;
-		apply_grant(tenant, catalog, grant);
-		peer->context = tenant;
+		session->addresses[session->address_count++] = *from;
+		apply_access_rule(session, table, rule);
+		peer->context = session;
 	}
-	pthread_mutex_unlock(&server->catalog_mutex);
-	if (!grant)
-		return export ? refuse_address(refusal, peer->target, from)
-		              : refuse_export(refusal, peer->target);
+	pthread_mutex_unlock(&server->export_table_mutex);
+	if (!rule)
+		return configured ? refuse_address(refusal, peer->target, from)
+		                  : refuse_export(refusal, peer->target);
 	log_info("client %s at %s mounted %s", peer->label, address_format(from, text),
 	         peer->target);
 	return 0;
 }
 
 /* When there are too many, the last makes way. */
-static void note_address(struct tenant *tenant, const union address *from)
+static void note_address(struct server_session *session, const union address *from)
 {
-	for (unsigned i = 0; i < tenant->address_count; i++)
-		if (address_same_host(&tenant->addresses[i], from))
+	for (unsigned i = 0; i < session->address_count; i++)
+		if (address_same_host(&session->addresses[i], from))
 			return;
-	tenant->address_count = MIN(tenant->address_count + 1, NET_PATHS_MAX);
-	tenant->addresses[tenant->address_count - 1] = *from;
+	session->address_count = MIN(session->address_count + 1, NET_PATHS_MAX);
+	session->addresses[session->address_count - 1] = *from;
 }
 
 /* Only the client that began a session can name it, so another key means that it has changed keys.
@@ -134,34 +138,34 @@ static void note_address(struct tenant *tenant, const union address *from)
 static int join(void *owner, struct peer *peer, const struct key *key, const union address *from,
                 struct failure *refusal)
 {
-	struct tenant *tenant = peer->context;
+	struct server_session *session = peer->context;
 	struct server *server = owner;
 
-	pthread_mutex_lock(&server->catalog_mutex);
+	pthread_mutex_lock(&server->export_table_mutex);
 
-	const struct catalog *catalog = server->catalog;
-	bool is_same_key = secret_equal(key, &tenant->key, sizeof(*key));
-	const struct grant *grant = is_same_key ? grant_for(catalog, tenant, from)
-	                                        : find_grant(catalog, tenant, key, from);
+	const struct export_table *table = server->export_table;
+	bool is_same_key = secret_equal(key, &session->key, sizeof(*key));
+	const struct access_rule *rule = is_same_key ? access_rule_for(table, session, from)
+	                                             : find_access_rule(table, session, key, from);
 
-	if (grant && !is_same_key) {
-		tenant->key = *key;
-		tenant->address_count = 0;
-		apply_grant(tenant, catalog, grant);
+	if (rule && !is_same_key) {
+		session->key = *key;
+		session->address_count = 0;
+		apply_access_rule(session, table, rule);
 	}
-	if (grant)
-		note_address(tenant, from);
-	pthread_mutex_unlock(&server->catalog_mutex);
-	return grant ? 0
-	             : fail(refusal, -EACCES,
-	                    "this address is not under the same rules as the mount's first");
+	if (rule)
+		note_address(session, from);
+	pthread_mutex_unlock(&server->export_table_mutex);
+	return rule ? 0
+	            : fail(refusal, -EACCES,
+	                   "this address is not under the same rules as the mount's first");
 }
 
 static void closing(void *owner, struct peer *peer)
 {
-	struct tenant *tenant = peer->context;
+	struct server_session *session = peer->context;
 
-	mailbox_close(&tenant->mailbox);
+	notice_queue_close(&session->queue);
 }
 
 static void end(void *owner, struct peer *peer, enum peer_end why)
@@ -174,23 +178,24 @@ static void end(void *owner, struct peer *peer, enum peer_end why)
 
 	if (why != PEER_SHUTDOWN)
 		log_info("client %s %s %s", peer->label, endings[why], peer->target);
-	tenant_end(peer->context, why == PEER_SHUTDOWN);
+	server_session_end(peer->context, why == PEER_SHUTDOWN);
 }
 
-static void *open_ledger(void *owner, struct peer *peer, unsigned lane, size_t *size,
-                         struct failure *refusal)
+static void *open_reply_cache(void *owner, struct peer *peer, unsigned lane, size_t *size,
+                              struct failure *refusal)
 {
-	struct tenant *tenant = peer->context;
+	struct server_session *session = peer->context;
 
-	return ledgers_open(&tenant->server->ledgers, &tenant->id, lane, size, refusal);
+	return reply_caches_open(&session->server->reply_caches, &session->id, lane, size, refusal);
 }
 
-static void close_ledger(void *owner, struct peer *peer, unsigned lane, void *ledger, size_t size,
-                         bool discard)
+static void close_reply_cache(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
+                              size_t size, bool discard)
 {
-	struct tenant *tenant = peer->context;
+	struct server_session *session = peer->context;
 
-	ledgers_close(&tenant->server->ledgers, &tenant->id, lane, ledger, size, discard);
+	reply_caches_close(&session->server->reply_caches, &session->id, lane, reply_cache, size,
+	                   discard);
 }
 
 const struct service_ops admission_ops = {
@@ -199,42 +204,43 @@ const struct service_ops admission_ops = {
 	.join = join,
 	.closing = closing,
 	.end = end,
-	.reply_cache_open = open_ledger,
-	.reply_cache_close = close_ledger,
-	.serve = call_serve,
+	.reply_cache_open = open_reply_cache,
+	.reply_cache_close = close_reply_cache,
+	.serve = op_serve,
 };
 
-static bool review_tenant(struct tenant *tenant, void *context)
+static bool review_session(struct server_session *session, void *context)
 {
 	struct review *review = context;
-	const struct grant *grant = grant_for(review->catalog, tenant, &tenant->addresses[0]);
+	const struct access_rule *rule =
+		access_rule_for(review->table, session, &session->addresses[0]);
 
-	for (unsigned i = 1; grant && i < tenant->address_count; i++)
-		grant = grant_for(review->catalog, tenant, &tenant->addresses[i]);
-	if (grant) {
-		apply_grant(tenant, review->catalog, grant);
+	for (unsigned i = 1; rule && i < session->address_count; i++)
+		rule = access_rule_for(review->table, session, &session->addresses[i]);
+	if (rule) {
+		apply_access_rule(session, review->table, rule);
 		return false;
 	}
-	review->unwelcome = xrealloc(review->unwelcome, (review->count + 1) * sizeof(tenant->id));
-	review->unwelcome[review->count++] = tenant->id;
+	review->to_evict = xrealloc(review->to_evict, (review->count + 1) * sizeof(session->id));
+	review->to_evict[review->count++] = session->id;
 	return false;
 }
 
-void admission_replace_catalog(struct server *server, struct catalog *catalog)
+void admission_replace_exports(struct server *server, struct export_table *table)
 {
-	struct review review = {.catalog = catalog};
+	struct review review = {.table = table};
 
-	pthread_mutex_lock(&server->catalog_mutex);
+	pthread_mutex_lock(&server->export_table_mutex);
 
-	struct catalog *old = server->catalog;
+	struct export_table *old = server->export_table;
 
-	server->catalog = catalog;
-	server->watches.echoes = catalog->overlaps;
-	roster_visit(&server->roster, review_tenant, &review);
-	pthread_mutex_unlock(&server->catalog_mutex);
+	server->export_table = table;
+	server->watches.reports_own = table->overlaps;
+	interests_visit(&server->interests, review_session, &review);
+	pthread_mutex_unlock(&server->export_table_mutex);
 	for (size_t i = 0; i < review.count; i++)
-		service_evict(server->service, &review.unwelcome[i],
+		service_evict(server->service, &review.to_evict[i],
 		              "the server's config no longer allows this mount", false);
-	free(review.unwelcome);
-	catalog_free(old);
+	free(review.to_evict);
+	export_table_free(old);
 }

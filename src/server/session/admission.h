@@ -1,4 +1,4 @@
-/* Who may connect and under what rules: the file server's answers to the network layer. */
+/* Who may connect and under what rights: the file server's answers to the network layer. */
 #pragma once
 
 #include "server/server.h"
@@ -6,6 +6,6 @@
 /* The owner is the struct server. */
 extern const struct service_ops admission_ops;
 
-/* Puts a catalog in force, and frees the old one. Tenants that it still admits go on under its
- * rules, and the rest are evicted. On a worker. */
-void admission_replace_catalog(struct server *server, struct catalog *catalog);
+/* Puts an export table in force, and frees the old one. Sessions that it still admits go on under
+ * its rights, and the rest are evicted. On a worker. */
+void admission_replace_exports(struct server *server, struct export_table *table);

@@ -4,9 +4,9 @@
 
 #include "server/fs/fd.h"
 
-void files_init(struct files *files, struct tree *tree, struct file_budget *budget)
+void files_init(struct files *files, struct export *export, struct file_budget *budget)
 {
-	*files = (struct files){.tree = tree, .budget = budget};
+	*files = (struct files){.export = export, .budget = budget};
 	pthread_mutex_init(&files->mutex, NULL);
 }
 
@@ -67,7 +67,7 @@ static void retire(struct hash_link *link, void *context)
 	struct open_file *file = container_of(link, struct open_file, link);
 	struct files *files = context;
 
-	descriptors_withdraw(files->tree->descriptors, file->descriptor);
+	descriptors_withdraw(files->export->descriptors, file->descriptor);
 	files_unreserve(files);
 	if (file->direct_fd >= 0)
 		files_refund(files);
@@ -109,7 +109,7 @@ void files_add(struct files *files, uint64_t id, const struct object *object, in
 	struct descriptor model = {
 		.fd = fd,
 		.kind = DESCRIPTOR_OPEN,
-		.tree = files->tree->serial,
+		.export = files->export->serial,
 		.id = object->handle.id,
 		.volume = object->volume,
 	};
@@ -117,7 +117,7 @@ void files_add(struct files *files, uint64_t id, const struct object *object, in
 	*file = (struct open_file){
 		.id = id,
 		.access = access,
-		.descriptor = descriptors_add(files->tree->descriptors, &model),
+		.descriptor = descriptors_add(files->export->descriptors, &model),
 		.fd = fd,
 		.direct_fd = direct_fd,
 		.references = 1,

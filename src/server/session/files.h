@@ -1,4 +1,4 @@
-/* One tenant's open files, under the ids that its client chose. Any thread may use them. */
+/* One session's open files, under the ids that its client chose. Any thread may use them. */
 #pragma once
 
 #include "server/fs/object.h"
@@ -23,7 +23,7 @@ struct open_file {
 	struct hash_link link;
 };
 
-/* Descriptors that all tenants' open files and locks may take between them. */
+/* Descriptors that all sessions' open files and locks may take between them. */
 struct file_budget {
 	atomic_uint used;
 	unsigned limit;
@@ -32,16 +32,16 @@ struct file_budget {
 struct files {
 	pthread_mutex_t mutex;
 	struct hash table;
-	struct tree *tree;
+	struct export *export;
 	struct file_budget *budget;
 	atomic_uint used; /* of the budget */
 	atomic_uint count, limit;
 };
 
-void files_init(struct files *files, struct tree *tree, struct file_budget *budget);
+void files_init(struct files *files, struct export *export, struct file_budget *budget);
 void files_fini(struct files *files);
 
-/* Claims one descriptor. No tenant gets the whole budget. */
+/* Claims one descriptor. No session gets the whole budget. */
 bool files_charge(struct files *files);
 void files_refund(struct files *files);
 

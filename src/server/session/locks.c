@@ -207,7 +207,7 @@ int locks_set(struct locks *locks, const struct open_file *file, const struct lo
 	return error;
 }
 
-/* The client's process that holds this very lock, if it is one of the tenant's. */
+/* The client's process that holds this very lock, if it is one of the session's. */
 static uint32_t find_pid(struct locks *locks, struct inode_id id, uint64_t asker,
                          const struct lock *lock)
 {

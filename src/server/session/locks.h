@@ -1,5 +1,5 @@
-/* One tenant's locks. They are taken on the backing files, so that local programs and other servers
- * see them, through one open description for each owner, file and kind. For workers. */
+/* One session's locks. They are taken on the backing files, so that local programs and other
+ * servers see them, through one open description for each owner, file and kind. For workers. */
 #pragma once
 
 #include "server/session/files.h"

@@ -5,97 +5,100 @@
 #include "server/server.h"
 #include "util/log.h"
 
-struct tenant *tenant_new(struct server *server, const struct peer *peer, const struct key *key,
-                          struct tree *tree, size_t subdirectory_at)
+struct server_session *server_session_new(struct server *server, const struct peer *peer,
+                                          const struct key *key, struct export *export,
+                                          size_t subdirectory_at)
 {
 	static _Atomic uint64_t last_serial;
-	struct tenant *tenant = xcalloc(1, sizeof(*tenant));
+	struct server_session *session = xcalloc(1, sizeof(*session));
 
-	tenant->server = server;
-	tenant->serial = ++last_serial;
-	tenant->id = peer->id;
-	tenant->target = xstrdup(peer->target);
-	tenant->label = xstrdup(peer->label);
-	tenant->subdirectory = tenant->target + subdirectory_at;
-	tenant->key = *key;
-	tenant->tree = tree_get(tree);
-	pthread_mutex_init(&tenant->mutex, NULL);
-	files_init(&tenant->files, tree, &server->file_budget);
-	locks_init(&tenant->locks, &tenant->files);
-	mailbox_init(&tenant->mailbox);
-	list_init(&tenant->interests);
-	roster_add(&server->roster, tenant);
-	return tenant;
+	session->server = server;
+	session->serial = ++last_serial;
+	session->id = peer->id;
+	session->target = xstrdup(peer->target);
+	session->label = xstrdup(peer->label);
+	session->subdirectory = session->target + subdirectory_at;
+	session->key = *key;
+	session->export = export_get(export);
+	pthread_mutex_init(&session->mutex, NULL);
+	files_init(&session->files, export, &server->file_budget);
+	locks_init(&session->locks, &session->files);
+	notice_queue_init(&session->queue);
+	list_init(&session->subscriptions);
+	interests_add(&server->interests, session);
+	return session;
 }
 
-static void announce_release(void *context, struct inode_id id)
+static void notify_release(void *context, struct inode_id id)
 {
-	struct tenant *tenant = context;
+	struct server_session *session = context;
 
-	roster_tell(&tenant->server->roster, tenant, id, NOTICE_UNLOCKED);
+	interest_notify(&session->server->interests, session, id, NOTICE_UNLOCKED);
 }
 
-static void depart(struct work *work)
+static void release(struct work *work)
 {
-	struct tenant *tenant = container_of(work, struct tenant, departure);
+	struct server_session *session = container_of(work, struct server_session, release);
 
-	/* Struck off first: once another client has had a lock, this one must not reclaim it. */
-	if (!tenant->may_return || (tenant->enrolled && !tenant->locks.count))
-		grace_strike(&tenant->server->grace, &tenant->id);
-	if (tenant->was_claimant)
-		grace_note_struck(&tenant->server->grace);
-	locks_fini(&tenant->locks, announce_release, tenant);
-	files_fini(&tenant->files);
-	mailbox_fini(&tenant->mailbox);
-	tree_put(tenant->tree);
-	pthread_mutex_destroy(&tenant->mutex);
-	free(tenant->access_name);
-	free(tenant->label);
-	free(tenant->target);
-	free(tenant);
+	/* The record goes first: once another client has had a lock, this one must not reclaim it.
+	 */
+	if (!session->may_return || (session->has_lock_record && !session->locks.count))
+		grace_remove_record(&session->server->grace, &session->id);
+	if (session->was_claimant)
+		grace_note_removed(&session->server->grace);
+	locks_fini(&session->locks, notify_release, session);
+	files_fini(&session->files);
+	notice_queue_fini(&session->queue);
+	export_put(session->export);
+	pthread_mutex_destroy(&session->mutex);
+	free(session->access_name);
+	free(session->label);
+	free(session->target);
+	free(session);
 }
 
-void tenant_end(struct tenant *tenant, bool may_return)
+void server_session_end(struct server_session *session, bool may_return)
 {
-	struct server *server = tenant->server;
+	struct server *server = session->server;
 
-	roster_remove(&server->roster, tenant);
-	watches_forget(&server->watches, tenant);
-	tenant->was_claimant = !may_return && grace_dismiss(&server->grace, &tenant->id);
-	tenant->may_return = may_return;
-	tenant->departure = (struct work){.run = depart};
+	interests_remove(&server->interests, session);
+	watches_forget(&server->watches, session);
+	session->was_claimant = !may_return && grace_dismiss(&server->grace, &session->id);
+	session->may_return = may_return;
+	session->release = (struct work){.run = release};
 	if (may_return)
-		tenant->next_lingering = atomic_exchange(&server->lingering, tenant);
+		session->next_deferred = atomic_exchange(&server->deferred, session);
 	else
-		workers_submit(server->workers, &tenant->departure);
+		workers_submit(server->workers, &session->release);
 }
 
-void tenants_release_lingering(struct server *server)
+void sessions_release_deferred(struct server *server)
 {
-	for (struct tenant *tenant; (tenant = server->lingering);) {
-		server->lingering = tenant->next_lingering;
-		workers_submit(server->workers, &tenant->departure);
+	for (struct server_session *session; (session = server->deferred);) {
+		server->deferred = session->next_deferred;
+		workers_submit(server->workers, &session->release);
 	}
 }
 
-struct rules tenant_rules(struct tenant *tenant)
+struct rights server_session_rights(struct server_session *session)
 {
-	pthread_mutex_lock(&tenant->mutex);
+	pthread_mutex_lock(&session->mutex);
 
-	struct rules rules = tenant->rules;
+	struct rights rights = session->rights;
 
-	pthread_mutex_unlock(&tenant->mutex);
-	return rules;
+	pthread_mutex_unlock(&session->mutex);
+	return rights;
 }
 
-void tenant_warn_of_limit(struct tenant *tenant, enum tenant_limit limit)
+void server_session_warn_of_limit(struct server_session *session, enum session_limit limit)
 {
-	static const char *const cures[TENANT_LIMIT_COUNT] = {
-		[TENANT_OPEN_FILES] = "max_open_files, or the server's limit on descriptors",
-		[TENANT_LOCKS] = "max_locks, or the server's limit on descriptors",
-		[TENANT_WATCHES] = "max_watches, or the sysctl fs.fanotify.max_user_marks",
+	static const char *const cures[SESSION_LIMIT_COUNT] = {
+		[SESSION_OPEN_FILES] = "max_open_files, or the server's limit on descriptors",
+		[SESSION_LOCKS] = "max_locks, or the server's limit on descriptors",
+		[SESSION_WATCHES] = "max_watches, or the sysctl fs.fanotify.max_user_marks",
 	};
 
-	if (!atomic_exchange(&tenant->warned_of[limit], true))
-		log_warning("client %s has reached a limit; raise %s", tenant->label, cures[limit]);
+	if (!atomic_exchange(&session->warned_of[limit], true))
+		log_warning("client %s has reached a limit; raise %s", session->label,
+		            cures[limit]);
 }

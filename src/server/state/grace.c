@@ -16,12 +16,12 @@
 static void add_claimant(void *context, const char *name)
 {
 	struct grace *grace = context;
-	struct net_id session;
+	struct net_id session_id;
 
-	if (!id_parse(&session, name))
+	if (!id_parse(&session_id, name))
 		return;
-	grace->claimants = xrealloc(grace->claimants, (grace->count + 1) * sizeof(session));
-	grace->claimants[grace->count++] = session;
+	grace->claimants = xrealloc(grace->claimants, (grace->count + 1) * sizeof(session_id));
+	grace->claimants[grace->count++] = session_id;
 }
 
 int grace_init(struct grace *grace, const struct state *state, struct failure *failure)
@@ -38,7 +38,7 @@ int grace_init(struct grace *grace, const struct state *state, struct failure *f
 }
 
 void grace_begin(struct grace *grace, unsigned period_ms,
-                 bool (*holds_locks)(void *context, const struct net_id *session), void *context)
+                 bool (*holds_locks)(void *context, const struct net_id *session_id), void *context)
 {
 	grace->holds_locks = holds_locks;
 	grace->context = context;
@@ -55,20 +55,20 @@ void grace_fini(struct grace *grace)
 	free(grace->claimants);
 }
 
-static struct net_id *find_claimant(struct grace *grace, const struct net_id *session)
+static struct net_id *find_claimant(struct grace *grace, const struct net_id *session_id)
 {
 	for (size_t i = 0; i < grace->count; i++)
-		if (net_id_equal(&grace->claimants[i], session))
+		if (net_id_equal(&grace->claimants[i], session_id))
 			return &grace->claimants[i];
 	return NULL;
 }
 
-bool grace_admits(struct grace *grace, const struct net_id *session)
+bool grace_admits(struct grace *grace, const struct net_id *session_id)
 {
 	pthread_mutex_lock(&grace->mutex);
 
 	uint64_t now_ns = monotonic_ns();
-	bool admits = now_ns < grace->until_ns && find_claimant(grace, session);
+	bool admits = now_ns < grace->until_ns && find_claimant(grace, session_id);
 
 	if (admits)
 		grace->until_ns =
@@ -77,34 +77,34 @@ bool grace_admits(struct grace *grace, const struct net_id *session)
 	return admits;
 }
 
-bool grace_dismiss(struct grace *grace, const struct net_id *session)
+bool grace_dismiss(struct grace *grace, const struct net_id *session_id)
 {
 	pthread_mutex_lock(&grace->mutex);
 
-	struct net_id *claimant = find_claimant(grace, session);
+	struct net_id *claimant = find_claimant(grace, session_id);
 
 	if (claimant) {
 		*claimant = grace->claimants[--grace->count];
-		grace->strikes_due++;
+		grace->removals_due++;
 	}
 	pthread_mutex_unlock(&grace->mutex);
 	return claimant;
 }
 
-void grace_note_struck(struct grace *grace)
+void grace_note_removed(struct grace *grace)
 {
 	pthread_mutex_lock(&grace->mutex);
-	grace->strikes_due--;
+	grace->removals_due--;
 	pthread_mutex_unlock(&grace->mutex);
 }
 
-void grace_enrol(struct grace *grace, const struct net_id *session)
+void grace_add_record(struct grace *grace, const struct net_id *session_id)
 {
 	char name[ID_TEXT_SIZE];
 
-	identity_become_server();
+	credentials_become_server();
 
-	int fd = openat(grace->directory_fd, id_format(session, name),
+	int fd = openat(grace->directory_fd, id_format(session_id, name),
 	                O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
 	if (fd < 0)
@@ -114,14 +114,14 @@ void grace_enrol(struct grace *grace, const struct net_id *session)
 	fd_close(fd);
 }
 
-void grace_strike(struct grace *grace, const struct net_id *session)
+void grace_remove_record(struct grace *grace, const struct net_id *session_id)
 {
 	char name[ID_TEXT_SIZE];
 
-	identity_become_server();
+	credentials_become_server();
 	/* A record that came back after a power cut would let a lock be reclaimed that another
 	 * client has held since. */
-	if (!unlinkat(grace->directory_fd, id_format(session, name), 0))
+	if (!unlinkat(grace->directory_fd, id_format(session_id, name), 0))
 		fsync(grace->directory_fd);
 }
 
@@ -132,13 +132,13 @@ void grace_conclude(struct grace *grace)
 	size_t count = monotonic_ns() < grace->until_ns ? 0 : grace->count;
 
 	grace->count -= count;
-	grace->strikes_due += count;
+	grace->removals_due += count;
 	pthread_mutex_unlock(&grace->mutex);
 	/* With the count at 0, nobody else touches the array. */
 	for (size_t i = 0; i < count; i++) {
 		if (!grace->holds_locks(grace->context, &grace->claimants[i]))
-			grace_strike(grace, &grace->claimants[i]);
-		grace_note_struck(grace);
+			grace_remove_record(grace, &grace->claimants[i]);
+		grace_note_removed(grace);
 	}
 }
 
@@ -147,7 +147,7 @@ bool grace_is_running(struct grace *grace)
 	grace_conclude(grace);
 	pthread_mutex_lock(&grace->mutex);
 
-	bool running = grace->count || grace->strikes_due;
+	bool running = grace->count || grace->removals_due;
 
 	pthread_mutex_unlock(&grace->mutex);
 	return running;

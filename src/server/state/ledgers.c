@@ -28,65 +28,66 @@ struct abandoned {
 };
 
 struct sweep {
-	struct ledgers *ledgers;
-	bool (*in_use)(void *context, const struct net_id *session);
+	struct reply_caches *reply_caches;
+	bool (*in_use)(void *context, const struct net_id *session_id);
 	void *context;
 	struct abandoned *found;
 	size_t count, size;
 };
 
-static bool settle_on_tmpfs(struct ledgers *ledgers, const char *parent, const char *server)
+static bool settle_on_tmpfs(struct reply_caches *reply_caches, const char *parent,
+                            const char *server)
 {
 	struct statfs system;
 
 	if (!parent || statfs(parent, &system) || system.f_type != TMPFS_MAGIC)
 		return false;
-	snprintf(ledgers->path, sizeof(ledgers->path), "%s/plaitfsd-%s", parent, server);
-	ledgers->directory_fd = open_private_directory(AT_FDCWD, ledgers->path);
-	return ledgers->directory_fd >= 0;
+	snprintf(reply_caches->path, sizeof(reply_caches->path), "%s/plaitfsd-%s", parent, server);
+	reply_caches->directory_fd = open_private_directory(AT_FDCWD, reply_caches->path);
+	return reply_caches->directory_fd >= 0;
 }
 
-int ledgers_init(struct ledgers *ledgers, const struct state *state, const char *state_dir,
-                 struct failure *failure)
+int reply_caches_init(struct reply_caches *reply_caches, const struct state *state,
+                      const char *state_dir, struct failure *failure)
 {
 	char server[ID_TEXT_SIZE];
 
-	ledgers->boot = state->boot;
-	ledgers->started_ns = ledgers->swept_ns = monotonic_ns();
-	ledgers->opened_since_sweep = SWEEP_EVERY_OPENS;
+	reply_caches->boot = state->boot;
+	reply_caches->started_ns = reply_caches->swept_ns = monotonic_ns();
+	reply_caches->opened_since_sweep = SWEEP_EVERY_OPENS;
 	id_format(&state->server, server);
-	if (settle_on_tmpfs(ledgers, getenv("RUNTIME_DIRECTORY"), server) ||
-	    settle_on_tmpfs(ledgers, "/dev/shm", server))
+	if (settle_on_tmpfs(reply_caches, getenv("RUNTIME_DIRECTORY"), server) ||
+	    settle_on_tmpfs(reply_caches, "/dev/shm", server))
 		return 0;
-	snprintf(ledgers->path, sizeof(ledgers->path), "%s/ledgers", state_dir);
-	ledgers->directory_fd = open_private_directory(state->directory_fd, "ledgers");
-	if (ledgers->directory_fd < 0)
-		return fail(failure, ledgers->directory_fd, "cannot use %s: %s", ledgers->path,
-		            error_text(ledgers->directory_fd));
+	snprintf(reply_caches->path, sizeof(reply_caches->path), "%s/ledgers", state_dir);
+	reply_caches->directory_fd = open_private_directory(state->directory_fd, "ledgers");
+	if (reply_caches->directory_fd < 0)
+		return fail(failure, reply_caches->directory_fd, "cannot use %s: %s",
+		            reply_caches->path, error_text(reply_caches->directory_fd));
 	log_warning("/dev/shm is not usable, so replies are kept in %s, and every client waits "
 	            "when that disk does",
-	            ledgers->path);
+	            reply_caches->path);
 	return 0;
 }
 
-void ledgers_fini(struct ledgers *ledgers)
+void reply_caches_fini(struct reply_caches *reply_caches)
 {
-	if (ledgers->directory_fd < 0)
+	if (reply_caches->directory_fd < 0)
 		return;
-	close(ledgers->directory_fd);
-	rmdir(ledgers->path); /* unless a client may come back */
+	close(reply_caches->directory_fd);
+	rmdir(reply_caches->path); /* unless a client may come back */
 }
 
-static void name_ledger(const struct ledgers *ledgers, const struct net_id *session, unsigned lane,
-                        char name[NAME_SIZE])
+static void name_reply_cache(const struct reply_caches *reply_caches,
+                             const struct net_id *session_id, unsigned lane, char name[NAME_SIZE])
 {
-	char boot[ID_TEXT_SIZE], tenant[ID_TEXT_SIZE];
+	char boot[ID_TEXT_SIZE], session_text[ID_TEXT_SIZE];
 
-	snprintf(name, NAME_SIZE, "%s-%s-%u", id_format(&ledgers->boot, boot),
-	         id_format(session, tenant), lane);
+	snprintf(name, NAME_SIZE, "%s-%s-%u", id_format(&reply_caches->boot, boot),
+	         id_format(session_id, session_text), lane);
 }
 
-static int map_ledger(int fd, size_t *size, void **ledger)
+static int map_reply_cache(int fd, size_t *size, void **reply_cache)
 {
 	struct stat stat;
 
@@ -99,66 +100,66 @@ static int map_ledger(int fd, size_t *size, void **ledger)
 
 	if (error)
 		return -error;
-	*ledger = mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return *ledger == MAP_FAILED ? -errno : 0;
+	*reply_cache = mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	return *reply_cache == MAP_FAILED ? -errno : 0;
 }
 
-void *ledgers_open(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
-                   size_t *size, struct failure *refusal)
+void *reply_caches_open(struct reply_caches *reply_caches, const struct net_id *session_id,
+                        unsigned lane, size_t *size, struct failure *refusal)
 {
 	char name[NAME_SIZE];
-	void *ledger = NULL;
+	void *reply_cache = NULL;
 
-	name_ledger(ledgers, session, lane, name);
-	ledgers->opened_since_sweep++;
+	name_reply_cache(reply_caches, session_id, lane, name);
+	reply_caches->opened_since_sweep++;
 
-	int fd = openat(ledgers->directory_fd, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	int error = fd < 0 ? -errno : map_ledger(fd, size, &ledger);
+	int fd = openat(reply_caches->directory_fd, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	int error = fd < 0 ? -errno : map_reply_cache(fd, size, &reply_cache);
 
 	if (fd >= 0)
 		close(fd);
 	if (!error)
-		return ledger;
-	failure_set(refusal, "the server cannot keep replies in %s: %s", ledgers->path,
+		return reply_cache;
+	failure_set(refusal, "the server cannot keep replies in %s: %s", reply_caches->path,
 	            error_text(error));
 	return NULL;
 }
 
-void ledgers_close(struct ledgers *ledgers, const struct net_id *session, unsigned lane,
-                   void *ledger, size_t size, bool discard)
+void reply_caches_close(struct reply_caches *reply_caches, const struct net_id *session_id,
+                        unsigned lane, void *reply_cache, size_t size, bool discard)
 {
 	char name[NAME_SIZE];
 
-	munmap(ledger, size);
-	name_ledger(ledgers, session, lane, name);
+	munmap(reply_cache, size);
+	name_reply_cache(reply_caches, session_id, lane, name);
 	if (discard)
-		unlinkat(ledgers->directory_fd, name, 0);
+		unlinkat(reply_caches->directory_fd, name, 0);
 	else
-		utimensat(ledgers->directory_fd, name, NULL, 0);
+		utimensat(reply_caches->directory_fd, name, NULL, 0);
 }
 
 static void examine(void *context, const char *name)
 {
 	struct sweep *sweep = context;
-	struct ledgers *ledgers = sweep->ledgers;
-	struct net_id boot, session;
+	struct reply_caches *reply_caches = sweep->reply_caches;
+	struct net_id boot, session_id;
 	const char *rest = id_parse(&boot, name);
 	struct stat stat;
 
-	if (!rest || !id_parse(&session, rest) || strlen(name) >= NAME_SIZE ||
-	    fstatat(ledgers->directory_fd, name, &stat, AT_SYMLINK_NOFOLLOW))
+	if (!rest || !id_parse(&session_id, rest) || strlen(name) >= NAME_SIZE ||
+	    fstatat(reply_caches->directory_fd, name, &stat, AT_SYMLINK_NOFOLLOW))
 		return;
 
-	/* A crash leaves old times on ledgers that were in use, so the day starts no sooner than
-	 * this run. */
+	/* A crash leaves old times on reply caches that were in use, so the day starts no sooner
+	 * than this run. */
 	bool is_old = time(NULL) - stat.st_mtime > KEEP_S &&
-	              monotonic_ns() - ledgers->started_ns > KEEP_S * NS_PER_S;
-	bool is_of_this_boot = net_id_equal(&boot, &ledgers->boot);
+	              monotonic_ns() - reply_caches->started_ns > KEEP_S * NS_PER_S;
+	bool is_of_this_boot = net_id_equal(&boot, &reply_caches->boot);
 
-	if (is_of_this_boot && sweep->in_use(sweep->context, &session))
+	if (is_of_this_boot && sweep->in_use(sweep->context, &session_id))
 		return;
 	if (is_old || !is_of_this_boot) {
-		unlinkat(ledgers->directory_fd, name, 0);
+		unlinkat(reply_caches->directory_fd, name, 0);
 		return;
 	}
 	sweep->found =
@@ -180,25 +181,26 @@ static int compare_age(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-void ledgers_sweep(struct ledgers *ledgers,
-                   bool (*in_use)(void *context, const struct net_id *session), void *context)
+void reply_caches_sweep(struct reply_caches *reply_caches,
+                        bool (*in_use)(void *context, const struct net_id *session_id),
+                        void *context)
 {
-	struct sweep sweep = {.ledgers = ledgers, .in_use = in_use, .context = context};
+	struct sweep sweep = {.reply_caches = reply_caches, .in_use = in_use, .context = context};
 	uint64_t now_ns = monotonic_ns();
 
-	/* After a restart, every ledger looks abandoned until its client is back. */
-	if (now_ns - ledgers->started_ns < 60 * NS_PER_S)
+	/* After a restart, every reply cache looks abandoned until its client is back. */
+	if (now_ns - reply_caches->started_ns < 60 * NS_PER_S)
 		return;
-	if (ledgers->opened_since_sweep < SWEEP_EVERY_OPENS &&
-	    now_ns - ledgers->swept_ns < SWEEP_EVERY_NS)
+	if (reply_caches->opened_since_sweep < SWEEP_EVERY_OPENS &&
+	    now_ns - reply_caches->swept_ns < SWEEP_EVERY_NS)
 		return;
-	ledgers->opened_since_sweep = 0;
-	ledgers->swept_ns = now_ns;
-	visit_names(ledgers->directory_fd, examine, &sweep);
+	reply_caches->opened_since_sweep = 0;
+	reply_caches->swept_ns = now_ns;
+	visit_names(reply_caches->directory_fd, examine, &sweep);
 	if (sweep.count)
 		qsort(sweep.found, sweep.count, sizeof(*sweep.found), compare_age);
 	for (size_t i = 0; sweep.size > ABANDONED_SIZE_MAX; i++) {
-		unlinkat(ledgers->directory_fd, sweep.found[i].name, 0);
+		unlinkat(reply_caches->directory_fd, sweep.found[i].name, 0);
 		sweep.size -= sweep.found[i].size;
 	}
 	free(sweep.found);

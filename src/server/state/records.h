@@ -1,4 +1,5 @@
-/* Directories of files that are named for sessions, as the ledgers and the lock records are. */
+/* Directories of files that are named for sessions, as the reply caches and the lock records are.
+ */
 #pragma once
 
 #include "net/limits.h"
