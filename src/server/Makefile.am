@@ -37,8 +37,8 @@ libserver_a_SOURCES += src/server/session/locks.c src/server/session/locks.h
 libserver_a_SOURCES += src/server/session/ranges.c src/server/session/ranges.h
 libserver_a_SOURCES += src/server/session/session.c src/server/session/session.h
 libserver_a_SOURCES += src/server/state/grace.c src/server/state/grace.h
-libserver_a_SOURCES += src/server/state/ledgers.c src/server/state/ledgers.h
 libserver_a_SOURCES += src/server/state/records.c src/server/state/records.h
+libserver_a_SOURCES += src/server/state/reply_caches.c src/server/state/reply_caches.h
 libserver_a_SOURCES += src/server/state/state.c src/server/state/state.h
 
 sbin_PROGRAMS += plaitfsd

@@ -11,7 +11,7 @@
 #include "server/fs/uring.h"
 #include "server/notify/watches.h"
 #include "server/state/grace.h"
-#include "server/state/ledgers.h"
+#include "server/state/reply_caches.h"
 #include "util/histogram.h"
 
 struct op_counters {

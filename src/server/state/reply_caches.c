@@ -1,4 +1,4 @@
-#include "server/state/ledgers.h"
+#include "server/state/reply_caches.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
