@@ -5,8 +5,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "server/fs/credentials.h"
 #include "server/report.h"
-#include "server/session/admission.h"
+#include "server/server.h"
 #include "util/log.h"
 
 struct daemon {
@@ -46,17 +47,15 @@ static void reload(struct work *work)
 	struct daemon *daemon = container_of(work, struct daemon, reload);
 	struct server *server = daemon->server;
 	struct settings *settings;
-	struct export_table *table;
 	struct failure failure;
 
 	credentials_become_server();
-	if (settings_load(&daemon->arguments, server->export_table->settings, &settings,
+	if (settings_load(&daemon->arguments, server->sessions.export_table->settings, &settings,
 	                  &failure) ||
-	    export_table_new(server, settings, server->export_table, &table, &failure)) {
+	    server_reload(server, settings, &failure)) {
 		log_error("keeping the old config: %s", failure.text);
 		return;
 	}
-	admission_replace_exports(server, table);
 	log_info("config reloaded");
 }
 

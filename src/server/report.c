@@ -78,7 +78,7 @@ static void list_client(void *clients, const struct peer_status *status)
 	json_set_count(client, "written_bytes", session->written_bytes);
 	json_set_count(client, "open_files", session->files.count);
 	json_set_count(client, "locks", session->locks.count);
-	json_set_count(client, "watches", session->watch_count);
+	json_set_count(client, "watches", session->subscriber.watch_count);
 	json_object_set_new(client, "paths", list_paths(status));
 	if (session->locks.count)
 		locks_visit(&session->locks, list_holder, locks);
@@ -136,8 +136,9 @@ static json_t *list_ops(struct server *server)
 	return ops;
 }
 
-static bool add_to_totals(struct server_session *session, void *context)
+static bool add_to_totals(struct subscriber *subscriber, void *context)
 {
+	const struct server_session *session = server_session_of(subscriber);
 	struct totals *totals = context;
 
 	totals->open_files += session->files.count;
@@ -154,7 +155,7 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	struct totals totals = {0};
 
 	service_get_status(server->service, &status);
-	interests_visit(&server->interests, add_to_totals, &totals);
+	interests_visit(&server->sessions.interests, add_to_totals, &totals);
 	for (unsigned i = 0; i < server->io_thread_count; i++) {
 		read_bytes += server->io_threads[i].read_bytes;
 		written_bytes += server->io_threads[i].written_bytes;
@@ -164,7 +165,7 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	json_set_count(gauges, "handshakes", status.handshakes);
 	json_set_count(gauges, "open_files", totals.open_files);
 	json_set_count(gauges, "locks", totals.locks);
-	json_set_count(gauges, "watches", watches_count(&server->watches));
+	json_set_count(gauges, "watches", watches_count(&server->sessions.watches));
 	json_set_count(gauges, "cached_descriptors", descriptors_cached(&server->descriptors));
 	json_set_count(gauges, "worker_threads", workers_thread_count(server->workers));
 	json_set_count(counters, "read_bytes", read_bytes);

@@ -15,14 +15,14 @@
 #define MAINTENANCE_EVERY_NS (100 * NS_PER_MS)
 #define KEEP_DESCRIPTORS_NS NS_PER_S
 
-static bool has_id(struct server_session *session, void *session_id)
+static bool has_id(struct subscriber *subscriber, void *session_id)
 {
-	return net_id_equal(&session->id, session_id);
+	return net_id_equal(&server_session_of(subscriber)->id, session_id);
 }
 
-static bool has_lock_record_with_id(struct server_session *session, void *session_id)
+static bool has_lock_record_with_id(struct subscriber *subscriber, void *session_id)
 {
-	return session->has_lock_record && has_id(session, session_id);
+	return server_session_of(subscriber)->has_lock_record && has_id(subscriber, session_id);
 }
 
 static bool is_present(void *interests, const struct net_id *session_id)
@@ -40,10 +40,10 @@ static void do_maintenance(struct work *work)
 	struct server *server = container_of(work, struct server, maintenance);
 
 	credentials_become_server();
-	interests_age(&server->interests);
-	watches_sweep(&server->watches);
-	reply_caches_sweep(&server->reply_caches, is_present, &server->interests);
-	grace_conclude(&server->grace);
+	interests_age(&server->sessions.interests);
+	watches_sweep(&server->sessions.watches);
+	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
+	grace_conclude(&server->sessions.grace);
 	descriptors_expire(&server->descriptors, monotonic_ns() - KEEP_DESCRIPTORS_NS);
 	fds_flush();
 }
@@ -84,7 +84,7 @@ static void share_descriptors(struct server *server, const struct settings *sett
 
 	config->max_handshakes = MIN(settings->max_handshakes, total / 8);
 	config->max_connections = MIN(settings->max_connections, total / 4);
-	server->file_budget.limit =
+	server->sessions.file_budget.limit =
 		total - total / 8 - 2 * cached - config->max_handshakes - config->max_connections;
 	descriptors_init(&server->descriptors, cached);
 }
@@ -113,7 +113,7 @@ static void start_urings(struct server *server, bool may_pin_pools)
 static int start_service(struct server *server, struct service_config *config,
                          struct failure *failure)
 {
-	const struct settings *settings = server->export_table->settings;
+	const struct settings *settings = server->sessions.export_table->settings;
 	size_t wanted = settings->buffer_memory, least = 4 * (size_t)NET_TRANSFER_MIN;
 	unsigned count = settings->threads;
 
@@ -127,8 +127,9 @@ static int start_service(struct server *server, struct service_config *config,
 			return fail(failure, error, "cannot make an event loop: %s",
 			            error_text(error));
 		server->io_threads[server->io_thread_count].loop = *loop;
+		server->io_threads[server->io_thread_count].addresses = &server->addresses;
 	}
-	server->watches.reports_own = server->export_table->overlaps;
+	server->sessions.watches.reports_own = server->sessions.export_table->overlaps;
 	config->server = server->state.server;
 	config->boot = server->state.boot;
 	config->thread_count = count;
@@ -142,7 +143,8 @@ static int start_service(struct server *server, struct service_config *config,
 	error = addresses_listen(&server->addresses, server->service, settings, failure);
 	if (error)
 		return error;
-	grace_begin(&server->grace, settings->grace_period_ms, has_lock_record, &server->interests);
+	grace_begin(&server->sessions.grace, settings->grace_period_ms, has_lock_record,
+	            &server->sessions.interests);
 	/* When locked memory is short, RDMA has the better use for it. */
 	start_urings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
 	                             config->pool_size == wanted);
@@ -159,12 +161,30 @@ static int open_storage(struct server *server, const struct settings *settings,
 
 	if (error)
 		return fail(failure, error, "cannot start a thread: %s", error_text(error));
+	server->sessions.workers = server->workers;
 	if ((error = fds_init(server->workers, failure)) ||
 	    (error = state_open(&server->state, settings->state_dir, failure)) ||
-	    (error = reply_caches_init(&server->reply_caches, &server->state, settings->state_dir,
-	                               failure)))
+	    (error = reply_caches_init(&server->sessions.reply_caches, &server->state,
+	                               settings->state_dir, failure)))
 		return error;
-	return grace_init(&server->grace, &server->state, failure);
+	return grace_init(&server->sessions.grace, &server->state, failure);
+}
+
+static int open_exports(struct server *server, struct settings *settings,
+                        struct export_table **table, struct failure *failure)
+{
+	return export_table_new(settings, server->sessions.export_table, &server->state.secret,
+	                        &server->descriptors, &server->name_cache, table, failure);
+}
+
+static struct server *server_of(void *owner)
+{
+	return container_of(owner, struct server, sessions);
+}
+
+static void serve(void *owner, struct service_call *call)
+{
+	op_serve(&server_of(owner)->io_threads[call->thread], call);
 }
 
 int server_new(struct settings *settings, struct loop *main_loop, struct server **out,
@@ -172,8 +192,8 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 {
 	struct server *server = xcalloc(1, sizeof(*server));
 	struct service_config config = {
-		.ops = &admission_ops,
-		.owner = server,
+		.ops = &server->service_ops,
+		.owner = &server->sessions,
 		.features = PROTO_FEATURES,
 		.scratch_size = sizeof(struct server_op),
 		.queue_depth = settings->queue_depth,
@@ -188,27 +208,29 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	int error = credentials_init(settings_admit_root(settings), failure);
 
 	server->main_loop = main_loop;
+	server->service_ops = admission_ops;
+	server->service_ops.serve = serve;
 	server->state_dir = xstrdup(settings->state_dir);
 	server->state.directory_fd = server->state.lock_fd = -1;
-	server->reply_caches.directory_fd = server->grace.directory_fd = -1;
-	pthread_mutex_init(&server->export_table_mutex, NULL);
+	server->sessions.reply_caches.directory_fd = server->sessions.grace.directory_fd = -1;
+	pthread_mutex_init(&server->sessions.export_table_mutex, NULL);
 	share_descriptors(server, settings, &config);
 	name_cache_init(&server->name_cache);
-	interests_init(&server->interests);
-	watches_init(&server->watches, main_loop, &server->interests);
+	interests_init(&server->sessions.interests);
+	watches_init(&server->sessions.watches, main_loop, &server->sessions.interests);
 	if (error || (error = open_storage(server, settings, failure)))
 		settings_free(settings);
 	else
-		error = export_table_new(server, settings, NULL, &server->export_table, failure);
+		error = open_exports(server, settings, &server->sessions.export_table, failure);
 	umask(0); /* Each request brings its own. */
 	if (error || (error = start_service(server, &config, failure))) {
 		server_free(server);
 		return error;
 	}
-	if (server->file_budget.limit < 1024)
+	if (server->sessions.file_budget.limit < 1024)
 		log_warning("clients can have only %u files open between them; raise the limit on "
 		            "descriptors",
-		            server->file_budget.limit);
+		            server->sessions.file_budget.limit);
 	server->maintenance = (struct work){.run = do_maintenance,
 	                                    .loop = main_loop,
 	                                    .done.run = maintenance_done,
@@ -219,11 +241,19 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	return 0;
 }
 
+int server_reload(struct server *server, struct settings *settings, struct failure *failure)
+{
+	struct export_table *table;
+	int error = open_exports(server, settings, &table, failure);
+
+	if (!error)
+		admission_replace_exports(&server->sessions, server->service, table);
+	return error;
+}
+
 static void service_stopped(void *owner)
 {
-	struct server *server = owner;
-
-	loop_stop(server->main_loop);
+	loop_stop(server_of(owner)->main_loop);
 }
 
 void server_stop(struct server *server)
@@ -235,7 +265,7 @@ void server_free(struct server *server)
 {
 	for (unsigned i = 0; i < server->io_thread_count; i++)
 		loop_join(server->loops[i]);
-	sessions_release_deferred(server);
+	sessions_release_deferred(&server->sessions);
 	workers_free(server->workers);
 	fds_fini();
 	timer_stop(server->main_loop, &server->maintenance_timer);
@@ -245,15 +275,15 @@ void server_free(struct server *server)
 		service_free(server->service);
 	for (unsigned i = 0; i < server->io_thread_count; i++)
 		loop_free(server->loops[i]);
-	watches_fini(&server->watches);
-	export_table_free(server->export_table);
-	interests_fini(&server->interests);
+	watches_fini(&server->sessions.watches);
+	export_table_free(server->sessions.export_table);
+	interests_fini(&server->sessions.interests);
 	name_cache_fini(&server->name_cache);
 	descriptors_fini(&server->descriptors);
-	grace_fini(&server->grace);
-	reply_caches_fini(&server->reply_caches);
+	grace_fini(&server->sessions.grace);
+	reply_caches_fini(&server->sessions.reply_caches);
 	state_close(&server->state);
-	pthread_mutex_destroy(&server->export_table_mutex);
+	pthread_mutex_destroy(&server->sessions.export_table_mutex);
 	free(server->state_dir);
 	free(server->loops);
 	free(server->io_threads);

@@ -5,27 +5,8 @@
  */
 #pragma once
 
-#include "net/service/service.h"
-#include "server/config/addresses.h"
-#include "server/fs/export_table.h"
-#include "server/fs/uring.h"
-#include "server/notify/watches.h"
-#include "server/state/grace.h"
-#include "server/state/reply_caches.h"
-#include "util/histogram.h"
-
-struct op_counters {
-	_Atomic uint64_t count, errors;
-	_Atomic uint64_t handed_off; /* to a worker */
-	struct histogram latency;
-};
-
-struct io_thread {
-	struct loop *loop;
-	struct uring *uring; /* NULL where io_uring is forbidden */
-	struct op_counters ops[OP_COUNT];
-	_Atomic uint64_t read_bytes, written_bytes;
-};
+#include "server/ops/io_thread.h"
+#include "server/session/session.h"
 
 struct server {
 	struct loop *main_loop;
@@ -33,23 +14,15 @@ struct server {
 	struct loop **loops; /* the I/O threads' */
 	unsigned io_thread_count;
 	struct workers *workers;
+	struct service_ops service_ops; /* their owner is `sessions` */
 	struct service *service;
 	struct addresses addresses;
 
-	pthread_mutex_t export_table_mutex; /* also guards the sessions' keys and addresses */
-	struct export_table *export_table;
-
 	char *state_dir;
 	struct state state;
-	struct reply_caches reply_caches;
-	struct grace grace;
-
-	struct file_budget file_budget;
 	struct descriptors descriptors;
 	struct name_cache name_cache;
-	struct interests interests;
-	struct watches watches;
-	_Atomic(struct server_session *) deferred; /* see server_session_end() */
+	struct sessions sessions;
 
 	struct timer maintenance_timer;
 	struct work maintenance;
@@ -59,6 +32,8 @@ struct server {
  * yet. Once it returns the server is listening, and serves while `main_loop` runs. */
 int server_new(struct settings *settings, struct loop *main_loop, struct server **server,
                struct failure *failure);
+/* Puts new settings in force, and takes them over even if it fails. One worker at a time. */
+int server_reload(struct server *server, struct settings *settings, struct failure *failure);
 /* Lets running calls finish, ends every session, and then stops the main loop. */
 void server_stop(struct server *server);
 /* Once the main loop has stopped. */

@@ -10,7 +10,7 @@
 
 #include "fuzz/fuzz.h"
 #include "server/ops/op.h"
-#include "server/session/admission.h"
+#include "server/server.h"
 #include "unit/scratch.h"
 #include "util/files.h"
 #include "util/keyfile.h"
@@ -165,7 +165,7 @@ static struct file_request pick_request(struct reader *input)
 
 static void serve(void *call)
 {
-	admission_ops.serve(server, call);
+	server->service_ops.serve(&server->sessions, call);
 }
 
 static void check_items(enum op op, struct span data)
@@ -223,19 +223,20 @@ static void begin_sessions(void)
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++) {
 		peers[i] =
 			(struct peer){.id = {{(uint8_t)i}}, .target = "/data", .label = "fuzzer"};
-		REQUIRE(!admission_ops.begin(server, &peers[i], &keys[i], &from, &failure));
+		REQUIRE(!server->service_ops.begin(&server->sessions, &peers[i], &keys[i], &from,
+		                                   &failure));
 		/* So that a request for notices never waits. */
-		admission_ops.closing(server, &peers[i]);
+		server->service_ops.closing(&server->sessions, &peers[i]);
 	}
 }
 
 static void end_sessions(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++)
-		admission_ops.end(server, &peers[i], PEER_SHUTDOWN);
-	sessions_release_deferred(server);
-	for (uint64_t deadline_ns = monotonic_ns() + 10 * NS_PER_S; server->file_budget.used;
-	     usleep(50))
+		server->service_ops.end(&server->sessions, &peers[i], PEER_SHUTDOWN);
+	sessions_release_deferred(&server->sessions);
+	for (uint64_t deadline_ns = monotonic_ns() + 10 * NS_PER_S;
+	     server->sessions.file_budget.used; usleep(50))
 		REQUIRE(monotonic_ns() < deadline_ns);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "net/limits.h"
-#include "server/fs/credentials.h"
+#include "server/config/rights.h"
 #include "util/config/config.h"
 #include "util/key.h"
 #include "util/subnet.h"

@@ -6,25 +6,13 @@
 #pragma once
 
 #include "proto/types.h"
-
-#define NOBODY_ID 65534u
-#define NO_ID UINT32_MAX /* to the kernel, "leave it as it is" */
-
-/* What the holder of a key may do. */
-struct rights {
-	bool read_only, root_squash, all_squash;
-	uint32_t anon_uid, anon_gid;
-};
+#include "server/config/rights.h"
 
 /* Gives up every capability that serving does not need. Call before any thread starts and before
  * any RDMA device is opened. With `keep_admin`, credentials_use_admin() can work. */
 int credentials_init(bool keep_admin, struct failure *failure);
 /* Whether the server acts as its callers. */
 bool credentials_switches(void);
-
-bool rights_equal(const struct rights *a, const struct rights *b);
-uint32_t rights_uid(const struct rights *rights, uint32_t uid);
-uint32_t rights_gid(const struct rights *rights, uint32_t gid);
 
 /* The rest are for workers, and cost nothing when they change nothing. */
 int credentials_become(const struct caller *caller, const struct rights *rights);

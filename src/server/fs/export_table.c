@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "server/server.h"
+#include "server/fs/credentials.h"
 #include "util/log.h"
 
 static bool any_access_rule_squashes(const struct settings *settings, bool squashes)
@@ -78,8 +78,9 @@ static void check_nesting(struct export_table *table)
 	free(tops);
 }
 
-int export_table_new(struct server *server, struct settings *settings,
-                     const struct export_table *old, struct export_table **out,
+int export_table_new(struct settings *settings, const struct export_table *old,
+                     const struct key *secret, struct descriptors *descriptors,
+                     struct name_cache *name_cache, struct export_table **out,
                      struct failure *failure)
 {
 	struct export_table *table =
@@ -94,9 +95,8 @@ int export_table_new(struct server *server, struct settings *settings,
 			"CAP_SETUID and CAP_SETGID, run it as an ordinary user, or turn "
 			"root_squash off");
 	for (unsigned i = 0; !error && i < settings->export_count; i++) {
-		error = export_open(&settings->exports[i], &server->state.secret,
-		                    &server->descriptors, &server->name_cache, &table->exports[i],
-		                    failure);
+		error = export_open(&settings->exports[i], secret, descriptors, name_cache,
+		                    &table->exports[i], failure);
 		if (!error)
 			table->exports[i] = share_with(old, table->exports[i]);
 	}

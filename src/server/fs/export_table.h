@@ -1,10 +1,7 @@
 /* The settings in force, with each export's directory open. A reload makes a new export table. */
 #pragma once
 
-#include "server/fs/credentials.h"
 #include "server/fs/export.h"
-
-struct server;
 
 struct export_table {
 	struct settings *settings;
@@ -14,8 +11,9 @@ struct export_table {
 
 /* Takes over the settings, even if it fails. Exports that are the same in `old`, which may be NULL,
  * share their exports with it. It may block. */
-int export_table_new(struct server *server, struct settings *settings,
-                     const struct export_table *old, struct export_table **table,
+int export_table_new(struct settings *settings, const struct export_table *old,
+                     const struct key *secret, struct descriptors *descriptors,
+                     struct name_cache *name_cache, struct export_table **table,
                      struct failure *failure);
 /* NULL is allowed. */
 void export_table_free(struct export_table *table);

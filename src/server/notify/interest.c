@@ -25,38 +25,38 @@ void interests_fini(struct interests *interests)
 	pthread_rwlock_destroy(&interests->lock);
 }
 
-void interests_add(struct interests *interests, struct server_session *session)
+void interests_add(struct interests *interests, struct subscriber *subscriber)
 {
 	pthread_rwlock_wrlock(&interests->lock);
 	/* In turn among the emptiest, so that a new session seldom inherits an old one's interests.
 	 */
-	session->bucket = session->serial % INTEREST_BUCKETS;
+	subscriber->bucket = ++interests->added % INTEREST_BUCKETS;
 	for (unsigned bucket = 0; bucket < INTEREST_BUCKETS; bucket++)
-		if (interests->bucket_sizes[bucket] < interests->bucket_sizes[session->bucket])
-			session->bucket = bucket;
-	interests->bucket_sizes[session->bucket]++;
-	list_append(&interests->buckets[session->bucket], &session->bucket_link);
+		if (interests->bucket_sizes[bucket] < interests->bucket_sizes[subscriber->bucket])
+			subscriber->bucket = bucket;
+	interests->bucket_sizes[subscriber->bucket]++;
+	list_append(&interests->buckets[subscriber->bucket], &subscriber->bucket_link);
 	pthread_rwlock_unlock(&interests->lock);
 }
 
-void interests_remove(struct interests *interests, struct server_session *session)
+void interests_remove(struct interests *interests, struct subscriber *subscriber)
 {
 	pthread_rwlock_wrlock(&interests->lock);
-	interests->bucket_sizes[session->bucket]--;
-	list_remove(&session->bucket_link);
+	interests->bucket_sizes[subscriber->bucket]--;
+	list_remove(&subscriber->bucket_link);
 	pthread_rwlock_unlock(&interests->lock);
 }
 
 bool interests_visit(struct interests *interests,
-                     bool (*visit)(struct server_session *session, void *context), void *context)
+                     bool (*visit)(struct subscriber *subscriber, void *context), void *context)
 {
 	bool stopped = false;
 
 	pthread_rwlock_rdlock(&interests->lock);
 	for (unsigned bucket = 0; bucket < INTEREST_BUCKETS; bucket++)
-		list_for_each(session, &interests->buckets[bucket], struct server_session,
+		list_for_each(subscriber, &interests->buckets[bucket], struct subscriber,
 		              bucket_link)
-			stopped = stopped || visit(session, context);
+			stopped = stopped || visit(subscriber, context);
 	pthread_rwlock_unlock(&interests->lock);
 	return stopped;
 }
@@ -68,17 +68,17 @@ static struct words words_of(struct inode_id id, enum notice_kind kind)
 	return (struct words){hash % FILTER_WORDS, (hash >> 32) % FILTER_WORDS};
 }
 
-void interest_subscribe(struct interests *interests, const struct server_session *session,
+void interest_subscribe(struct interests *interests, const struct subscriber *subscriber,
                         struct inode_id id, enum notice_kind kind)
 {
 	_Atomic uint64_t *filter = interests->filters[interests->current];
 	struct words words = words_of(id, kind);
 
-	filter[words.first] |= UINT64_C(1) << session->bucket;
-	filter[words.second] |= UINT64_C(1) << session->bucket;
+	filter[words.first] |= UINT64_C(1) << subscriber->bucket;
+	filter[words.second] |= UINT64_C(1) << subscriber->bucket;
 }
 
-void interest_notify(struct interests *interests, const struct server_session *actor,
+void interest_notify(struct interests *interests, const struct subscriber *actor,
                      struct inode_id id, enum notice_kind kind)
 {
 	struct notice notice = {.kind = kind, .ino = id.ino, .name = span_of_text("")};
@@ -94,10 +94,10 @@ void interest_notify(struct interests *interests, const struct server_session *a
 		struct list *bucket = &interests->buckets[__builtin_ctzll(buckets)];
 
 		/* Inode numbers mean the same in all exports that are rooted on one device. */
-		list_for_each(session, bucket, struct server_session, bucket_link)
-			if ((session != actor || kind == NOTICE_UNLOCKED) &&
-			    session->export->volume.device == actor->export->volume.device)
-				notice_queue_post(&session->queue, &notice, false);
+		list_for_each(subscriber, bucket, struct subscriber, bucket_link)
+			if ((subscriber != actor || kind == NOTICE_UNLOCKED) &&
+			    subscriber->export->volume.device == actor->export->volume.device)
+				notice_queue_post(&subscriber->queue, &notice, false);
 	}
 	pthread_rwlock_unlock(&interests->lock);
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "server/session/session.h"
+#include "server/notify/subscriber.h"
 
 #define INTEREST_BUCKETS 64
 /* How long an interest lasts: a long grant, and time for the reply to arrive. */
@@ -17,6 +17,7 @@ struct interests {
 	pthread_rwlock_t lock;
 	struct list buckets[INTEREST_BUCKETS];
 	unsigned bucket_sizes[INTEREST_BUCKETS];
+	unsigned added;
 
 	/* Interests go into the current filter. The other is emptied when they change places. */
 	_Atomic uint64_t *filters[2];
@@ -26,18 +27,18 @@ struct interests {
 
 void interests_init(struct interests *interests);
 void interests_fini(struct interests *interests);
-void interests_add(struct interests *interests, struct server_session *session);
-void interests_remove(struct interests *interests, struct server_session *session);
+void interests_add(struct interests *interests, struct subscriber *subscriber);
+void interests_remove(struct interests *interests, struct subscriber *subscriber);
 /* Stops at the first visit that returns true, and says whether one did. */
 bool interests_visit(struct interests *interests,
-                     bool (*visit)(struct server_session *session, void *context), void *context);
+                     bool (*visit)(struct subscriber *subscriber, void *context), void *context);
 
 /* For INTEREST_NS or more, the session is told of the object's changes, or with NOTICE_UNLOCKED of
  * its locks' releases. */
-void interest_subscribe(struct interests *interests, const struct server_session *session,
+void interest_subscribe(struct interests *interests, const struct subscriber *subscriber,
                         struct inode_id id, enum notice_kind kind);
 /* Tells of what `actor` did. It hears of its own releases, but not of its own changes. */
-void interest_notify(struct interests *interests, const struct server_session *actor,
+void interest_notify(struct interests *interests, const struct subscriber *actor,
                      struct inode_id id, enum notice_kind kind);
 /* Lets old interests lapse. One thread at a time. */
 void interests_age(struct interests *interests);

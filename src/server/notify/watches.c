@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/fs/credentials.h"
 #include "server/fs/fd.h"
 
 #define UNMARKS_PER_SWEEP 1000
@@ -24,10 +25,10 @@ struct watched {
 
 struct subscription {
 	struct watched *watched;
-	struct server_session *session;
+	struct subscriber *subscriber;
 	uint64_t ino; /* the directory's, to this session */
 	uint64_t lapses_ns;
-	struct list watched_link, session_link, age_link;
+	struct list watched_link, subscriber_link, age_link;
 };
 
 /* On the file systems that get long grants, a stamp is unique within its device. */
@@ -51,12 +52,12 @@ static struct watched *find_watched(struct watches *watches, const struct object
 	return NULL;
 }
 
-static void post_to_subscribers(struct watched *watched, const struct server_session *except,
+static void post_to_subscribers(struct watched *watched, const struct subscriber *except,
                                 enum notice_kind kind, struct span name, bool moves_paths)
 {
 	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
-		if (subscription->session != except)
-			notice_queue_post(&subscription->session->queue,
+		if (subscription->subscriber != except)
+			notice_queue_post(&subscription->subscriber->queue,
 			                  &(struct notice){kind, subscription->ino, name},
 			                  moves_paths);
 }
@@ -66,9 +67,9 @@ static void drop_subscription(struct watches *watches, struct subscription *subs
 	struct watched *watched = subscription->watched;
 
 	list_remove(&subscription->watched_link);
-	list_remove(&subscription->session_link);
+	list_remove(&subscription->subscriber_link);
 	list_remove(&subscription->age_link);
-	subscription->session->watch_count--;
+	subscription->subscriber->watch_count--;
 	free(subscription);
 	if (list_is_empty(&watched->subscriptions))
 		list_append(&watches->unwanted, &watched->unwanted_link);
@@ -113,10 +114,10 @@ static void on_unmarked(void *owner, struct mark mark)
 	pthread_mutex_unlock(&watches->mutex);
 }
 
-static bool post_missed(struct server_session *session, void *context)
+static bool post_missed(struct subscriber *subscriber, void *context)
 {
-	if (session->watch_count)
-		notice_queue_post_missed(&session->queue);
+	if (subscriber->watch_count)
+		notice_queue_post_missed(&subscriber->queue);
 	return false;
 }
 
@@ -157,38 +158,38 @@ void watches_fini(struct watches *watches)
 	pthread_mutex_destroy(&watches->marking);
 }
 
-static bool has_room(const struct server_session *session)
+static bool has_room(const struct subscriber *subscriber)
 {
-	return session->watch_count < session->watch_limit;
+	return subscriber->watch_count < subscriber->watch_limit;
 }
 
 static struct subscription *find_subscription(struct watched *watched,
-                                              const struct server_session *session, uint64_t ino)
+                                              const struct subscriber *subscriber, uint64_t ino)
 {
 	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
-		if (subscription->session == session && subscription->ino == ino)
+		if (subscription->subscriber == subscriber && subscription->ino == ino)
 			return subscription;
 	return NULL;
 }
 
 static int renew_subscription(struct watches *watches, struct watched *watched,
-                              struct server_session *session, uint64_t ino)
+                              struct subscriber *subscriber, uint64_t ino)
 {
-	struct subscription *subscription = find_subscription(watched, session, ino);
+	struct subscription *subscription = find_subscription(watched, subscriber, ino);
 
 	if (!subscription) {
-		if (!has_room(session))
+		if (!has_room(subscriber))
 			return LIMIT_WATCHES;
 		subscription = xcalloc(1, sizeof(*subscription));
-		*subscription =
-			(struct subscription){.watched = watched, .session = session, .ino = ino};
+		*subscription = (struct subscription){
+			.watched = watched, .subscriber = subscriber, .ino = ino};
 		list_append(&watched->subscriptions, &subscription->watched_link);
-		list_append(&session->subscriptions, &subscription->session_link);
+		list_append(&subscriber->subscriptions, &subscription->subscriber_link);
 		list_remove(&watched->unwanted_link);
-		session->watch_count++;
+		subscriber->watch_count++;
 		watched->reports_own |=
 			ino != watched->handle.id.ino ||
-			session->export->volume.device != watched->export->volume.device;
+			subscriber->export->volume.device != watched->export->volume.device;
 	}
 	subscription->lapses_ns = monotonic_ns() + INTEREST_NS;
 	list_remove(&subscription->age_link);
@@ -197,7 +198,7 @@ static int renew_subscription(struct watches *watches, struct watched *watched,
 }
 
 /* With `marking` held, so that nobody else adds or removes a directory. */
-static int mark_and_subscribe(struct watches *watches, struct server_session *session,
+static int mark_and_subscribe(struct watches *watches, struct subscriber *subscriber,
                               const struct object *directory)
 {
 	struct mark mark;
@@ -215,7 +216,7 @@ static int mark_and_subscribe(struct watches *watches, struct server_session *se
 		lose_mark(watches, watched);
 	} else {
 		watched = xcalloc(1, sizeof(*watched));
-		watched->export = export_get(session->export);
+		watched->export = export_get(subscriber->export);
 		watched->handle = directory->handle;
 		watched->device = directory->volume.device;
 		list_init(&watched->subscriptions);
@@ -232,13 +233,13 @@ static int mark_and_subscribe(struct watches *watches, struct server_session *se
 	if (!error)
 		hash_insert(&watches->by_mark, &watched->mark_link, mark_hash(mark));
 
-	int limit = renew_subscription(watches, watched, session, directory->handle.id.ino);
+	int limit = renew_subscription(watches, watched, subscriber, directory->handle.id.ino);
 
 	pthread_mutex_unlock(&watches->mutex);
 	return limit;
 }
 
-int watches_subscribe(struct watches *watches, struct server_session *session,
+int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
                       const struct object *directory)
 {
 	int limit = WOULD_BLOCK;
@@ -251,29 +252,28 @@ int watches_subscribe(struct watches *watches, struct server_session *session,
 
 	/* Unmounting takes fanotify's marks away without a word. */
 	if (watched && watched->mount == directory->volume.mount)
-		limit = renew_subscription(watches, watched, session, directory->handle.id.ino);
-	else if (!watched && !has_room(session))
+		limit = renew_subscription(watches, watched, subscriber, directory->handle.id.ino);
+	else if (!watched && !has_room(subscriber))
 		limit = LIMIT_WATCHES;
 	pthread_mutex_unlock(&watches->mutex);
 	if (limit == WOULD_BLOCK && thread_may_block()) {
 		pthread_mutex_lock(&watches->marking);
-		limit = mark_and_subscribe(watches, session, directory);
+		limit = mark_and_subscribe(watches, subscriber, directory);
 		pthread_mutex_unlock(&watches->marking);
 	}
-	if (limit == LIMIT_WATCHES)
-		server_session_warn_of_limit(session, SESSION_WATCHES);
 	return limit;
 }
 
-void watches_forget(struct watches *watches, struct server_session *session)
+void watches_forget(struct watches *watches, struct subscriber *subscriber)
 {
 	pthread_mutex_lock(&watches->mutex);
-	list_for_each(subscription, &session->subscriptions, struct subscription, session_link)
+	list_for_each(subscription, &subscriber->subscriptions, struct subscription,
+	              subscriber_link)
 		drop_subscription(watches, subscription);
 	pthread_mutex_unlock(&watches->mutex);
 }
 
-void watches_notify(struct watches *watches, const struct server_session *actor,
+void watches_notify(struct watches *watches, const struct subscriber *actor,
                     const struct object *directory, struct span name, bool moves_paths)
 {
 	pthread_mutex_lock(&watches->mutex);

@@ -2,6 +2,7 @@
  * and of what local programs do to the files there. Any thread may use these. */
 #pragma once
 
+#include "server/fs/object.h"
 #include "server/notify/fsnotify.h"
 #include "server/notify/interest.h"
 
@@ -26,12 +27,12 @@ void watches_fini(struct watches *watches);
 /* Returns LIMIT_NONE if the session will hear of every change in the directory for INTEREST_NS, or
  * why not. A new directory needs a worker, which may be switched to the server's credentials: a
  * loop gets WOULD_BLOCK. */
-int watches_subscribe(struct watches *watches, struct server_session *session,
+int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
                       const struct object *directory);
-void watches_forget(struct watches *watches, struct server_session *session);
+void watches_forget(struct watches *watches, struct subscriber *subscriber);
 
 /* Tells the others that `actor` made, removed or replaced a name. */
-void watches_notify(struct watches *watches, const struct server_session *actor,
+void watches_notify(struct watches *watches, const struct subscriber *actor,
                     const struct object *directory, struct span name, bool moves_paths);
 
 /* Lets subscriptions lapse, and removes marks that nobody needs. One worker at a time. */

@@ -60,9 +60,12 @@ int find_placed_node(struct server_op *op, bool must_be_there, enum grant_limit 
 int watch_directory(struct server_op *op, const struct object *directory, enum grant_limit *limit)
 {
 	int result = op->request.hints & HINT_WATCH
-	                     ? watches_subscribe(&op->server->watches, op->session, directory)
+	                     ? watches_subscribe(&op->sessions->watches, &op->session->subscriber,
+	                                         directory)
 	                     : LIMIT_NO_NOTICES;
 
+	if (result == LIMIT_WATCHES)
+		server_session_warn_of_limit(op->session, SESSION_WATCHES);
 	*limit = result < 0 ? LIMIT_NO_NOTICES : (enum grant_limit)result;
 	return MIN(result, 0);
 }
@@ -128,8 +131,8 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 	int error = is_directory ? watch_directory(op, object, &limit) : 0;
 
 	if (op->request.hints & HINT_WATCH)
-		interest_subscribe(&op->server->interests, op->session, object->handle.id,
-		                   NOTICE_CONTENTS);
+		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
+		                   object->handle.id, NOTICE_CONTENTS);
 	if (error || (error = object_stat(object)))
 		return error;
 	if (!object->volume.local)
@@ -180,10 +183,11 @@ void describe_parent(struct server_op *op)
 void notify_name(struct server_op *op, const struct object *directory, struct span name,
                  bool moves_paths)
 {
-	watches_notify(&op->server->watches, op->session, directory, name, moves_paths);
+	watches_notify(&op->sessions->watches, &op->session->subscriber, directory, name,
+	               moves_paths);
 }
 
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind)
 {
-	interest_notify(&op->server->interests, op->session, id, kind);
+	interest_notify(&op->sessions->interests, &op->session->subscriber, id, kind);
 }

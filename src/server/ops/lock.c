@@ -18,7 +18,7 @@ static int try_lock(struct server_op *op)
 int serve_lock(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
-	struct grace *grace = &op->server->grace;
+	struct grace *grace = &op->sessions->grace;
 	struct server_session *session = op->session;
 
 	if (request->lock.type == LOCK_TYPE_NONE)
@@ -39,7 +39,7 @@ int serve_lock(struct server_op *op)
 	if (error != -EAGAIN || !(request->flags & LOCK_WAITING))
 		return error;
 	/* Again, in case it was released before the subscription. */
-	interest_subscribe(&op->server->interests, session, op->file->descriptor->id,
+	interest_subscribe(&op->sessions->interests, &session->subscriber, op->file->descriptor->id,
 	                   NOTICE_UNLOCKED);
 	return try_lock(op);
 }
@@ -47,7 +47,7 @@ int serve_lock(struct server_op *op)
 int serve_test_lock(struct server_op *op)
 {
 	/* A lock that has yet to be reclaimed would not show. */
-	if (grace_is_running(&op->server->grace))
+	if (grace_is_running(&op->sessions->grace))
 		return -STATUS_GRACE;
 	return locks_test(&op->session->locks, op->file, &op->request.lock, &op->reply.lock);
 }

@@ -151,7 +151,7 @@ static void hand_to_worker(struct server_op *op)
 	counter_add(&op->io_thread->ops[request->op].handed_off, 1);
 	if (!op->work.slow)
 		loop_expect_work(op->io_thread->loop);
-	workers_submit(op->server->workers, &op->work);
+	workers_submit(op->sessions->workers, &op->work);
 }
 
 void op_continue(struct server_op *op, int result)
@@ -206,15 +206,14 @@ static int admit(struct server_op *op)
 	return 0;
 }
 
-void op_serve(void *owner, struct service_call *net)
+void op_serve(struct io_thread *io_thread, struct service_call *net)
 {
 	struct server_op *op = net->scratch;
-	struct server *server = owner;
 
 	op->net = net;
-	op->server = server;
-	op->io_thread = &server->io_threads[net->thread];
+	op->io_thread = io_thread;
 	op->session = net->peer->context;
+	op->sessions = op->session->sessions;
 	op->rights = server_session_rights(op->session);
 	op->began_ns = loop_now_ns(op->io_thread->loop);
 	op->reply = (struct file_reply){0};

@@ -5,13 +5,15 @@
  * changed nothing, and runs again on a worker. The objects in the op are put after each run. */
 #pragma once
 
+#include "server/fs/credentials.h"
 #include "server/fs/fd.h"
-#include "server/server.h"
+#include "server/ops/io_thread.h"
 #include "server/session/access.h"
+#include "server/session/session.h"
 
 struct server_op {
 	struct service_call *net;
-	struct server *server;
+	struct sessions *sessions;
 	struct io_thread *io_thread;
 	struct server_session *session;
 	struct rights rights;
@@ -39,8 +41,8 @@ struct server_op {
 	};
 };
 
-/* The `serve` of struct service_ops. It needs a scratch_size of sizeof(struct server_op). */
-void op_serve(void *server, struct service_call *net);
+/* For the `serve` of struct service_ops, which needs a scratch_size of sizeof(struct server_op). */
+void op_serve(struct io_thread *io_thread, struct service_call *net);
 /* On the op's loop, for a handler that returned UNDER_WAY: replies, or with WOULD_BLOCK hands the
  * call to a worker. */
 void op_continue(struct server_op *op, int result);

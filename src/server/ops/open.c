@@ -191,7 +191,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 static bool path_is_in_doubt(const struct server_op *op)
 {
 	return (op->request.flags & OPEN_CHECK) &&
-	       op->session->queue.last_move > op->request.offset;
+	       op->session->subscriber.queue.last_move > op->request.offset;
 }
 
 int serve_open(struct server_op *op)
@@ -312,7 +312,7 @@ int serve_reclaim(struct server_op *op)
 
 	if (op->file)
 		return 0;
-	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&op->server->grace, &session->id))
+	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&op->sessions->grace, &session->id))
 		return -ENOLCK;
 
 	int error = find_object(op, request->node, &op->node);

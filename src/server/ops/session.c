@@ -51,7 +51,7 @@ int serve_attach(struct server_op *op)
 	/* Squashing can be lifted by a reload, so the groups are wanted even under all_squash. */
 	op->reply.flags = credentials_switches() ? ATTACH_USES_GROUPS : 0;
 	credentials_become_server();
-	addresses_advertise(&op->server->addresses, &urls);
+	addresses_advertise(op->io_thread->addresses, &urls);
 	op->reply.data.length = (uint32_t)urls.length;
 	return 0;
 }
@@ -61,7 +61,7 @@ static void collect(struct timer *pause)
 	struct server_op *op = container_of(pause, struct server_op, pause);
 	struct writer notices = writer_of(op->room, op->room_size);
 
-	notice_queue_collect(&op->session->queue, &notices, &op->reply);
+	notice_queue_collect(&op->session->subscriber.queue, &notices, &op->reply);
 	op->reply.data.length = (uint32_t)notices.length;
 	op_continue(op, 0);
 }
@@ -69,7 +69,7 @@ static void collect(struct timer *pause)
 static void notices_arrived(struct post *wake)
 {
 	struct server_op *op = container_of(wake, struct server_op, reader.wake);
-	uint64_t pause_ns = notice_queue_pause_ns(&op->session->queue);
+	uint64_t pause_ns = notice_queue_pause_ns(&op->session->subscriber.queue);
 
 	if (pause_ns)
 		timer_start(op->io_thread->loop, &op->pause, pause_ns);
@@ -81,7 +81,7 @@ int serve_notices(struct server_op *op)
 {
 	op->reader = (struct notice_queue_reader){op->io_thread->loop, {.run = notices_arrived}};
 	op->pause = (struct timer){.fire = collect};
-	if (!notice_queue_wait(&op->session->queue, op->request.offset, &op->reader))
+	if (!notice_queue_wait(&op->session->subscriber.queue, op->request.offset, &op->reader))
 		loop_post(op->io_thread->loop, &op->reader.wake);
 	return UNDER_WAY;
 }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "server/ops/op.h"
 #include "util/log.h"
 
 struct review {
@@ -55,7 +54,7 @@ static void apply_access_rule(struct server_session *session, const struct expor
 	session->direct_io = export_of(table, session->target)->direct_io;
 	session->files.limit = settings->max_open_files;
 	session->locks.limit = settings->max_locks;
-	session->watch_limit = settings->max_watches;
+	session->subscriber.watch_limit = settings->max_watches;
 }
 
 static int refuse_address(struct failure *refusal, const char *target, const union address *from)
@@ -74,17 +73,17 @@ static int refuse_export(struct failure *refusal, const char *target)
 static int list_keys(void *owner, const char *target, const union address *from, struct key *keys,
                      struct failure *refusal)
 {
-	struct server *server = owner;
+	struct sessions *sessions = owner;
 	int count = 0;
 
-	pthread_mutex_lock(&server->export_table_mutex);
+	pthread_mutex_lock(&sessions->export_table_mutex);
 
-	const struct export_settings *configured = export_of(server->export_table, target);
+	const struct export_settings *configured = export_of(sessions->export_table, target);
 
 	for (unsigned i = 0; configured && i < configured->rule_count; i++)
 		if (access_rule_admits(&configured->rules[i], from))
 			keys[count++] = configured->rules[i].key;
-	pthread_mutex_unlock(&server->export_table_mutex);
+	pthread_mutex_unlock(&sessions->export_table_mutex);
 	if (!configured)
 		return refuse_export(refusal, target);
 	return count ? count : refuse_address(refusal, target, from);
@@ -93,13 +92,13 @@ static int list_keys(void *owner, const char *target, const union address *from,
 static int begin(void *owner, struct peer *peer, const struct key *key, const union address *from,
                  struct failure *refusal)
 {
-	struct server *server = owner;
+	struct sessions *sessions = owner;
 	char text[ADDRESS_TEXT_MAX];
 	const char *subdirectory;
 
-	pthread_mutex_lock(&server->export_table_mutex);
+	pthread_mutex_lock(&sessions->export_table_mutex);
 
-	const struct export_table *table = server->export_table;
+	const struct export_table *table = sessions->export_table;
 	const struct export_settings *configured =
 		settings_find_export(table->settings, peer->target, &subdirectory);
 	const struct access_rule *rule =
@@ -107,14 +106,14 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 
 	if (rule) {
 		struct server_session *session =
-			server_session_new(server, peer, key, export_table_get(table, configured),
+			server_session_new(sessions, peer, key, export_table_get(table, configured),
 		                           strlen(peer->target) - strlen(subdirectory));
 
 		session->addresses[session->address_count++] = *from;
 		apply_access_rule(session, table, rule);
 		peer->context = session;
 	}
-	pthread_mutex_unlock(&server->export_table_mutex);
+	pthread_mutex_unlock(&sessions->export_table_mutex);
 	if (!rule)
 		return configured ? refuse_address(refusal, peer->target, from)
 		                  : refuse_export(refusal, peer->target);
@@ -139,11 +138,11 @@ static int join(void *owner, struct peer *peer, const struct key *key, const uni
                 struct failure *refusal)
 {
 	struct server_session *session = peer->context;
-	struct server *server = owner;
+	struct sessions *sessions = owner;
 
-	pthread_mutex_lock(&server->export_table_mutex);
+	pthread_mutex_lock(&sessions->export_table_mutex);
 
-	const struct export_table *table = server->export_table;
+	const struct export_table *table = sessions->export_table;
 	bool is_same_key = secret_equal(key, &session->key, sizeof(*key));
 	const struct access_rule *rule = is_same_key ? access_rule_for(table, session, from)
 	                                             : find_access_rule(table, session, key, from);
@@ -155,7 +154,7 @@ static int join(void *owner, struct peer *peer, const struct key *key, const uni
 	}
 	if (rule)
 		note_address(session, from);
-	pthread_mutex_unlock(&server->export_table_mutex);
+	pthread_mutex_unlock(&sessions->export_table_mutex);
 	return rule ? 0
 	            : fail(refusal, -EACCES,
 	                   "this address is not under the same rules as the mount's first");
@@ -165,7 +164,7 @@ static void closing(void *owner, struct peer *peer)
 {
 	struct server_session *session = peer->context;
 
-	notice_queue_close(&session->queue);
+	notice_queue_close(&session->subscriber.queue);
 }
 
 static void end(void *owner, struct peer *peer, enum peer_end why)
@@ -186,7 +185,8 @@ static void *open_reply_cache(void *owner, struct peer *peer, unsigned lane, siz
 {
 	struct server_session *session = peer->context;
 
-	return reply_caches_open(&session->server->reply_caches, &session->id, lane, size, refusal);
+	return reply_caches_open(&session->sessions->reply_caches, &session->id, lane, size,
+	                         refusal);
 }
 
 static void close_reply_cache(void *owner, struct peer *peer, unsigned lane, void *reply_cache,
@@ -194,7 +194,7 @@ static void close_reply_cache(void *owner, struct peer *peer, unsigned lane, voi
 {
 	struct server_session *session = peer->context;
 
-	reply_caches_close(&session->server->reply_caches, &session->id, lane, reply_cache, size,
+	reply_caches_close(&session->sessions->reply_caches, &session->id, lane, reply_cache, size,
 	                   discard);
 }
 
@@ -206,11 +206,11 @@ const struct service_ops admission_ops = {
 	.end = end,
 	.reply_cache_open = open_reply_cache,
 	.reply_cache_close = close_reply_cache,
-	.serve = op_serve,
 };
 
-static bool review_session(struct server_session *session, void *context)
+static bool review_session(struct subscriber *subscriber, void *context)
 {
+	struct server_session *session = server_session_of(subscriber);
 	struct review *review = context;
 	const struct access_rule *rule =
 		access_rule_for(review->table, session, &session->addresses[0]);
@@ -226,20 +226,21 @@ static bool review_session(struct server_session *session, void *context)
 	return false;
 }
 
-void admission_replace_exports(struct server *server, struct export_table *table)
+void admission_replace_exports(struct sessions *sessions, struct service *service,
+                               struct export_table *table)
 {
 	struct review review = {.table = table};
 
-	pthread_mutex_lock(&server->export_table_mutex);
+	pthread_mutex_lock(&sessions->export_table_mutex);
 
-	struct export_table *old = server->export_table;
+	struct export_table *old = sessions->export_table;
 
-	server->export_table = table;
-	server->watches.reports_own = table->overlaps;
-	interests_visit(&server->interests, review_session, &review);
-	pthread_mutex_unlock(&server->export_table_mutex);
+	sessions->export_table = table;
+	sessions->watches.reports_own = table->overlaps;
+	interests_visit(&sessions->interests, review_session, &review);
+	pthread_mutex_unlock(&sessions->export_table_mutex);
 	for (size_t i = 0; i < review.count; i++)
-		service_evict(server->service, &review.to_evict[i],
+		service_evict(service, &review.to_evict[i],
 		              "the server's config no longer allows this mount", false);
 	free(review.to_evict);
 	export_table_free(old);

@@ -2,17 +2,17 @@
 
 #include <stdlib.h>
 
-#include "server/server.h"
+#include "net/service/service.h"
 #include "util/log.h"
 
-struct server_session *server_session_new(struct server *server, const struct peer *peer,
+struct server_session *server_session_new(struct sessions *sessions, const struct peer *peer,
                                           const struct key *key, struct export *export,
                                           size_t subdirectory_at)
 {
 	static _Atomic uint64_t last_serial;
 	struct server_session *session = xcalloc(1, sizeof(*session));
 
-	session->server = server;
+	session->sessions = sessions;
 	session->serial = ++last_serial;
 	session->id = peer->id;
 	session->target = xstrdup(peer->target);
@@ -21,11 +21,10 @@ struct server_session *server_session_new(struct server *server, const struct pe
 	session->key = *key;
 	session->export = export_get(export);
 	pthread_mutex_init(&session->mutex, NULL);
-	files_init(&session->files, export, &server->file_budget);
+	files_init(&session->files, export, &sessions->file_budget);
 	locks_init(&session->locks, &session->files);
-	notice_queue_init(&session->queue);
-	list_init(&session->subscriptions);
-	interests_add(&server->interests, session);
+	subscriber_init(&session->subscriber, export);
+	interests_add(&sessions->interests, &session->subscriber);
 	return session;
 }
 
@@ -33,7 +32,7 @@ static void notify_release(void *context, struct inode_id id)
 {
 	struct server_session *session = context;
 
-	interest_notify(&session->server->interests, session, id, NOTICE_UNLOCKED);
+	interest_notify(&session->sessions->interests, &session->subscriber, id, NOTICE_UNLOCKED);
 }
 
 static void release(struct work *work)
@@ -43,12 +42,12 @@ static void release(struct work *work)
 	/* The record goes first: once another client has had a lock, this one must not reclaim it.
 	 */
 	if (!session->may_return || (session->has_lock_record && !session->locks.count))
-		grace_remove_record(&session->server->grace, &session->id);
+		grace_remove_record(&session->sessions->grace, &session->id);
 	if (session->was_claimant)
-		grace_note_removed(&session->server->grace);
+		grace_note_removed(&session->sessions->grace);
 	locks_fini(&session->locks, notify_release, session);
 	files_fini(&session->files);
-	notice_queue_fini(&session->queue);
+	subscriber_fini(&session->subscriber);
 	export_put(session->export);
 	pthread_mutex_destroy(&session->mutex);
 	free(session->access_name);
@@ -59,24 +58,24 @@ static void release(struct work *work)
 
 void server_session_end(struct server_session *session, bool may_return)
 {
-	struct server *server = session->server;
+	struct sessions *sessions = session->sessions;
 
-	interests_remove(&server->interests, session);
-	watches_forget(&server->watches, session);
-	session->was_claimant = !may_return && grace_dismiss(&server->grace, &session->id);
+	interests_remove(&sessions->interests, &session->subscriber);
+	watches_forget(&sessions->watches, &session->subscriber);
+	session->was_claimant = !may_return && grace_dismiss(&sessions->grace, &session->id);
 	session->may_return = may_return;
 	session->release = (struct work){.run = release};
 	if (may_return)
-		session->next_deferred = atomic_exchange(&server->deferred, session);
+		session->next_deferred = atomic_exchange(&sessions->deferred, session);
 	else
-		workers_submit(server->workers, &session->release);
+		workers_submit(sessions->workers, &session->release);
 }
 
-void sessions_release_deferred(struct server *server)
+void sessions_release_deferred(struct sessions *sessions)
 {
-	for (struct server_session *session; (session = server->deferred);) {
-		server->deferred = session->next_deferred;
-		workers_submit(server->workers, &session->release);
+	for (struct server_session *session; (session = sessions->deferred);) {
+		sessions->deferred = session->next_deferred;
+		workers_submit(sessions->workers, &session->release);
 	}
 }
 

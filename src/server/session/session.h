@@ -1,9 +1,26 @@
 /* A client's session, as the file server sees it. */
 #pragma once
 
-#include "server/fs/credentials.h"
-#include "server/notify/queue.h"
+#include "server/fs/export_table.h"
+#include "server/notify/watches.h"
 #include "server/session/locks.h"
+#include "server/state/grace.h"
+#include "server/state/reply_caches.h"
+
+/* What all sessions share. The server sets up each member. */
+struct sessions {
+	struct workers *workers;
+
+	pthread_mutex_t export_table_mutex; /* also guards the sessions' keys and addresses */
+	struct export_table *export_table;
+
+	struct reply_caches reply_caches;
+	struct grace grace;
+	struct file_budget file_budget;
+	struct interests interests; /* every session's subscriber is in it */
+	struct watches watches;
+	_Atomic(struct server_session *) deferred; /* see server_session_end() */
+};
 
 enum session_limit {
 	SESSION_OPEN_FILES,
@@ -13,7 +30,7 @@ enum session_limit {
 };
 
 struct server_session {
-	struct server *server;
+	struct sessions *sessions;
 	uint64_t serial;
 	struct net_id id;
 	char *target, *label;
@@ -28,21 +45,13 @@ struct server_session {
 	union address addresses[NET_PATHS_MAX]; /* that it has connected from */
 	unsigned address_count;
 	atomic_bool direct_io;
-	atomic_uint watch_limit;
 
 	struct files files;
 	struct locks locks;
-	struct notice_queue queue;
+	struct subscriber subscriber;
 	atomic_bool has_lock_record; /* for the grace period */
 	atomic_bool warned_of[SESSION_LIMIT_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
-
-	/* The interests'. */
-	unsigned bucket;
-	struct list bucket_link;
-	/* The watches'. */
-	struct list subscriptions;
-	atomic_uint watch_count;
 
 	struct work release;
 	bool may_return, was_claimant;
@@ -51,8 +60,13 @@ struct server_session {
 
 struct peer;
 
+static inline struct server_session *server_session_of(struct subscriber *subscriber)
+{
+	return container_of(subscriber, struct server_session, subscriber);
+}
+
 /* With the default rights. It takes a reference to the export. */
-struct server_session *server_session_new(struct server *server, const struct peer *peer,
+struct server_session *server_session_new(struct sessions *sessions, const struct peer *peer,
                                           const struct key *key, struct export *export,
                                           size_t subdirectory_at);
 /* With no call running. A worker then releases all that it held. With `may_return`, the server is
@@ -60,7 +74,7 @@ struct server_session *server_session_new(struct server *server, const struct pe
  * another session's running call could take one, and both would claim it. */
 void server_session_end(struct server_session *session, bool may_return);
 /* Once no loop is running. */
-void sessions_release_deferred(struct server *server);
+void sessions_release_deferred(struct sessions *sessions);
 
 struct rights server_session_rights(struct server_session *session);
 /* Logs, once for each session and limit, that it has been reached. */
