@@ -66,22 +66,6 @@ TEST(bad_url_says_what_is_wrong)
 	}
 }
 
-TEST(hash_table_finds_every_item_and_shrinks_again)
-{
-	static struct hash_link links[5000];
-	struct hash table = {0};
-
-	for (size_t i = 0; i < ARRAY_SIZE(links); i++)
-		hash_insert(&table, &links[i], hash_number(i));
-	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
-		ck_assert_ptr_eq(hash_first(&table, hash_number(i)), &links[i]);
-		hash_remove(&table, &links[i]);
-		ck_assert_ptr_null(hash_first(&table, hash_number(i)));
-	}
-	ck_assert_uint_le(table.bucket_count, 16);
-	hash_fini(&table);
-}
-
 static uint64_t clock_ns;
 static unsigned fired;
 

@@ -73,7 +73,7 @@ static void on_connect(void *owner, struct connect_request *connect_request)
 		return;
 	}
 
-	uint64_t place = (service_hash_id(&session) >> 32) + lane;
+	uint64_t place = (hash_bytes_stable(0, session.bytes, NET_ID_SIZE) >> 32) + lane;
 	struct pending_accept *pending = xcalloc(1, sizeof(*pending));
 
 	pending->post.run = queue_accept;

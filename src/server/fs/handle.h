@@ -47,7 +47,7 @@ static inline uint64_t inode_id_hash(struct inode_id id)
 /* The stamp of an object with this kernel handle. */
 static inline uint64_t stamp_of(int type, const void *bytes, size_t length)
 {
-	return hash_bytes((uint64_t)type, bytes, length);
+	return hash_bytes_stable((uint64_t)type, bytes, length);
 }
 
 /* Returns the part of `bytes` that it filled. */

@@ -90,7 +90,7 @@ int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
 	/* Device numbers change at boot, and snapshots share an fsid, but a mount point cannot be
 	 * renamed. A subvolume can, and so can a file in one of an overlay's layers. */
 	if (volume->mount != outer->mount)
-		volume->id = hash_bytes(directory_ino, name, strlen(name));
+		volume->id = hash_bytes_stable(directory_ino, name, strlen(name));
 	else if (S_ISDIR(stat->stx_mode))
 		volume->id = hash_number(volume->fsid);
 	else

@@ -136,7 +136,7 @@ static uint64_t version_of(const struct object *object)
 	if (!object->volume.local ||
 	    now_ns < changed_ns + (stat->stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS))
 		return 0;
-	return hash_bytes(object->handle.id.stamp, facts, sizeof(facts)) | 1;
+	return hash_bytes_stable(object->handle.id.stamp, facts, sizeof(facts)) | 1;
 }
 
 /* The contents are a courtesy: the client reads whatever is not sent. */
