@@ -31,6 +31,12 @@ marks. Guest time is scarce: a server and a mount cost seconds there. Deadlines 
 grow there by themselves. A test fails if a server or mount crashes, will not exit, or prints a
 sanitizer report.
 
+With --release DIR --old server|client, that side of every test is an earlier release. scripts/check
+runs the tests of data, names, locks, notices and failover so. Mark one that needs something newer
+not_in_release("0.1.0").
+
+Threads, descriptors and processes come and go: list them in /proc with read_each().
+
 Starting a program closes its copies of this process's descriptors, and closing a file in a mount
 can wait for the server. So during an outage, hold files open in a spawned program, not in the test.
 """
@@ -54,6 +60,11 @@ def pytest_addoption(parser):
     parser.addoption("--lanes", default="1,4", help="values of the lanes fixture (default: 1,4)")
     parser.addoption("--slow", action="store_true", help="run the tests marked slow too")
     parser.addoption("--forbid-io-uring", action="store_true", help="test the thread pool")
+    parser.addoption("--release", type=Path, metavar="DIR",
+                     help="the build of an earlier release, in a directory named for its version")
+    parser.addoption("--old", choices=["server", "client"], help="take this side from --release")
+    parser.addoption("--libfuse", type=Path, metavar="DIR",
+                     help="the directory of the libfuse that the build was linked with")
 
 
 def pytest_configure(config):
@@ -67,7 +78,13 @@ def pytest_configure(config):
         return
     if not (BUILD / "plaitfsd").exists():
         raise pytest.UsageError(f"no plaitfsd in {BUILD}: build it, or set PLAITFS_BIN")
+    if config.option.old and not config.option.release:
+        raise pytest.UsageError("--old needs --release")
     config.work = sandbox.enter()
+    if config.option.release:
+        sandbox.add_release(config.option.release)
+    if config.option.libfuse:
+        sandbox.add_libraries(config.option.libfuse)
     config.option.basetemp = config.work / "tmp"
     config.watchdog = Watchdog(config.work)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
@@ -88,6 +105,11 @@ def pytest_generate_tests(metafunc):
 def runs_here(item):
     marks = {mark.name for mark in item.iter_markers()}
     if "slow" in marks and not item.config.option.slow:
+        return False
+    if not all(item.config.getoption(mark.args[0]) for mark in item.iter_markers("only_with")):
+        return False
+    if item.config.option.old and any(item.config.option.release.name in mark.args
+                                      for mark in item.iter_markers("not_in_release")):
         return False
     if IN_GUEST:
         return "host_only" not in marks and bool(marks & {"guest_only", "also_in_guest"})
@@ -121,7 +143,7 @@ def pytest_runtest_makereport():
 
 
 def open_lab(config, lanes):
-    lab = Lab(config.work, lanes)
+    lab = Lab(config.work, lanes, config.option.old)
     open_labs.append(lab)
     yield lab
     open_labs.remove(lab)

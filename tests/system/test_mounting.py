@@ -149,3 +149,11 @@ def test_ipv6_path_carries_data(lab, rails):
     mount = lab.mount(server, source=f"[{address}]:/")
     (mount / "file").write_bytes(b"6" * 100_000)
     assert (server.directory / "file").read_bytes() == b"6" * 100_000
+
+
+@pytest.mark.only_with("libfuse")
+def test_mount_runs_on_the_libfuse_that_was_asked_for(mount, request):
+    mapped, = set(re.findall(r"/.*/libfuse.*", Path(f"/proc/{mount.pid}/maps").read_text()))
+    assert os.path.samefile(mapped, request.config.option.libfuse / "libfuse3.so")
+    (mount / "file").write_text("text")
+    assert (mount.server.directory / "file").read_text() == "text"

@@ -7,10 +7,10 @@ from .proc import read_each
 from .process import (OTHER_USER, USER, Daemon, User, acting_as, forbid_io_uring, plaitfs, run,
                       wait_until)
 from .rails import Rail
-from .sandbox import BIN, BUILD, IN_GUEST, SLOWDOWN, SOURCE, TRANSPORT, program
+from .sandbox import BIN, BUILD, IN_GUEST, RELEASE_BIN, SLOWDOWN, SOURCE, TRANSPORT, program
 from .server import Server
 
-__all__ = ["BIN", "BUILD", "IN_GUEST", "OTHER_USER", "SLOWDOWN", "SOURCE", "TRANSPORT", "USER",
-           "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as", "assert_same",
-           "fails_with", "forbid_io_uring", "noise", "opened", "plaitfs", "program", "read_each",
-           "run", "wait_until"]
+__all__ = ["BIN", "BUILD", "IN_GUEST", "OTHER_USER", "RELEASE_BIN", "SLOWDOWN", "SOURCE",
+           "TRANSPORT", "USER", "Daemon", "Lab", "Mount", "Rail", "Server", "User", "acting_as",
+           "assert_same", "fails_with", "forbid_io_uring", "noise", "opened", "plaitfs", "program",
+           "read_each", "run", "wait_until"]

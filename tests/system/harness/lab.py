@@ -9,17 +9,19 @@ from . import kernel
 from .mount import Mount
 from .process import Command, Daemon, run
 from .rails import Rail
-from .sandbox import REPORTS, forget_defaults
+from .sandbox import RELEASE_BIN, REPORTS, forget_defaults
 from .server import Server
 
 _numbers = itertools.count(1)
 
 
 class Lab:
-    def __init__(self, work: Path, lanes: int | None = None) -> None:
+    """old is "server" or "client", to take that side from RELEASE_BIN unless a test chooses."""
+
+    def __init__(self, work: Path, lanes: int | None = None, old: str | None = None) -> None:
         self.path = work / f"lab{next(_numbers)}"
         self.path.mkdir()
-        self.lanes = lanes
+        self.lanes, self.old = lanes, old
         self.rails = (Rail(0), Rail(1))
         self.servers: list[Server] = []
         self.mounts: list[Mount] = []
@@ -29,6 +31,8 @@ class Lab:
         return self.path / f"{kind}{next(_numbers)}"
 
     def server(self, start: bool = True, **options: Any) -> Server:
+        if self.old == "server":
+            options.setdefault("programs", RELEASE_BIN)
         server = Server(self._name("server"), **options)
         self.servers.append(server)
         if start:
@@ -38,6 +42,8 @@ class Lab:
     def mount(self, server: Server, start: bool = True, all_paths: bool = True,
               **options: Any) -> Mount:
         options.setdefault("lanes", self.lanes)
+        if self.old == "client":
+            options.setdefault("programs", RELEASE_BIN)
         mount = Mount(self._name("mount"), server, **options)
         self.mounts.append(mount)
         if start:

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import kernel
 from .process import Daemon, User, plaitfs, wait_until
+from .sandbox import BIN
 from .server import Server
 
 
@@ -23,16 +24,18 @@ class Mount(Daemon):
     args        more arguments
     user        mount as this User
     prefix      a command that runs the client
+    programs    the directory of the plaitfs that serves the mount: BIN, or RELEASE_BIN
     """
 
     def __init__(self, path: Path, server: Server, *, paths: Sequence[str] | None = None,
                  source: str | None = None, options: str | Sequence[str] = (),
                  args: Sequence[object] = (), user: User | None = None,
                  prefix: Sequence[object] = (), env: Mapping[str, str] | None = None,
-                 **values: object) -> None:
+                 programs: Path = BIN, **values: object) -> None:
         super().__init__(path.with_suffix(".log"))
         self.path, self.server, self.source = path, server, source or server.source
         self.args, self.user, self.prefix, self.env = args, user, prefix, env
+        self.programs = programs
         self.urls = list(server.listen if paths is None else paths)
         path.mkdir()
         key_file = Path(shutil.copy(server.key_file, path.with_suffix(".key")))
@@ -56,7 +59,8 @@ class Mount(Daemon):
     def command(self) -> list[object]:
         """The command that makes this mount in the background."""
         options = ["-o", ",".join(self.options)] if self.options else []
-        return [*self.prefix, "plaitfs", "mount", self.source, self.path, *options, *self.args]
+        return [*self.prefix, self.programs / "plaitfs", "mount", self.source, self.path, *options,
+                *self.args]
 
     def start(self, all_paths: bool = True) -> None:
         """Mount in the foreground. With all_paths, wait until every path is connected."""

@@ -19,6 +19,8 @@ SOURCE = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("PLAITFS_BIN", SOURCE / "build")).resolve()
 PRIVATE = Path("/run/sandbox")
 BIN = PRIVATE / "bin"
+RELEASE_BIN = PRIVATE / "release"
+LIBRARIES = PRIVATE / "lib"
 REPORTS = PRIVATE / "reports"
 USERS = {"alice": 4001, "bob": 4002}
 
@@ -128,6 +130,21 @@ def forget_defaults() -> None:
     for directory in [Path("/etc/plaitfs"), Path("/var/lib/plaitfs"),
                       *(entry for home in homes for entry in home.glob(".*"))]:
         shutil.rmtree(directory, ignore_errors=True)
+
+
+def add_release(build: Path) -> None:
+    """Copy an earlier release's programs to RELEASE_BIN."""
+    RELEASE_BIN.mkdir()
+    for name in ("plaitfs", "plaitfsd"):
+        shutil.copyfile(build / name, RELEASE_BIN / name)
+        (RELEASE_BIN / name).chmod(0o755)
+
+
+def add_libraries(directory: Path) -> None:
+    """Make programs prefer these libraries, even for a user who cannot reach the directory."""
+    LIBRARIES.mkdir()
+    kernel.mount(directory, LIBRARIES, None, flags=kernel.MS_BIND)
+    os.environ["LD_LIBRARY_PATH"] = str(LIBRARIES)
 
 
 def program(name: str) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .process import Daemon, User, forbid_io_uring, plaitfs, wait_until
 from .rails import Rail
-from .sandbox import TRANSPORT
+from .sandbox import BIN, TRANSPORT
 
 _ports = itertools.count(10000)
 _key = b""
@@ -48,6 +48,7 @@ class Server(Daemon):
     user        run as this User
     prefix      a command that runs the server, such as ["prlimit", "--nofile=1024"]
     io_uring    False forbids it
+    programs    the directory of plaitfsd: BIN, or RELEASE_BIN
     """
 
     def __init__(self, home: Path, *, directory: Path | None = None,
@@ -57,7 +58,8 @@ class Server(Daemon):
                  settings: Mapping[str, object] | None = None,
                  export: Mapping[str, object] | None = None, config: str | None = None,
                  user: User | None = None, prefix: Sequence[object] = (),
-                 env: Mapping[str, str] | None = None, io_uring: bool = True) -> None:
+                 env: Mapping[str, str] | None = None, io_uring: bool = True,
+                 programs: Path = BIN) -> None:
         super().__init__(home.with_suffix(".log"))
         self.home, self.state_dir, self.config_file = home, home / "state", home / "server.conf"
         self.directory = directory or home / "export"
@@ -73,6 +75,7 @@ class Server(Daemon):
         self.root_squash, self.read_only = root_squash, read_only
         self.settings, self.export, self.config = dict(settings or {}), dict(export or {}), config
         self.user, self.prefix, self.env, self.io_uring = user, prefix, env or {}, io_uring
+        self.programs = programs
 
     def url(self, rail: int = 0, transport: str = TRANSPORT) -> str:
         return f"{transport}://{Rail(rail).address}:{self.port}"
@@ -102,10 +105,11 @@ class Server(Daemon):
         self.config_file.write_text(text)
 
     def command(self) -> list[object]:
+        plaitfsd = self.programs / "plaitfsd"
         if self.uses_config:
             self.write_config()
-            return [*self.prefix, "plaitfsd", "-c", self.config_file, *self.args]
-        return [*self.prefix, "plaitfsd", *(w for url in self.listen for w in ("--listen", url)),
+            return [*self.prefix, plaitfsd, "-c", self.config_file, *self.args]
+        return [*self.prefix, plaitfsd, *(w for url in self.listen for w in ("--listen", url)),
                 "--key-file", self.key_file, "--state-dir", self.state_dir,
                 *(["--queue-depth", self.queue_depth] if self.queue_depth else []),
                 *([] if self.root_squash else ["--no-root-squash"]),
