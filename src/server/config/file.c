@@ -1,7 +1,7 @@
 /* The text of server.conf, made into settings.
  *
  * An export's access rules are those of the [access] sections that name it, in order, and then its
- * own. So where one key has several rights, the specific ones come first. */
+ * own. So where several have one key, the specific ones come first. */
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
