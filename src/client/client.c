@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/core.h"
-#include "client/directory.h"
-#include "client/file.h"
+#include "client/ops/directory.h"
+#include "client/ops/open.h"
+#include "client/state/state.h"
+
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
 

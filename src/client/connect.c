@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "client/core.h"
-#include "net/rdma/rdma.h"
+#include "client/state/state.h"
 
 #define CONNECT_NS (10 * NS_PER_S)
 #define ATTACH_NS (20 * NS_PER_S)

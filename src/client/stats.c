@@ -1,8 +1,8 @@
 #include <stdio.h>
 
-#include "client/core.h"
-#include "client/file.h"
-#include "client/send.h"
+#include "client/call/internal.h"
+#include "client/ops/open.h"
+#include "client/state/state.h"
 
 #define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fuse/invalidator.h"
+#include "fuse/coherence/invalidator.h"
 #include "fuse/negotiate.h"
-#include "fuse/station.h"
+#include "fuse/reader.h"
 #include "util/log.h"
 
 #define DRAIN_NS (3 * NS_PER_S)

@@ -1,7 +1,7 @@
 /* Agreeing with the kernel on what it does and what we do. */
 #pragma once
 
-#include "fuse/bridge.h"
+#include "fuse/state.h"
 
 void negotiate_ops_add(struct fuse_lowlevel_ops *ops);
 /* Answers the kernel's first request, before any station reads. */

@@ -2,7 +2,7 @@
  * test wants. It has one client, whose typed calls the test runs one at a time. */
 #pragma once
 
-#include "client/call.h"
+#include "client/call/call.h"
 #include "net/service/service.h"
 
 /* Runs on the server's thread, with a plausible reply filled in. It may change that and return

@@ -1,11 +1,11 @@
 /* The client against a server that has the key and gets its replies wrong. */
 #include <sys/stat.h>
 
-#include "client/directory.h"
-#include "client/file.h"
-#include "client/io.h"
-#include "client/lock.h"
-#include "client/names.h"
+#include "client/ops/directory.h"
+#include "client/ops/io.h"
+#include "client/ops/lock.h"
+#include "client/ops/names.h"
+#include "client/ops/open.h"
 #include "unit/mock_server.h"
 #include "unit/unit.h"
 #include "util/log.h"

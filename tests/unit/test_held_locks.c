@@ -1,4 +1,4 @@
-#include "client/held.h"
+#include "client/state/held.h"
 #include "unit/unit.h"
 
 #define BYTES 24

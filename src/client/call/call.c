@@ -1,0 +1,283 @@
+/* A call's life: making it, its waits, and its end. send.c has its trip to the server. */
+#include <stdlib.h>
+
+#include "client/call/internal.h"
+#include "client/call/order.h"
+#include "client/ops/lock.h"
+#include "client/ops/open.h"
+#include "client/state/state.h"
+
+#define SPARE_CALLS_MAX 512
+
+static void resumed(struct post *post)
+{
+	struct call *call = container_of(post, struct call, post);
+
+	call->state = CALL_WORKING;
+	call->resume(call);
+}
+
+struct call *call_new(struct client_lane *lane, void (*done)(struct call *), void *context)
+{
+	struct call *call = list_pop(&lane->spare, struct call, lane_link);
+
+	if (call)
+		lane->spare_count--;
+	else
+		call = xmalloc(sizeof(*call));
+	memset(call, 0, offsetof(struct call, name));
+	call->lane = lane;
+	call->done = done;
+	call->context = context;
+	call->started_ns = loop_now_ns(lane->loop);
+	call->post.run = resumed;
+	call->name[0] = '\0';
+	list_init(&call->children);
+	list_append(&lane->running, &call->lane_link);
+	return call;
+}
+
+static void call_free(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+
+	REQUIRE(list_is_empty(&call->children));
+	if (call->memory)
+		pool_put(lane->pool, call->memory, call->memory_size);
+	free(call->held_data);
+	file_put(lane, call->file);
+	file_put(lane, call->file2);
+	if (call->node || call->node2 || call->subject) {
+		client_lock(lane->client);
+		node_put(lane->client, call->node);
+		node_put(lane->client, call->node2);
+		node_put(lane->client, call->subject);
+		client_unlock(lane->client);
+	}
+	list_remove(&call->lane_link);
+	if (lane->spare_count < SPARE_CALLS_MAX) {
+		lane->spare_count++;
+		list_prepend(&lane->spare, &call->lane_link);
+	} else {
+		free(call);
+	}
+	if (lane->client->closing && list_is_empty(&lane->running))
+		client_announce_change(lane->client);
+}
+
+void call_set_caller(struct call *call, uint32_t tid, const struct caller *caller)
+{
+	uint32_t count = MIN(caller->group_count, GROUPS_MAX);
+
+	call->tid = tid;
+	call->request.caller = (struct caller){caller->uid, caller->gid, count, call->groups};
+	if (count)
+		memcpy(call->groups, caller->groups, count * sizeof(uint32_t));
+}
+
+struct call *call_new_child(struct call *parent, enum op op, void (*done)(struct call *))
+{
+	struct call *child = call_new(parent->lane, done, NULL);
+
+	call_set_caller(child, parent->tid, &parent->request.caller);
+	child->request.op = op;
+	child->parent = parent;
+	child->patient = parent->patient;
+	list_append(&parent->children, &child->child_link);
+	return child;
+}
+
+void call_set_node(struct call *call, enum op op, struct node *node)
+{
+	call->request.op = op;
+	call->node = node_get(node);
+	call->request.node = node_handle(node);
+}
+
+void call_set_node2(struct call *call, struct node *node)
+{
+	call->node2 = node_get(node);
+	call->request.node2 = node_handle(node);
+}
+
+void call_set_file(struct call *call, enum op op, struct file *file)
+{
+	call->request.op = op;
+	call->file = file_get(file);
+	call->request.file = file->id;
+	call->request.node = node_handle(file->node);
+}
+
+static bool copy_name(struct call *call, struct span *span, char *room, const char *name)
+{
+	size_t length = strlen(name);
+
+	if (length > FILE_NAME_MAX) {
+		call_end(call, -ENAMETOOLONG);
+		return false;
+	}
+	*span = span_of(memcpy(room, name, length + 1), length);
+	return true;
+}
+
+bool call_set_name(struct call *call, const char *name)
+{
+	return copy_name(call, &call->request.name, call->name, name);
+}
+
+bool call_set_name2(struct call *call, const char *name)
+{
+	return copy_name(call, &call->request.name2, call->name2, name);
+}
+
+void call_set_place(struct call *call)
+{
+	if (!call->node->parent)
+		return;
+	call_set_node2(call, call->node->parent);
+	REQUIRE(call_set_name(call, call->node->name));
+}
+
+void call_resume(struct call *call, void (*resume)(struct call *))
+{
+	call->resume = resume;
+	loop_post(call->lane->loop, &call->post);
+}
+
+void call_dispatch(struct call *call)
+{
+	call->state = CALL_WORKING;
+	if (call->cancelled)
+		call_end(call, -EINTR);
+	else if (!call->prepare || call->prepare(call))
+		call_send(call);
+}
+
+void call_take_turn(struct call *call)
+{
+	if (call->subject && order_must_wait(call))
+		return;
+	call_dispatch(call);
+}
+
+static void take_memory(struct call *call, void *memory)
+{
+	struct span *data = &call->request.data;
+
+	call->memory = call->bulk = memory;
+	if (data->length)
+		data->at = memcpy(memory, data->at, data->length);
+	free(call->held_data);
+	call->held_data = NULL;
+}
+
+static void memory_granted(struct pool_wait *wait, void *memory)
+{
+	struct call *call = container_of(wait, struct call, memory_wait);
+
+	take_memory(call, memory);
+	call_take_turn(call);
+}
+
+/* Returns false if the call must wait. Memory is asked for in the order in which calls took their
+ * places, so one that holds some never waits for one that has none. */
+static bool find_memory(struct call *call)
+{
+	struct span *data = &call->request.data;
+	size_t size = call_payload_length(call);
+
+	if (call->bulk)
+		return true;
+	if (size <= INLINE_DATA_MAX) {
+		if (data->length)
+			data->at = memcpy(call->inline_data, data->at, data->length);
+		return true;
+	}
+
+	call->memory_size = size;
+	call->memory_wait.granted = memory_granted;
+
+	void *memory = pool_get_or_wait(call->lane->pool, &call->memory_wait, size);
+
+	if (memory) {
+		take_memory(call, memory);
+		return true;
+	}
+	if (data->length)
+		data->at = call->held_data = xmemdup(data->at, data->length);
+	call->state = CALL_AWAITING_MEMORY;
+	return false;
+}
+
+void call_start(struct call *call)
+{
+	if (call->tid && !call->parent)
+		stats_count_caller(call);
+	if (!call->bulk && call_payload_length(call) > pool_size(call->lane->pool) / 2)
+		call_end(call, -E2BIG);
+	else if (find_memory(call))
+		call_take_turn(call);
+}
+
+void call_answer_early(struct call *call)
+{
+	void (*done)(struct call *) = call->done;
+
+	call->done = NULL;
+	if (done)
+		done(call);
+}
+
+void call_end(struct call *call, int error)
+{
+	/* Whoever cancelled it has stopped listening, so a success would be one that nobody undoes.
+	 */
+	if (call->cancelled && call->request.op != OP_LOCK) {
+		call->unsure = true;
+		error = -EINTR;
+	}
+	call->state = CALL_WORKING;
+	call->error = error;
+	if (call->finish && !call->finish(call))
+		return;
+	if ((call->unsure || call->error == -EIO) && !call->raw &&
+	    (request_traits(&call->request) & OP_MODIFIES))
+		cache_doubt(call);
+	if (call->subject)
+		order_leave(call);
+	list_remove(&call->child_link);
+	call_answer_early(call);
+	call_free(call);
+}
+
+void call_cancel(struct call *call)
+{
+	if (call->cancelled)
+		return;
+	call->cancelled = true;
+	switch (call->state) {
+	case CALL_AWAITING_MEMORY:
+		pool_cancel_wait(call->lane->pool, &call->memory_wait);
+		call_end(call, -EINTR);
+		break;
+	case CALL_AWAITING_TURN:
+		if (order_stop_waiting(call))
+			call_end(call, -EINTR);
+		break;
+	case CALL_AWAITING_LOCK:
+		lock_stop_waiting(call);
+		break;
+	case CALL_SENT:
+		lane_cancel(call->lane->net, &call->net);
+		break;
+	case CALL_AWAITING_PIECES:
+	case CALL_AWAITING_RECOVERY:
+		/* Children wait for no memory, turn or lock, so none of them ends in here. */
+		list_for_each(child, &call->children, struct call, child_link)
+			call_cancel(child);
+		break;
+	case CALL_WORKING:
+	case CALL_AWAITING_GRACE:
+		break;
+	}
+}

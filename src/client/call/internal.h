@@ -1,0 +1,12 @@
+/* A call's trip to the server and back. Private to src/client. */
+#pragma once
+
+#include "client/call/call.h"
+
+/* The size of the data that the request carries, or the most that its reply may. */
+size_t call_payload_length(const struct call *call);
+/* Ends in call_end(), or in call_dispatch() if the server asks for something to be mended first. */
+void call_send(struct call *call);
+/* Sends a call that needs no memory and no turn in one batch with the lane's next, or in a moment.
+ */
+void call_send_with_next(struct call *call);

@@ -1,0 +1,94 @@
+#include "client/call/order.h"
+
+#include "client/state/state.h"
+
+static bool is_held_up(const struct call *call, const struct activity *activity)
+{
+	list_for_each(earlier, &activity->order, struct call, order_link) {
+		if (earlier == call)
+			break;
+		if (earlier->holds.start < call->awaits.end &&
+		    call->awaits.start < earlier->holds.end)
+			return true;
+	}
+	return false;
+}
+
+void order_join(struct call *call, struct node *node, struct extent awaits, struct extent holds)
+{
+	/* Most calls hold nothing, and find nothing to wait for. */
+	if (!holds.end && (!node->activity || list_is_empty(&node->activity->order)))
+		return;
+
+	struct activity *activity = activity_get(node);
+
+	if (!call->subject)
+		call->subject = node_get(node);
+	call->awaits = awaits;
+	call->holds = holds;
+	activity->write_count += call->request.op == OP_WRITE;
+	activity->lock_call_count += call->request.op == OP_LOCK;
+	list_append(&activity->order, &call->order_link);
+}
+
+static void unblock(struct call *call)
+{
+	call->blocked = false;
+	call->subject->activity->blocked_count--;
+}
+
+void order_leave_locked(struct call *call)
+{
+	if (!list_is_linked(&call->order_link))
+		return;
+
+	struct activity *activity = call->subject->activity;
+
+	list_remove(&call->order_link);
+	activity->write_count -= call->request.op == OP_WRITE;
+	activity->lock_call_count -= call->request.op == OP_LOCK;
+	list_for_each(later, &activity->order, struct call, order_link) {
+		if (!activity->blocked_count || !call->holds.end)
+			break;
+		if (later->blocked && later->awaits.start < call->holds.end &&
+		    call->holds.start < later->awaits.end && !is_held_up(later, activity)) {
+			unblock(later);
+			call_resume(later, call_dispatch);
+		}
+	}
+	activity_put(call->subject);
+}
+
+void order_leave(struct call *call)
+{
+	client_lock(call->lane->client);
+	order_leave_locked(call);
+	client_unlock(call->lane->client);
+}
+
+bool order_must_wait(struct call *call)
+{
+	client_lock(call->lane->client);
+
+	bool wait = is_held_up(call, call->subject->activity);
+
+	if (wait) {
+		call->blocked = true;
+		call->state = CALL_AWAITING_TURN;
+		call->subject->activity->blocked_count++;
+	}
+	client_unlock(call->lane->client);
+	return wait;
+}
+
+bool order_stop_waiting(struct call *call)
+{
+	client_lock(call->lane->client);
+
+	bool was_blocked = call->blocked;
+
+	if (was_blocked)
+		unblock(call);
+	client_unlock(call->lane->client);
+	return was_blocked;
+}

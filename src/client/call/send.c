@@ -1,0 +1,193 @@
+#include "client/call/internal.h"
+
+#include "client/ops/open.h"
+#include "client/state/state.h"
+#include "util/log.h"
+
+#define GRACE_RETRY_NS (100 * NS_PER_MS)
+#define HITCHHIKE_NS NS_PER_MS
+
+size_t call_payload_length(const struct call *call)
+{
+	if (op_table[call->request.op].reply_fields & HAS_DATA && call->request.op != OP_OPEN)
+		return call->request.length;
+	return call->request.data.length;
+}
+
+static void grace_may_be_over(struct timer *timer)
+{
+	call_dispatch(container_of(timer, struct call, timer));
+}
+
+static void act_on_status(struct call *call)
+{
+	uint32_t status = call->reply.status;
+
+	if (call->raw) {
+		call_end(call, 0);
+	} else if (status == STATUS_GRACE) {
+		call->state = CALL_AWAITING_GRACE;
+		call->timer.fire = grace_may_be_over;
+		timer_start(call->lane->loop, &call->timer, GRACE_RETRY_NS);
+	} else if (status > STATUS_ERRNO_MAX && ++call->recoveries > RECOVERIES_MAX) {
+		call_end(call, status == STATUS_LOST ? -ESTALE : -EIO);
+	} else if (status == STATUS_LOST) {
+		recover_nodes(call);
+	} else if (status == STATUS_NOT_OPEN) {
+		file_was_forgotten(call->lane->client, call->file, call->file_opens);
+		file_was_forgotten(call->lane->client, call->file2, call->file2_opens);
+		call_dispatch(call);
+	} else if ((status == EACCES || status == EPERM) && call->recheck_caller &&
+	           call->recheck_caller(call)) {
+		call_dispatch(call);
+	} else {
+		/* The kernel would take ENOSYS to mean that it need never ask again. */
+		call_end(call, status == ENOSYS ? -EOPNOTSUPP : -(int)status);
+	}
+}
+
+static void end_without_reply(struct call *call, int error)
+{
+	enum op op = call->request.op;
+
+	if (error == -EMSGSIZE && (op == OP_READ || op == OP_WRITE) && !call->raw) {
+		call_dispatch(call); /* which cuts it to the new size */
+		return;
+	}
+	if (error == -ENOTRECOVERABLE)
+		log_warning(
+			"the server restarted during a %s%s%s, and cannot tell whether it happened",
+			op_table[op].name, call->name[0] ? " of " : "", call->name);
+	if (error == -EPROTO)
+		log_warning("the server's reply to a %s is malformed", op_table[op].name);
+	call->unsure = true;
+	call_end(call, call->raw ? error : error == -ECANCELED ? -EINTR : -EIO);
+}
+
+static int decode(struct call *call, const void *message, size_t length, uint32_t bulk_length)
+{
+	struct file_reply *reply = &call->reply;
+
+	if (reply_decode(reply, call->request.op, message, length))
+		return -EPROTO;
+	if (reply->status)
+		return 0;
+	if (call->net.direction == BULK_TO_CLIENT && !reply->data.length)
+		reply->data = span_of(call->bulk, bulk_length);
+
+	bool bounded = op_table[call->request.op].request_fields & HAS_LENGTH &&
+	               call->request.op != OP_OPEN;
+
+	return (bounded || call->bulk) && reply->data.length > call->request.length ? -EPROTO : 0;
+}
+
+static void replied(struct request *net, int error, const void *message, size_t length,
+                    uint32_t bulk_length)
+{
+	struct call *call = container_of(net, struct call, net);
+	struct op_stats *stats = &call->lane->ops[call->request.op];
+
+	call->state = CALL_WORKING;
+	if (!error)
+		error = decode(call, message, length, bulk_length);
+	if (call->request.op != OP_NOTICES) {
+		histogram_add(&stats->latency, loop_now_ns(call->lane->loop) - call->asked.at_ns);
+		if (error || call->reply.status)
+			counter_add(&stats->errors, 1);
+	}
+	if (error)
+		end_without_reply(call, error);
+	else
+		act_on_status(call);
+}
+
+static unsigned request_flags(const struct call *call)
+{
+	unsigned traits = request_traits(&call->request);
+
+	return (traits & OP_KEPT ? REQUEST_KEEP : 0) | (traits & OP_REDOABLE ? REQUEST_REDO : 0) |
+	       (call->patient ? REQUEST_NO_TIMEOUT : 0) |
+	       (call->request.op == OP_NOTICES && !call->raw ? REQUEST_STANDING : 0);
+}
+
+static void attach_payload(struct call *call)
+{
+	const struct file_request *request = &call->request;
+	enum bulk_direction direction = request->data.length ? BULK_TO_SERVER : BULK_TO_CLIENT;
+	uint32_t length = (uint32_t)call_payload_length(call);
+	struct request *net = &call->net;
+
+	if (call->bulk) {
+		net->direction = direction;
+		net->bulk = call->bulk;
+		net->bulk_length = length;
+		return;
+	}
+	net->tail = request->data.at;
+	net->tail_length = request->data.length;
+	if (request->op == OP_READ || request->op == OP_WRITE) {
+		net->inline_direction = direction;
+		net->inline_length = length;
+	}
+}
+
+/* Returns false, having taken the call, unless the server has the file open. */
+static bool ensure_open(struct call *call, struct file *file, unsigned *opens)
+{
+	if (!file || call->recovers || file_is_open(call->lane->client, file, opens))
+		return true;
+	recover_file(call, file);
+	return false;
+}
+
+static void submit(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+	struct writer head = writer_of(call->head, sizeof(call->head));
+
+	if (!ensure_open(call, call->file, &call->file_opens) ||
+	    !ensure_open(call, call->file2, &call->file2_opens))
+		return;
+	if (!call->raw && lane->client->cache_mode == CACHE_AUTO)
+		call->request.hints |= HINT_WATCH;
+	request_encode(&head, &call->request);
+	if (head.failed) {
+		call_end(call, -ENAMETOOLONG);
+		return;
+	}
+	call->net = (struct request){.done = replied,
+	                             .flags = request_flags(call),
+	                             .head = call->head,
+	                             .head_length = (uint32_t)head.length};
+	attach_payload(call);
+	call->asked = (struct asked){lane->client->cache.clock, loop_now_ns(lane->loop)};
+	call->state = CALL_SENT;
+	if (call->request.op != OP_NOTICES)
+		counter_add(&lane->ops[call->request.op].count, 1);
+	lane_submit(lane->net, &call->net);
+}
+
+static void send_hitchhikers(struct timer *timer)
+{
+	struct client_lane *lane = container_of(timer, struct client_lane, hitchhikers_due);
+
+	timer_stop(lane->loop, timer);
+	for (struct call *call; (call = list_pop(&lane->hitchhikers, struct call, wait_link));)
+		submit(call);
+}
+
+void call_send(struct call *call)
+{
+	send_hitchhikers(&call->lane->hitchhikers_due);
+	submit(call);
+}
+
+void call_send_with_next(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+
+	list_append(&lane->hitchhikers, &call->wait_link);
+	lane->hitchhikers_due.fire = send_hitchhikers;
+	if (!timer_is_running(&lane->hitchhikers_due))
+		timer_start(lane->loop, &lane->hitchhikers_due, HITCHHIKE_NS);
+}

@@ -1,0 +1,149 @@
+#include "client/ops/directory.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "client/state/state.h"
+
+#define BATCH_SIZE NET_TRANSFER_MIN
+
+struct directory {
+	struct list link;
+	struct node *node;
+	void *batch;
+	struct reader rest, after_peek;
+	uint64_t offset; /* of `rest` */
+	bool at_end;     /* nothing follows the batch */
+	struct asked asked;
+};
+
+struct directory *directory_new(struct client_lane *lane, struct node *node,
+                                struct directory_use *use)
+{
+	struct directory *directory = xcalloc(1, sizeof(*directory));
+	struct client *client = lane->client;
+
+	directory->node = node;
+	client_lock(client);
+	list_append(&client->directories, &directory->link);
+	/* Without notices, a reader that rewinds would be shown the old listing for ever. */
+	use->may_cache = client->cache_mode == CACHE_STATIC ||
+	                 (client->cache_mode == CACHE_AUTO && node->attributes.limit == LIMIT_NONE);
+	use->is_current = use->may_cache && node->listing_until_ns > loop_now_ns(lane->loop);
+	client_unlock(client);
+	return directory;
+}
+
+void directory_free(struct client *client, struct directory *directory)
+{
+	client_lock(client);
+	list_remove(&directory->link);
+	client_unlock(client);
+	free(directory->batch);
+	free(directory);
+}
+
+void directories_free(struct client *client)
+{
+	list_for_each(directory, &client->directories, struct directory, link)
+		directory_free(client, directory);
+}
+
+static bool batch_is_sound(const struct file_reply *reply)
+{
+	struct reader reader = reader_of(reply->data.at, reply->data.length);
+	struct listed listed;
+
+	while (listed_read(&reader, &listed))
+		;
+	return !reader.failed && S_ISDIR(reply->entry.attributes.mode) &&
+	       (reply->data.length || (reply->flags & READDIR_END));
+}
+
+static bool fetched(struct call *call)
+{
+	struct directory *directory = call->directory;
+	struct file_reply *reply = &call->reply;
+	struct node *node = call->node;
+
+	if (!call->error && !batch_is_sound(reply))
+		call->error = -EIO;
+	if (call->error)
+		return true;
+	free(directory->batch);
+	directory->batch = xmemdup(reply->data.at, reply->data.length);
+	directory->rest = reader_of(directory->batch, reply->data.length);
+	directory->offset = call->request.offset;
+	directory->at_end = reply->flags & READDIR_END;
+	directory->asked = call->asked;
+
+	client_lock(call->lane->client);
+	cache_store_attributes(call->lane, node, &reply->entry.attributes, call->asked);
+	if (!call->request.offset || !node->attributes_until_ns)
+		node->listing_until_ns = node->attributes_until_ns;
+	node->attributes_on_offer = true;
+	client_unlock(call->lane->client);
+	return true;
+}
+
+void client_fetch_names(struct call *call, struct directory *directory, uint64_t offset, bool plus)
+{
+	struct client *client = call->lane->client;
+	struct node *node = directory->node;
+
+	/* Offset 0 is a rewind, which must show the directory as it is now. */
+	if (offset && offset == directory->offset && (directory->rest.left || directory->at_end)) {
+		client_lock(client);
+		if (cache_raced(client, directory->asked, node->ino, (struct span){0}))
+			node->listing_until_ns = 0;
+		node->attributes_on_offer = true;
+		client_unlock(client);
+		call_end(call, 0);
+		return;
+	}
+	call_set_node(call, OP_READDIR, node);
+	call->request.offset = offset;
+	call->request.length = BATCH_SIZE;
+	call->request.flags = plus ? READDIR_PLUS : 0;
+	call->directory = directory;
+	call->finish = fetched;
+	call_start(call);
+}
+
+bool directory_peek(struct directory *directory, struct listed *listed)
+{
+	directory->after_peek = directory->rest;
+	return listed_read(&directory->after_peek, listed);
+}
+
+void directory_advance(struct directory *directory, const struct listed *listed)
+{
+	directory->rest = directory->after_peek;
+	directory->offset = listed->next_offset;
+}
+
+struct node *directory_look_up(struct client_lane *lane, struct directory *directory,
+                               struct listed *listed)
+{
+	struct client *client = lane->client;
+	struct asked asked = directory->asked;
+	struct node *node = NULL;
+
+	if (!listed->has_entry)
+		return NULL;
+	client_lock(client);
+
+	/* The batch may be old, and the user would take what we say now for news. */
+	bool overtaken =
+		cache_raced(client, asked, directory->node->ino, listed->name) ||
+		cache_raced(client, asked, listed->entry.attributes.ino, (struct span){0}) ||
+		(client->cache_mode == CACHE_AUTO &&
+	         loop_now_ns(lane->loop) >
+	                 asked.at_ns + listed->entry.attributes.grant_ms * NS_PER_MS);
+
+	if (!overtaken)
+		node = cache_store_entry(lane, directory->node, listed->name, &listed->entry,
+		                         asked);
+	client_unlock(client);
+	return node;
+}

@@ -1,0 +1,29 @@
+/* Reading a directory, a large batch at a time. One reader is used by one thread at a time. */
+#pragma once
+
+#include "client/call/call.h"
+
+struct directory;
+
+struct directory_use {
+	bool may_cache;  /* the user may keep the listing */
+	bool is_current; /* and the one that it has is still good */
+};
+
+/* Asks the server nothing. The node must outlive the reader. */
+struct directory *directory_new(struct client_lane *lane, struct node *node,
+                                struct directory_use *use);
+void directory_free(struct client *client, struct directory *directory);
+/* Private to src/client: frees those that the user never did. */
+void directories_free(struct client *client);
+
+/* Has the names from `offset` on at hand, with attributes if `plus`, unless they are already. */
+void client_fetch_names(struct call *call, struct directory *directory, uint64_t offset, bool plus);
+
+/* The next name at hand, or false. It stays next until directory_advance(). */
+bool directory_peek(struct directory *directory, struct listed *listed);
+void directory_advance(struct directory *directory, const struct listed *listed);
+/* The node of a name from directory_peek(), with a lookup counted and listed->entry cut to what may
+ * be cached. NULL if it came without attributes, or they have been overtaken. */
+struct node *directory_look_up(struct client_lane *lane, struct directory *directory,
+                               struct listed *listed);

@@ -1,0 +1,244 @@
+/* Everything on a file's bytes but writes, which write.c has. */
+#include "client/ops/io.h"
+
+#include <linux/falloc.h>
+
+#include "client/call/order.h"
+#include "client/call/split.h"
+#include "client/ops/lock.h"
+#include "client/ops/open.h"
+#include "client/state/held.h"
+#include "client/state/state.h"
+
+/* So that one copy does not hold its file, or a server thread, for long. */
+#define COPY_MAX (64 * MIB)
+
+static void start_in_order(struct call *call, struct file *file, struct extent holds)
+{
+	client_lock(call->lane->client);
+	order_join(call, file->node, ALL_BYTES, holds);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
+void client_read(struct call *call, struct file *file, uint64_t offset, size_t length)
+{
+	call_set_file(call, OP_READ, file);
+	call->request.offset = offset;
+	call->request.length = length;
+	call->extent = (struct extent){offset, offset + length};
+
+	client_lock(call->lane->client);
+	file_vouch_for_pages(file);
+	lull_note_pages(file->node);
+	file->node->attributes_on_offer = true;
+	/* A write further on decides whether this range is a hole or past the end. */
+	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
+	client_unlock(call->lane->client);
+
+	call->prepare = pieces_cut;
+	call->finish = pieces_tally;
+	call_start(call);
+}
+
+static int close_error(struct file *file)
+{
+	return file->access & OPEN_WRITE ? file_write_error(file) : file->dead ? -EIO : 0;
+}
+
+static void report_flush(struct call *call, int error)
+{
+	client_lock(call->lane->client);
+
+	int write_error = close_error(call->file);
+
+	client_unlock(call->lane->client);
+	call_end(call, write_error ? write_error : error);
+}
+
+static void flush_step_done(struct call *step)
+{
+	report_flush(step->parent, step->error);
+}
+
+/* A close needs no request, unless to unlock, or to learn whether a silent server has rebooted. */
+static bool flush_at_turn(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct file *file = call->file;
+
+	client_lock(client);
+
+	struct activity *activity = file->node->activity;
+	bool unlocks =
+		activity->lock_call_count || held_by(activity, call->request.lock.owner, false);
+	bool at_risk = (file->access & OPEN_WRITE) && file->node->unsynced && !file->error;
+
+	client_unlock(client);
+	if (unlocks) {
+		struct lock all = {.owner = call->request.lock.owner, .end = LOCK_END_OF_FILE};
+
+		client_lock_range(call_new_child(call, OP_LOCK, flush_step_done), file, &all, 0);
+	} else if (at_risk && !lane_usable_paths(call->lane->net)) {
+		struct call *probe = call_new_child(call, OP_STATFS, flush_step_done);
+
+		call_set_node(probe, OP_STATFS, client->root);
+		call_start(probe);
+	} else {
+		report_flush(call, 0);
+	}
+	return false;
+}
+
+void client_flush(struct call *call, struct file *file, uint64_t lock_owner)
+{
+	call_set_file(call, OP_RELEASE, file); /* which is never sent */
+	call->request.lock.owner = lock_owner;
+	call->prepare = flush_at_turn;
+	client_lock(call->lane->client);
+	file->closed = true;
+	file_vouch_for_pages(file);
+	if (file->access & OPEN_WRITE)
+		order_join(call, file->node, ALL_BYTES, NO_BYTES);
+	client_unlock(call->lane->client);
+	call_take_turn(call);
+}
+
+static bool fsync_at_turn(struct call *call)
+{
+	client_lock(call->lane->client);
+
+	struct activity *activity = call->file->node->activity;
+
+	call->writes_done = activity->writes_done;
+	client_unlock(call->lane->client);
+	return true;
+}
+
+/* An fsync speaks for the whole file, whichever descriptor the bytes went through. */
+static int error_of_any_writer(struct client *client, struct file *file)
+{
+	int error = file_write_error(file);
+
+	if (!error && file->node->activity->file_count > 1)
+		list_for_each(other, &client->files, struct file, link)
+			if (other->node == file->node && other->error && !other->closed)
+				return other->error;
+	return error;
+}
+
+static bool synced(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct file *file = call->file;
+
+	client_lock(client);
+
+	int error = error_of_any_writer(client, file);
+
+	if (error)
+		call->error = error;
+	else if (!call->error && file->node->activity->writes_done == call->writes_done)
+		file->node->unsynced = false;
+	client_unlock(client);
+	return true;
+}
+
+void client_fsync(struct call *call, struct file *file, bool data_only)
+{
+	call_set_file(call, OP_FSYNC, file);
+	call->request.flags = data_only ? FSYNC_DATA_ONLY : 0;
+	call->prepare = fsync_at_turn;
+	call->finish = synced;
+	start_in_order(call, file, NO_BYTES);
+}
+
+void client_fsync_directory(struct call *call, struct node *node, bool data_only)
+{
+	call_set_node(call, OP_FSYNC, node);
+	call->request.flags = data_only ? FSYNC_DATA_ONLY : 0;
+	call_start(call);
+}
+
+static void record_change(struct call *call, struct file *file, uint64_t least_size)
+{
+	client_lock(call->lane->client);
+	cache_we_changed(call->lane->client, file->node);
+	if (!call->error) {
+		file->node->shown_size = MAX(file->node->shown_size, least_size);
+		file->node->written_stamp = call->lane->client->cache.clock;
+		file->node->activity->writes_done++;
+		file_note_unsynced(call->lane, file);
+	}
+	client_unlock(call->lane->client);
+}
+
+static bool allocated(struct call *call)
+{
+	const struct file_request *request = &call->request;
+
+	record_change(call, call->file,
+	              request->flags & FALLOC_FL_KEEP_SIZE ? 0 : request->offset + request->length);
+	return true;
+}
+
+void client_fallocate(struct call *call, struct file *file, uint32_t mode, uint64_t offset,
+                      uint64_t length)
+{
+	call_set_file(call, OP_FALLOCATE, file);
+	call->request.flags = mode;
+	call->request.offset = offset;
+	call->request.length = length;
+	call->finish = allocated;
+	start_in_order(call, file, ALL_BYTES);
+}
+
+void client_lseek(struct call *call, struct file *file, uint64_t offset, uint32_t whence)
+{
+	call_set_file(call, OP_LSEEK, file);
+	call->request.offset = offset;
+	call->request.flags = whence;
+	start_in_order(call, file, NO_BYTES);
+}
+
+static bool copied(struct call *call)
+{
+	uint64_t length = call->reply.length;
+
+	if (!call->error && length > call->request.length)
+		call->error = -EIO;
+	record_change(call, call->file2, length ? call->request.offset2 + length : 0);
+	return true;
+}
+
+static bool end_at_turn(struct call *call)
+{
+	call_end(call, 0);
+	return false;
+}
+
+static void source_is_written(struct call *wait)
+{
+	struct call *call = wait->context;
+
+	start_in_order(call, call->file2, ALL_BYTES);
+}
+
+void client_copy(struct call *call, struct file *from, uint64_t from_offset, struct file *to,
+                 uint64_t to_offset, uint64_t length)
+{
+	struct call *wait = call_new(call->lane, source_is_written, call);
+
+	call_set_file(call, OP_COPY, from);
+	call->file2 = file_get(to);
+	call->request.file2 = to->id;
+	call->request.offset = from_offset;
+	call->request.offset2 = to_offset;
+	call->request.length = MIN(length, COPY_MAX);
+	call->finish = copied;
+
+	/* A call is in one order at a time, so another waits in the source's. */
+	wait->request.op = OP_COPY;
+	wait->prepare = end_at_turn;
+	start_in_order(wait, from, NO_BYTES);
+}

@@ -1,0 +1,336 @@
+#include "client/ops/names.h"
+
+#include <linux/fs.h>
+#include <sys/stat.h>
+
+#include "client/call/order.h"
+#include "client/state/state.h"
+
+/* Starts the call once the writes that are pending on `subject`, if any, have reached the server.
+ */
+static void start_after_writes(struct call *call, struct node *subject)
+{
+	client_lock(call->lane->client);
+	order_join(call, subject, ALL_BYTES, NO_BYTES);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
+static bool begin_on_name(struct call *call, enum op op, struct node *parent, const char *name,
+                          bool (*finish)(struct call *))
+{
+	call_set_node(call, op, parent);
+	if (!call_set_name(call, name))
+		return false;
+	call->finish = finish;
+	return true;
+}
+
+static bool looked_up(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct span name = call->request.name;
+
+	client_lock(client);
+	if (!call->error)
+		call->found = cache_store_entry(call->lane, call->node, name, &call->reply.entry,
+		                                call->asked);
+	else if (call->error == -ENOENT && !cache_raced(client, call->asked, call->node->ino, name))
+		node_unplace(client, node_at(client, call->node, name));
+	client_unlock(client);
+	return true;
+}
+
+void client_lookup(struct call *call, struct node *parent, const char *name)
+{
+	if (begin_on_name(call, OP_LOOKUP, parent, name, looked_up))
+		call_start(call);
+}
+
+static bool got_attributes(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct attributes *attributes = &call->reply.entry.attributes;
+	uint64_t size = attributes->size;
+
+	if (call->error)
+		return true;
+	if ((attributes->mode & S_IFMT) != call->node->type) {
+		call->error = -EIO;
+		return true;
+	}
+	client_lock(client);
+	if (call->request.change.bits & CHANGE_SIZE) {
+		call->node->shown_size = size;
+		call->node->unsynced &= size > 0;
+		call->node->lost_writes &= size > 0;
+	}
+	call->node->changed_by_us |= call->request.op == OP_SETATTR;
+	cache_store_attributes(call->lane, call->node, attributes, call->asked);
+	cache_show_size(call->node, attributes->size);
+	if (call->request.op == OP_SETATTR)
+		cache_we_changed(client, call->node);
+	client_unlock(client);
+	return true;
+}
+
+static void start_on_attributes(struct call *call, struct extent holds)
+{
+	call->finish = got_attributes;
+	client_lock(call->lane->client);
+	call_set_place(call);
+	lull_note_size_asked(call->node);
+	order_join(call, call->node, ALL_BYTES, holds);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
+void client_getattr(struct call *call, struct node *node)
+{
+	call_set_node(call, OP_GETATTR, node);
+	start_on_attributes(call, NO_BYTES);
+}
+
+void client_setattr(struct call *call, struct node *node, struct file *file,
+                    const struct change *change)
+{
+	call_set_node(call, OP_SETATTR, node);
+	if (file)
+		call_set_file(call, OP_SETATTR, file);
+	call->request.change = *change;
+	start_on_attributes(call, change->bits & CHANGE_SIZE ? ALL_BYTES : NO_BYTES);
+}
+
+static bool read_link(struct call *call)
+{
+	struct span target = call->reply.data;
+
+	if (!call->error && (!target.length || target.length > SYMLINK_TARGET_MAX ||
+	                     memchr(target.at, '\0', target.length)))
+		call->error = -EIO;
+	client_lock(call->lane->client);
+	call->node->attributes_on_offer = true;
+	client_unlock(call->lane->client);
+	return true;
+}
+
+void client_readlink(struct call *call, struct node *node)
+{
+	call_set_node(call, OP_READLINK, node);
+	call->finish = read_link;
+	call_start(call);
+}
+
+void client_statfs(struct call *call, struct node *node)
+{
+	call_set_node(call, OP_STATFS, node);
+	call_start(call);
+}
+
+/* The user drops a directory's attributes when it changes a name there, and wants them back for the
+ * very next permission check. The reply has them. */
+static void store_changed_directory(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct node *directory = call->node;
+	uint64_t until_ns = 0;
+
+	if (S_ISDIR(call->reply.parent.mode)) {
+		cache_store_attributes(call->lane, directory, &call->reply.parent, call->asked);
+		until_ns = directory->attributes_until_ns;
+	}
+	cache_stamp(client, directory->ino, call->request.name);
+	cache_we_changed(client, directory);
+	directory->attributes_until_ns = until_ns;
+	directory->attributes_on_offer = true;
+}
+
+void names_store_new_entry(struct call *call)
+{
+	call->found = cache_store_entry(call->lane, call->node, call->request.name,
+	                                &call->reply.entry, call->asked);
+	store_changed_directory(call);
+}
+
+static bool made_name(struct call *call)
+{
+	if (call->error)
+		return true;
+	client_lock(call->lane->client);
+	names_store_new_entry(call);
+	if (call->request.op == OP_LINK)
+		cache_we_changed(call->lane->client, call->node2);
+	client_unlock(call->lane->client);
+	return true;
+}
+
+static void make(struct call *call, enum op op, struct node *parent, const char *name,
+                 uint32_t mode, uint32_t umask)
+{
+	call->request.mode = mode;
+	call->request.umask = umask;
+	if (begin_on_name(call, op, parent, name, made_name))
+		call_start(call);
+}
+
+void client_mknod(struct call *call, struct node *parent, const char *name, uint32_t mode,
+                  uint32_t umask, uint64_t rdev)
+{
+	call->request.rdev = rdev;
+	make(call, OP_MKNOD, parent, name, mode, umask);
+}
+
+void client_mkdir(struct call *call, struct node *parent, const char *name, uint32_t mode,
+                  uint32_t umask)
+{
+	make(call, OP_MKDIR, parent, name, mode, umask);
+}
+
+void client_symlink(struct call *call, struct node *parent, const char *name, const char *target)
+{
+	call->request.data = span_of_text(target);
+	if (call->request.data.length > SYMLINK_TARGET_MAX)
+		call_end(call, -ENAMETOOLONG);
+	else
+		make(call, OP_SYMLINK, parent, name, 0, 0);
+}
+
+void client_link(struct call *call, struct node *node, struct node *parent, const char *name)
+{
+	call_set_node2(call, node);
+	if (begin_on_name(call, OP_LINK, parent, name, made_name))
+		start_after_writes(call, node);
+}
+
+static void lose_name(struct client *client, struct node *node)
+{
+	if (!node)
+		return;
+	cache_we_changed(client, node);
+	node_unplace(client, node);
+}
+
+static bool removed_name(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	client_lock(client);
+	if (!call->error) {
+		lose_name(client, node_at(client, call->node, call->request.name));
+		store_changed_directory(call);
+	} else if (call->error == -ENOENT) {
+		cache_name_changed(client, call->node, call->request.name);
+	}
+	client_unlock(client);
+	return true;
+}
+
+void client_unlink(struct call *call, struct node *parent, const char *name)
+{
+	if (begin_on_name(call, OP_UNLINK, parent, name, removed_name))
+		call_start(call);
+}
+
+void client_rmdir(struct call *call, struct node *parent, const char *name)
+{
+	if (begin_on_name(call, OP_RMDIR, parent, name, removed_name))
+		call_start(call);
+}
+
+static void move(struct client *client, struct node *node, struct node *parent, struct span name,
+                 uint64_t until_ns)
+{
+	if (!node)
+		return;
+	cache_we_changed(client, node);
+	node->name_until_ns = node_place(client, node, parent, name) ? until_ns : 0;
+	/* The user carries the name's grant along, but it was for the old name, and a notice about
+	 * the new one may have come and gone. */
+	cache_node_changed(client, node, STALE_NAME);
+}
+
+static bool renamed(struct call *call)
+{
+	const struct file_request *request = &call->request;
+	struct client *client = call->lane->client;
+
+	if (call->error)
+		return true;
+	client_lock(client);
+
+	struct node *source = node_at(client, call->node, request->name);
+	struct node *target = node_at(client, call->node2, request->name2);
+	uint64_t target_until_ns = target ? target->name_until_ns : 0;
+
+	lose_name(client, target);
+	move(client, source, call->node2, request->name2, source ? source->name_until_ns : 0);
+	if (request->flags & RENAME_EXCHANGE)
+		move(client, target, call->node, request->name, target_until_ns);
+	store_changed_directory(call);
+	cache_stamp(client, call->node2->ino, request->name2);
+	if (call->node2 != call->node)
+		cache_we_changed(client, call->node2);
+	client_unlock(client);
+	return true;
+}
+
+void client_rename(struct call *call, struct node *parent, const char *name,
+                   struct node *new_parent, const char *new_name, uint32_t flags)
+{
+	struct client *client = call->lane->client;
+
+	call_set_node2(call, new_parent);
+	call->request.flags = flags;
+	if (!call_set_name2(call, new_name) ||
+	    !begin_on_name(call, OP_RENAME, parent, name, renamed))
+		return;
+
+	/* Others must not find a file under its new name before its bytes are there. */
+	client_lock(client);
+
+	struct node *source = node_at(client, parent, call->request.name);
+
+	if (source)
+		order_join(call, source, ALL_BYTES, NO_BYTES);
+	client_unlock(client);
+	call_start(call);
+}
+
+static bool changed_xattr(struct call *call)
+{
+	client_lock(call->lane->client);
+	cache_we_changed(call->lane->client, call->node);
+	client_unlock(call->lane->client);
+	return true;
+}
+
+void client_getxattr(struct call *call, struct node *node, const char *name, size_t size)
+{
+	call->request.length = MIN(size, XATTR_VALUE_MAX);
+	if (begin_on_name(call, OP_GETXATTR, node, name, NULL))
+		call_start(call);
+}
+
+void client_listxattr(struct call *call, struct node *node, size_t size)
+{
+	call_set_node(call, OP_LISTXATTR, node);
+	call->request.length = MIN(size, XATTR_VALUE_MAX);
+	call_start(call);
+}
+
+void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
+                     uint32_t flags)
+{
+	call->request.data = value;
+	call->request.flags = flags;
+	if (value.length > XATTR_VALUE_MAX)
+		call_end(call, -E2BIG);
+	else if (begin_on_name(call, OP_SETXATTR, node, name, changed_xattr))
+		start_after_writes(call, node);
+}
+
+void client_removexattr(struct call *call, struct node *node, const char *name)
+{
+	if (begin_on_name(call, OP_REMOVEXATTR, node, name, changed_xattr))
+		start_after_writes(call, node);
+}

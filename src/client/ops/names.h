@@ -1,0 +1,34 @@
+/* Calls on names and attributes. See call.h for how calls run. Those that lead to an object give
+ * call->found and call->reply.entry; those about attributes give call->reply.entry.attributes. */
+#pragma once
+
+#include "client/call/call.h"
+
+void client_lookup(struct call *call, struct node *parent, const char *name);
+void client_getattr(struct call *call, struct node *node);
+/* `file` is NULL unless the program used a descriptor. */
+void client_setattr(struct call *call, struct node *node, struct file *file,
+                    const struct change *change);
+void client_readlink(struct call *call, struct node *node);
+void client_statfs(struct call *call, struct node *node);
+
+void client_mknod(struct call *call, struct node *parent, const char *name, uint32_t mode,
+                  uint32_t umask, uint64_t rdev);
+void client_mkdir(struct call *call, struct node *parent, const char *name, uint32_t mode,
+                  uint32_t umask);
+void client_symlink(struct call *call, struct node *parent, const char *name, const char *target);
+void client_link(struct call *call, struct node *node, struct node *parent, const char *name);
+void client_unlink(struct call *call, struct node *parent, const char *name);
+void client_rmdir(struct call *call, struct node *parent, const char *name);
+void client_rename(struct call *call, struct node *parent, const char *name,
+                   struct node *new_parent, const char *new_name, uint32_t flags);
+
+/* With `size` 0 these two give call->reply.length, and otherwise call->reply.data. */
+void client_getxattr(struct call *call, struct node *node, const char *name, size_t size);
+void client_listxattr(struct call *call, struct node *node, size_t size);
+void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
+                     uint32_t flags);
+void client_removexattr(struct call *call, struct node *node, const char *name);
+
+/* Private to src/client, with its lock held: records the entry that the call has made. */
+void names_store_new_entry(struct call *call);

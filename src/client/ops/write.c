@@ -1,0 +1,145 @@
+/* Writes, and answering them before the server has. */
+#include "client/call/order.h"
+#include "client/call/split.h"
+#include "client/ops/io.h"
+#include "client/ops/open.h"
+#include "client/state/state.h"
+
+/* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
+#define BEHIND_BYTES_MAX (8 * MIB)
+#define BEHIND_COUNT_MAX 128
+
+static size_t length_of(const struct call *call)
+{
+	return call->extent.end - call->extent.start;
+}
+
+static void answer_what_fits(struct client_lane *lane)
+{
+	size_t bytes_max = MIN(BEHIND_BYTES_MAX, pool_size(lane->pool) / 2);
+
+	for (struct call *call; (call = list_first(&lane->unanswered, struct call, behind_link));) {
+		if (lane->behind_count >= BEHIND_COUNT_MAX ||
+		    lane->behind_bytes + length_of(call) > bytes_max || lane->client->closing)
+			break;
+		list_remove(&call->behind_link);
+		if (call->cancelled)
+			continue;
+		call->is_behind = true;
+		lane->behind_count++;
+		lane->behind_bytes += length_of(call);
+		lane->client->behind_bytes += length_of(call);
+
+		client_lock(lane->client);
+		call->file->node->shown_size = MAX(call->file->node->shown_size, call->extent.end);
+		client_unlock(lane->client);
+		call->reply.offset = call->extent.start;
+		call->reply.length = length_of(call);
+		call_answer_early(call);
+	}
+}
+
+static void record_outcome(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct file *file = call->file;
+	struct node *node = file->node;
+
+	client_lock(client);
+	cache_we_changed(client, node);
+	node->written_stamp = client->cache.clock;
+	node->activity->writes_done++;
+	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
+		file_note_unsynced(call->lane, file);
+	if (call->moved && !call->is_behind)
+		node->shown_size = MAX(node->shown_size, call->extent.start + call->moved);
+	if (call->error && call->is_behind) {
+		file->error = file->error ? file->error : call->error;
+		client->lost_bytes += client->closing ? length_of(call) - call->moved : 0;
+		cache_node_changed(client, node, STALE_PAGES);
+	}
+	client_unlock(client);
+}
+
+static bool written(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+
+	if (!pieces_tally(call))
+		return false;
+	record_outcome(call);
+	list_remove(&call->behind_link);
+	if (call->is_behind) {
+		lane->behind_count--;
+		lane->behind_bytes -= length_of(call);
+		lane->client->behind_bytes -= length_of(call);
+		if (lane->client->closing)
+			client_announce_change(lane->client);
+		answer_what_fits(lane);
+		return true;
+	}
+	if (!(call->request.flags & WRITE_APPEND))
+		call->reply.offset = call->extent.start;
+	call->reply.length = call->moved;
+	if (call->moved && !call->cancelled && !call->must_be_whole)
+		call->error = 0;
+	return true;
+}
+
+void client_write(struct call *call, struct file *file, uint64_t offset, struct span data,
+                  bool in_pool, uint32_t flags)
+{
+	struct client_lane *lane = call->lane;
+	struct client *client = lane->client;
+
+	call_set_file(call, OP_WRITE, file);
+	call->request.offset = offset;
+	call->request.data = data;
+	call->request.flags = flags & ~(WRITE_BEHIND | WRITE_WHOLE);
+	call->must_be_whole = flags & WRITE_WHOLE;
+	call->extent = (struct extent){offset, offset + data.length};
+	if (in_pool) {
+		call->memory = call->bulk = (char *)data.at;
+		call->memory_size = data.length;
+	}
+
+	struct extent extent = flags & WRITE_APPEND ? ALL_BYTES : call->extent;
+
+	client_lock(client);
+
+	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
+
+	if (!error && data.length) {
+		lull_note_pages(file->node);
+		order_join(call, file->node, extent, extent);
+		cache_we_changed(client, file->node);
+	}
+	client_unlock(client);
+	if (error || !data.length) {
+		call_end(call, error);
+		return;
+	}
+	call->prepare = pieces_cut;
+	call->finish = written;
+	if (flags == WRITE_BEHIND)
+		list_append(&lane->unanswered, &call->behind_link);
+	call_start(call);
+	answer_what_fits(lane);
+}
+
+bool client_file_is_shared(struct client *client, struct file *file)
+{
+	client_lock(client);
+
+	bool shared = file->node->activity->file_count > 1;
+
+	client_unlock(client);
+	return shared;
+}
+
+void client_distrust_pages(struct client *client, struct node *node)
+{
+	client_lock(client);
+	cache_node_changed(client, node, STALE_PAGES);
+	client_unlock(client);
+}

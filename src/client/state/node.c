@@ -1,0 +1,159 @@
+#include "client/state/node.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "client/state/state.h"
+
+/* The C library keeps freed memory unless it is asked not to. */
+#define TRIM_AFTER_FREEING 16384
+
+static uint64_t name_hash(const struct node *parent, struct span name)
+{
+	return hash_bytes((uintptr_t)parent, name.at, name.length);
+}
+
+/* Returns the parent, whose reference is now the caller's. */
+static struct node *detach(struct client *client, struct node *node)
+{
+	struct node *parent = node->parent;
+
+	if (parent)
+		hash_remove(&client->nodes_by_name, &node->by_name);
+	free(node->name);
+	node->parent = NULL;
+	node->name = NULL;
+	return parent;
+}
+
+void node_put(struct client *client, struct node *node)
+{
+	while (node && atomic_fetch_sub(&node->references, 1) == 1 && !node->lookups) {
+		struct node *parent = detach(client, node);
+
+		REQUIRE(!node->activity);
+		hash_remove(&client->nodes_by_ino, &node->by_ino);
+		free(node);
+		client->nodes_freed++;
+		node = parent;
+	}
+}
+
+struct node *node_look_up(struct client *client, const struct entry *entry)
+{
+	uint64_t ino = entry->attributes.ino;
+	uint16_t type = entry->attributes.mode & S_IFMT;
+
+	node_for_each(node, client, ino) {
+		if (node->type == type && span_equal(node_handle(node), entry->handle)) {
+			node->lookups++;
+			return node;
+		}
+	}
+
+	struct node *node = xcalloc(1, sizeof(*node) + entry->handle.length);
+
+	node->ino = ino;
+	node->type = type;
+	node->lookups = 1;
+	node->handle_length = (uint8_t)entry->handle.length;
+	memcpy(node->handle, entry->handle.at, entry->handle.length);
+	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
+	return node;
+}
+
+struct node *node_at(struct client *client, const struct node *parent, struct span name)
+{
+	hash_for_each(node, &client->nodes_by_name, name_hash(parent, name), struct node, by_name)
+		if (node->parent == parent && span_equal(span_of_text(node->name), name))
+			return node;
+	return NULL;
+}
+
+void node_unplace(struct client *client, struct node *node)
+{
+	if (!node)
+		return;
+	node->name_until_ns = 0;
+	node_put(client, detach(client, node));
+}
+
+bool node_place(struct client *client, struct node *node, struct node *parent, struct span name)
+{
+	struct node *there = node_at(client, parent, name);
+
+	if (there == node)
+		return true;
+	if (node == client->root)
+		return false;
+	for (struct node *above = parent; above && S_ISDIR(node->type); above = above->parent)
+		if (above == node)
+			return false;
+
+	node_get(parent);
+	node_unplace(client, there);
+	node_put(client, detach(client, node));
+	node->parent = parent;
+	node->name = xmalloc(name.length + 1);
+	memcpy(node->name, name.at, name.length);
+	node->name[name.length] = '\0';
+	hash_insert(&client->nodes_by_name, &node->by_name, name_hash(parent, name));
+	return true;
+}
+
+struct activity *activity_get(struct node *node)
+{
+	if (!node->activity) {
+		node->activity = xcalloc(1, sizeof(*node->activity));
+		list_init(&node->activity->order);
+		list_init(&node->activity->held);
+		list_init(&node->activity->lock_waiters);
+	}
+	node->activity->users++;
+	return node->activity;
+}
+
+void activity_put(struct node *node)
+{
+	if (--node->activity->users)
+		return;
+	REQUIRE(list_is_empty(&node->activity->held));
+	free(node->activity);
+	node->activity = NULL;
+}
+
+static void free_node(struct hash_link *link, void *unused)
+{
+	struct node *node = container_of(link, struct node, by_ino);
+
+	free(node->name);
+	free(node);
+}
+
+void nodes_free(struct client *client)
+{
+	hash_visit(&client->nodes_by_ino, free_node, NULL);
+	hash_fini(&client->nodes_by_ino);
+	hash_fini(&client->nodes_by_name);
+}
+
+struct node *client_root_node(struct client *client)
+{
+	return client->root;
+}
+
+void client_forget(struct client *client, struct node *node, uint64_t lookups)
+{
+	client_lock(client);
+	node->lookups -= MIN(lookups, node->lookups);
+	node_put(client, node_get(node));
+
+	bool trim = client->nodes_freed >= MAX(TRIM_AFTER_FREEING, client->nodes_by_ino.count / 4);
+
+	if (trim)
+		client->nodes_freed = 0;
+	client_unlock(client);
+	if (trim)
+		malloc_trim(0);
+}

@@ -1,0 +1,89 @@
+/* The objects that the client knows, by identity and by name.
+ *
+ * A node has at most one place: the directory and name where it was last seen. That is the only
+ * name of it that may be cached, so it is the one to expire, to check at open, and to walk to after
+ * the server has lost it. Unless a function says otherwise, call it with the client's lock held. */
+#pragma once
+
+#include "client/cache/after_lock.h"
+#include "client/client.h"
+#include "util/hash.h"
+
+/* What a node needs only while it is open or being written. */
+struct activity {
+	unsigned users;
+	struct list order; /* calls: see order.h */
+	unsigned blocked_count, write_count, lock_call_count;
+	uint64_t writes_done;
+	unsigned file_count;
+	struct list held;         /* locks: see held.h */
+	struct list lock_waiters; /* calls */
+	uint64_t lock_wakes;
+	struct lull lull;
+};
+
+struct node {
+	struct hash_link by_ino, by_name;
+	struct node *parent;
+	char *name;
+	struct activity *activity;
+	struct node *next_stale;
+	uint64_t lookups; /* the user's references */
+	atomic_uint references;
+
+	/* The cache's: see cache.h. */
+	uint8_t stale;
+	bool attributes_on_offer, name_expiring, changed_by_us;
+	/* A reply changed shown_size, and the user ignores one that crossed an invalidation. */
+	bool size_in_doubt;
+	struct attributes attributes;
+	uint64_t attributes_until_ns, name_until_ns, listing_until_ns;
+	uint64_t shown_size;    /* what the user believes */
+	uint64_t written_stamp; /* when a write of ours last ended */
+	uint64_t pages_version;
+
+	bool unsynced;    /* it has writes that a reboot of the server would lose */
+	bool lost_writes; /* one did, and nobody has been told */
+
+	/* These never change, and need no lock. */
+	uint64_t ino;
+	uint16_t type; /* S_IF* */
+	uint8_t handle_length;
+	char handle[];
+};
+
+static inline struct span node_handle(const struct node *node)
+{
+	return span_of(node->handle, node->handle_length);
+}
+
+/* For one who has a reference or a lookup already. It needs no lock. */
+static inline struct node *node_get(struct node *node)
+{
+	atomic_fetch_add_explicit(&node->references, 1, memory_order_relaxed);
+	return node;
+}
+
+/* Takes NULL. */
+void node_put(struct client *client, struct node *node);
+
+/* Finds or makes the node, and counts a lookup. */
+struct node *node_look_up(struct client *client, const struct entry *entry);
+struct node *node_at(struct client *client, const struct node *parent, struct span name);
+/* Visits each node with this number: several, if the server has reused it. */
+#define node_for_each(node, client, number) \
+	hash_for_each(node, &(client)->nodes_by_ino, hash_number(number), struct node, by_ino)
+
+/* Unplaces whatever was there. Returns false if that would put a directory inside itself. */
+bool node_place(struct client *client, struct node *node, struct node *parent, struct span name);
+/* Takes NULL. */
+void node_unplace(struct client *client, struct node *node);
+
+struct activity *activity_get(struct node *node);
+void activity_put(struct node *node);
+
+void nodes_free(struct client *client);
+
+/* These two take the lock themselves. */
+struct node *client_root_node(struct client *client);
+void client_forget(struct client *client, struct node *node, uint64_t lookups);

@@ -1,0 +1,179 @@
+/* Requests about attributes, plain and extended. */
+#include "client/ops/names.h"
+#include "fuse/reader.h"
+#include "fuse/request.h"
+
+/* What programs size their buffers by: enough to make a request worth its cost. */
+#define PREFERRED_IO_SIZE (64 * KIB)
+#define FOR_EVER_S 1e9
+/* The kernel may ask for this before every write. A mount never has it, so we need not ask. */
+#define CAPABILITY_XATTR "security.capability"
+
+double grant_seconds(uint32_t grant_ms)
+{
+	return grant_ms == GRANT_FOR_EVER ? FOR_EVER_S : grant_ms / 1000.0;
+}
+
+void stat_from_attributes(struct stat *stat, const struct attributes *attributes)
+{
+	*stat = (struct stat){
+		.st_ino = attributes->ino,
+		.st_mode = attributes->mode,
+		.st_nlink = attributes->nlink,
+		.st_uid = attributes->uid,
+		.st_gid = attributes->gid,
+		.st_rdev = attributes->rdev,
+		.st_size = (off_t)attributes->size,
+		.st_blksize = PREFERRED_IO_SIZE,
+		.st_blocks = (blkcnt_t)attributes->blocks,
+		.st_atim = attributes->atime,
+		.st_mtim = attributes->mtime,
+		.st_ctim = attributes->ctime,
+	};
+}
+
+void entry_to_kernel(struct mount *mount, struct fuse_entry_param *out, const struct node *node,
+                     const struct entry *entry)
+{
+	*out = (struct fuse_entry_param){.ino = node_to_id(mount, node),
+	                                 .attr_timeout = grant_seconds(entry->attributes.grant_ms),
+	                                 .entry_timeout = grant_seconds(entry->name_grant_ms)};
+	stat_from_attributes(&out->attr, &entry->attributes);
+}
+
+static void send_attributes(fuse_req_t request, const struct attributes *attributes)
+{
+	struct stat stat;
+
+	stat_from_attributes(&stat, attributes);
+	fuse_reply_attr(request, &stat, grant_seconds(attributes->grant_ms));
+}
+
+static void reply_attributes(struct job *job, struct call *call)
+{
+	send_attributes(job->request, &call->reply.entry.attributes);
+	job_end(job);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct station *station = station_current();
+	struct node *node = request_node(request, id);
+	struct attributes attributes;
+
+	if (client_offered_attributes(station->lane, node, &attributes)) {
+		send_attributes(request, &attributes);
+		loop_expect_work(station->loop);
+	} else {
+		client_getattr(job_begin(request, reply_attributes, JOB_AS_CALLER), node);
+	}
+}
+
+static uint32_t change_bits(int to_set)
+{
+	uint32_t bits = (to_set & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0) |
+	                (to_set & FUSE_SET_ATTR_UID ? CHANGE_UID : 0) |
+	                (to_set & FUSE_SET_ATTR_GID ? CHANGE_GID : 0) |
+	                (to_set & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0);
+
+	if (to_set & FUSE_SET_ATTR_ATIME)
+		bits |= to_set & FUSE_SET_ATTR_ATIME_NOW ? CHANGE_ATIME_NOW : CHANGE_ATIME;
+	if (to_set & FUSE_SET_ATTR_MTIME)
+		bits |= to_set & FUSE_SET_ATTR_MTIME_NOW ? CHANGE_MTIME_NOW : CHANGE_MTIME;
+	return bits;
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *stat, int to_set,
+                       struct fuse_file_info *info)
+{
+	struct node *node = request_node(request, id);
+	struct change change = {.bits = change_bits(to_set),
+	                        .mode = stat->st_mode,
+	                        .uid = stat->st_uid,
+	                        .gid = stat->st_gid,
+	                        .size = (uint64_t)stat->st_size,
+	                        .atime = stat->st_atim,
+	                        .mtime = stat->st_mtim};
+	/* The server silently drops a set-group-id bit for one who is not in the group. */
+	bool fresh = (change.bits & CHANGE_MODE) && (change.mode & S_ISGID);
+
+	client_setattr(job_begin(request, reply_attributes,
+	                         JOB_AS_CALLER | (fresh ? JOB_FRESH_GROUPS : 0)),
+	               node, info && S_ISREG(node->type) ? file_of(info) : NULL, &change);
+}
+
+static void reply_space(struct job *job, struct call *call)
+{
+	const struct space *space = &call->reply.space;
+	struct statvfs out = {.f_bsize = space->block_size,
+	                      .f_frsize = space->block_size,
+	                      .f_blocks = space->blocks,
+	                      .f_bfree = space->blocks_free,
+	                      .f_bavail = space->blocks_available,
+	                      .f_files = space->files,
+	                      .f_ffree = space->files_free,
+	                      .f_namemax = space->name_max};
+
+	fuse_reply_statfs(job->request, &out);
+	job_end(job);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+	client_statfs(job_begin(request, reply_space, 0), request_node(request, id));
+}
+
+static void reply_xattr(struct job *job, struct call *call)
+{
+	if (call->request.length)
+		fuse_reply_buf(job->request, call->reply.data.at, call->reply.data.length);
+	else
+		fuse_reply_xattr(job->request, MIN(call->reply.length, XATTR_VALUE_MAX));
+	job_end(job);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
+{
+	if (!strcmp(name, CAPABILITY_XATTR))
+		fuse_reply_err(request, ENODATA);
+	else
+		client_getxattr(job_begin(request, reply_xattr, JOB_AS_CALLER),
+		                request_node(request, id), name, size);
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
+{
+	client_listxattr(job_begin(request, reply_xattr, JOB_AS_CALLER), request_node(request, id),
+	                 size);
+}
+
+static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
+                        size_t size, int flags)
+{
+	if (!strcmp(name, CAPABILITY_XATTR))
+		fuse_reply_err(request, EOPNOTSUPP);
+	else
+		client_setxattr(job_begin(request, reply_done, JOB_AS_CALLER | JOB_FRESH_GROUPS),
+		                request_node(request, id), name, span_of(value, size),
+		                (uint32_t)flags);
+}
+
+static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
+{
+	if (!strcmp(name, CAPABILITY_XATTR))
+		fuse_reply_err(request, ENODATA);
+	else
+		client_removexattr(job_begin(request, reply_done, JOB_AS_CALLER),
+		                   request_node(request, id), name);
+}
+
+void attribute_ops_add(struct fuse_lowlevel_ops *ops)
+{
+	ops->getattr = on_getattr;
+	ops->setattr = on_setattr;
+	ops->statfs = on_statfs;
+	ops->getxattr = on_getxattr;
+	ops->listxattr = on_listxattr;
+	ops->setxattr = on_setxattr;
+	ops->removexattr = on_removexattr;
+}

@@ -1,0 +1,116 @@
+/* Lock requests. A lock is also a promise about data: its taker sees what its last holder wrote. */
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "client/ops/lock.h"
+#include "client/ops/open.h"
+#include "fuse/coherence/invalidator.h"
+
+static struct lock lock_from_kernel(const struct flock *lock, uint64_t owner)
+{
+	return (struct lock){
+		.owner = owner,
+		.start = (uint64_t)lock->l_start,
+		.end = lock->l_len ? (uint64_t)lock->l_start + (uint64_t)lock->l_len - 1
+	                           : LOCK_END_OF_FILE,
+		.pid = (uint32_t)lock->l_pid,
+		.type = lock->l_type == F_WRLCK   ? LOCK_TYPE_WRITE
+	                : lock->l_type == F_RDLCK ? LOCK_TYPE_READ
+	                                          : LOCK_TYPE_NONE,
+	};
+}
+
+static void reply_conflict(struct job *job, struct call *call)
+{
+	static const short types[] = {[LOCK_TYPE_NONE] = F_UNLCK,
+	                              [LOCK_TYPE_READ] = F_RDLCK,
+	                              [LOCK_TYPE_WRITE] = F_WRLCK};
+	const struct lock *lock = &call->reply.lock;
+	struct flock out = {
+		.l_type = types[lock->type],
+		.l_start = (off_t)lock->start,
+		.l_len = lock->end == LOCK_END_OF_FILE ? 0 : (off_t)(lock->end - lock->start + 1),
+		.l_pid = (pid_t)lock->pid};
+
+	fuse_reply_lock(job->request, &out);
+	job_end(job);
+}
+
+static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                     struct flock *range)
+{
+	struct lock lock = lock_from_kernel(range, info->lock_owner);
+
+	client_test_lock(job_begin(request, reply_conflict, 0), file_of(info), &lock);
+}
+
+static void send_granted(struct job *job)
+{
+	job_reply_status(job, 0);
+}
+
+static void reply_locked(struct job *job, struct call *call)
+{
+	if (job->lock.type == LOCK_TYPE_NONE || job->station->mount->cache == CACHE_STATIC) {
+		send_granted(job);
+		return;
+	}
+	job->begins_lull = true;
+	invalidator_drop_pages(job, 0, send_granted);
+}
+
+static void ask(struct job *job)
+{
+	if (job->interrupted && (job->flags & JOB_INTERRUPTIBLE))
+		job_reply_status(job, -EINTR);
+	else
+		client_lock_range(job_call(job), file_of(&job->info), &job->lock, job->options);
+}
+
+static void set_lock(fuse_req_t request, struct fuse_file_info *info, struct lock lock,
+                     uint32_t flags)
+{
+	struct file *file = file_of(info);
+
+	if (lock.type == LOCK_TYPE_NONE)
+		flags &= ~LOCK_WAITING;
+
+	struct job *job =
+		job_new(request, reply_locked, flags & LOCK_WAITING ? JOB_INTERRUPTIBLE : 0);
+
+	job->node = file->node;
+	job->info = *info;
+	job->lock = lock;
+	job->options = flags;
+	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
+	 */
+	if (lock.type != LOCK_TYPE_WRITE &&
+	    client_holds_write_lock(job->station->mount->client, file, lock.owner))
+		invalidator_drop_pages(job, 0, ask);
+	else
+		ask(job);
+}
+
+static void on_setlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                     struct flock *range, int waits)
+{
+	set_lock(request, info, lock_from_kernel(range, info->lock_owner),
+	         waits ? LOCK_WAITING : 0);
+}
+
+static void on_flock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, int operation)
+{
+	struct lock lock = {.owner = info->lock_owner, .end = LOCK_END_OF_FILE};
+
+	lock.type = operation & LOCK_EX   ? LOCK_TYPE_WRITE
+	            : operation & LOCK_SH ? LOCK_TYPE_READ
+	                                  : LOCK_TYPE_NONE;
+	set_lock(request, info, lock, LOCK_FLOCK | (operation & LOCK_NB ? 0 : LOCK_WAITING));
+}
+
+void lock_ops_add(struct fuse_lowlevel_ops *ops)
+{
+	ops->getlk = on_getlk;
+	ops->setlk = on_setlk;
+	ops->flock = on_flock;
+}
