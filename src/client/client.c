@@ -126,13 +126,13 @@ static struct client *client_allocate(const struct client_config *config)
 	pthread_cond_init(&client->changed, NULL);
 	list_init(&client->files);
 	list_init(&client->directories);
-	list_init(&client->cache.lulls);
+	list_init(&client->cache.delays);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
 		list_init(&client->lanes[i].running);
 		list_init(&client->lanes[i].spare);
 		list_init(&client->lanes[i].unanswered);
-		list_init(&client->lanes[i].hitchhikers);
+		list_init(&client->lanes[i].deferred);
 	}
 	return client;
 }

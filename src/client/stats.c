@@ -6,7 +6,7 @@
 
 #define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
 
-struct survey {
+struct lane_stats {
 	struct client_lane *lane;
 	struct client_stats *stats;
 };
@@ -57,18 +57,18 @@ static void add_running(struct client_stats *stats, const struct call *call)
 	         call->name[0] || !node || !node->name ? call->name : node->name);
 }
 
-static void survey_lane(void *context)
+static void collect_lane(void *context)
 {
-	struct survey *survey = context;
-	struct client_lane *lane = survey->lane;
+	struct lane_stats *wanted = context;
+	struct client_lane *lane = wanted->lane;
 
 	for (unsigned i = 0; i < STATS_CALLERS_MAX; i++)
 		if (lane->callers[i].tid)
-			add_caller(survey->stats, &lane->callers[i]);
+			add_caller(wanted->stats, &lane->callers[i]);
 	client_lock(lane->client);
 	list_for_each(call, &lane->running, struct call, lane_link)
 		if (call->request.op != OP_NOTICES && !call->parent)
-			add_running(survey->stats, call);
+			add_running(wanted->stats, call);
 	client_unlock(lane->client);
 }
 
@@ -102,7 +102,7 @@ void client_get_stats(struct client *client, struct client_stats *stats)
 			stats->ops[op].errors += lane->ops[op].errors;
 			histogram_merge(&stats->ops[op].latency, &lane->ops[op].latency);
 		}
-		loop_call(lane->loop, survey_lane, &(struct survey){lane, stats});
+		loop_call(lane->loop, collect_lane, &(struct lane_stats){lane, stats});
 	}
 	stats->cache = client->cache_mode;
 	stats->pending_write_bytes = client->behind_bytes;

@@ -11,10 +11,10 @@
 	 SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
 /* Returns whether they differ from those that were there. */
-static bool read_groups(struct remembered_groups *thread, fuse_req_t request)
+static bool read_groups(struct remembered_groups *thread, fuse_req_t req)
 {
 	gid_t groups[GROUPS_MAX];
-	int found = fuse_req_getgroups(request, GROUPS_MAX, groups);
+	int found = fuse_req_getgroups(req, GROUPS_MAX, groups);
 	uint32_t count = found < 0 ? 0 : MIN((uint32_t)found, GROUPS_MAX);
 	bool changed = count != thread->count;
 
@@ -26,16 +26,16 @@ static bool read_groups(struct remembered_groups *thread, fuse_req_t request)
 	return changed;
 }
 
-bool caller_find_groups(struct groups_cache *cache, fuse_req_t request, struct caller *caller,
+bool caller_find_groups(struct groups_cache *cache, fuse_req_t req, struct caller *caller,
                         bool fresh, uint64_t now_ns)
 {
-	uint32_t tid = (uint32_t)fuse_req_ctx(request)->pid;
+	uint32_t tid = (uint32_t)fuse_req_ctx(req)->pid;
 	struct remembered_groups *thread = &cache->threads[tid % GROUPS_CACHE_SIZE];
 	bool same = thread->tid == tid && thread->uid == caller->uid && thread->gid == caller->gid;
 	bool remembered = same && !fresh && now_ns < thread->read_ns + GROUPS_LIFE_NS;
 
 	if (!remembered) {
-		cache->changed = read_groups(thread, request) || !same;
+		cache->changed = read_groups(thread, req) || !same;
 		thread->tid = tid;
 		thread->uid = caller->uid;
 		thread->gid = caller->gid;

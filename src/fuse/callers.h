@@ -7,7 +7,7 @@
 
 struct fuse_req;
 
-/* Reading a thread's groups costs as much as a round trip, so each station remembers some. The
+/* Reading a thread's groups costs as much as a round trip, so each reader remembers some. The
  * kernel checks permissions against the true groups first, so outdated ones grant nothing. */
 struct groups_cache {
 	struct remembered_groups {
@@ -19,7 +19,7 @@ struct groups_cache {
 };
 
 /* Fills in caller->groups, valid until the next call. Returns true if they come from memory. */
-bool caller_find_groups(struct groups_cache *cache, struct fuse_req *request, struct caller *caller,
+bool caller_find_groups(struct groups_cache *cache, struct fuse_req *req, struct caller *caller,
                         bool fresh, uint64_t now_ns);
 
 /* Whether the thread has a signal pending that will end it. */

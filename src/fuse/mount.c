@@ -126,13 +126,13 @@ int mount_start(struct mount *mount, struct failure *failure)
 	error = invalidator_new(mount, &mount->invalidator);
 	if (!error) {
 		/* All before any starts, since each tells the others of interrupts. */
-		mount->station_count = client_lane_count(mount->client);
-		mount->stations = xcalloc(mount->station_count, sizeof(*mount->stations));
-		for (unsigned i = 0; i < mount->station_count; i++)
-			station_init(&mount->stations[i], mount, i);
+		mount->reader_count = client_lane_count(mount->client);
+		mount->readers = xcalloc(mount->reader_count, sizeof(*mount->readers));
+		for (unsigned i = 0; i < mount->reader_count; i++)
+			reader_init(&mount->readers[i], mount, i);
 	}
-	for (unsigned i = 0; !error && i < mount->station_count; i++)
-		error = station_start(&mount->stations[i]);
+	for (unsigned i = 0; !error && i < mount->reader_count; i++)
+		error = reader_start(&mount->readers[i]);
 	if (!error && stat(mount->directory, &root))
 		error = -errno;
 	if (error)
@@ -155,7 +155,7 @@ void mount_interrupt(struct mount *mount)
 int mount_free(struct mount *mount)
 {
 	/* The invalidator may be waiting, in the kernel, for a reply. So calls are made to end
-	 * first, and the stations go on reading until it has stopped. */
+	 * first, and the readers go on reading until it has stopped. */
 	size_t lost = mount->client ? client_close(mount->client, DRAIN_NS) : 0;
 
 	if (lost)
@@ -163,8 +163,8 @@ int mount_free(struct mount *mount)
 		          mount->directory, lost);
 	if (mount->invalidator)
 		invalidator_stop(mount->invalidator);
-	for (unsigned i = 0; i < mount->station_count; i++)
-		station_stop(&mount->stations[i]);
+	for (unsigned i = 0; i < mount->reader_count; i++)
+		reader_stop(&mount->readers[i]);
 	if (mount->client)
 		client_free(mount->client);
 	if (mount->invalidator)
@@ -176,7 +176,7 @@ int mount_free(struct mount *mount)
 	retries_fini(&mount->retries);
 	pthread_rwlock_destroy(&mount->storing);
 	sem_destroy(&mount->ended);
-	free(mount->stations);
+	free(mount->readers);
 	free(mount->directory);
 	free(mount);
 	return lost ? -EIO : 0;

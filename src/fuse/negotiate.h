@@ -4,7 +4,7 @@
 #include "fuse/state.h"
 
 void negotiate_ops_add(struct fuse_lowlevel_ops *ops);
-/* Answers the kernel's first request, before any station reads. */
+/* Answers the kernel's first request, before any reader reads. */
 int negotiate(struct mount *mount, struct failure *failure);
 /* Deepens read-ahead if we are allowed to. */
 void negotiate_read_ahead(dev_t device);

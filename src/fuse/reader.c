@@ -12,124 +12,125 @@
 /* Requests are read to here in a buffer, so that a write's bytes begin on its second unit. */
 #define HEADERS_AT (POOL_UNIT - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
 
-static _Thread_local struct station *current;
+static _Thread_local struct kernel_reader *current;
 
-struct station *station_current(void)
+struct kernel_reader *reader_current(void)
 {
 	return current;
 }
 
-static size_t buffer_size(const struct station *station)
+static size_t buffer_size(const struct kernel_reader *reader)
 {
 	/* The last unit is for an extended attribute's name, beside a value of the largest size. */
-	return POOL_UNIT + station->mount->io_max + POOL_UNIT;
+	return POOL_UNIT + reader->mount->io_max + POOL_UNIT;
 }
 
-bool station_take_payload(struct station *station, const void *payload, size_t length)
+bool reader_take_payload(struct kernel_reader *reader, const void *payload, size_t length)
 {
-	struct pool *pool = client_lane_pool(station->lane);
+	struct pool *pool = client_lane_pool(reader->lane);
 	size_t used = POOL_UNIT + ROUND_UP(length, POOL_UNIT);
 
-	if (!station->pooled || payload != station->pooled + POOL_UNIT ||
+	if (!reader->pooled || payload != reader->pooled + POOL_UNIT ||
 	    length < PAYLOAD_WORTH_TAKING)
 		return false;
-	pool_put(pool, station->pooled, POOL_UNIT);
-	pool_put(pool, station->pooled + used, buffer_size(station) - used);
-	station->pooled = NULL;
+	pool_put(pool, reader->pooled, POOL_UNIT);
+	pool_put(pool, reader->pooled + used, buffer_size(reader) - used);
+	reader->pooled = NULL;
 	return true;
 }
 
-static void stop_listening(struct station *station)
+static void stop_listening(struct kernel_reader *reader)
 {
-	if (station->listening)
-		watch_remove(station->loop, &station->device);
-	station->listening = false;
+	if (reader->listening)
+		watch_remove(reader->loop, &reader->device);
+	reader->listening = false;
 }
 
-static bool serve_one(struct station *station)
+static bool serve_one(struct kernel_reader *reader)
 {
-	if (!station->pooled)
-		station->pooled = pool_get(client_lane_pool(station->lane), buffer_size(station));
+	if (!reader->pooled)
+		reader->pooled = pool_get(client_lane_pool(reader->lane), buffer_size(reader));
 
-	void *request = (station->pooled ? station->pooled : station->spare) + HEADERS_AT;
-	const struct fuse_in_header *header = request;
-	ssize_t length = read(station->device.fd, request, buffer_size(station) - HEADERS_AT);
+	void *message = (reader->pooled ? reader->pooled : reader->spare) + HEADERS_AT;
+	const struct fuse_in_header *header = message;
+	ssize_t length = read(reader->device.fd, message, buffer_size(reader) - HEADERS_AT);
 
 	if (length < 0) {
 		if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
 			return false;
 		if (errno != ENODEV && errno != ECONNABORTED)
 			log_error("cannot read the kernel's requests: %s", error_text(errno));
-		stop_listening(station);
-		mount_interrupt(station->mount);
+		stop_listening(reader);
+		mount_interrupt(reader->mount);
 		return false;
 	}
-	/* libfuse would run an interrupt's callback on this thread, which may not own the job. */
+	/* libfuse would run an interrupt's callback on this thread, which may not own the request.
+	 */
 	if (header->opcode == FUSE_INTERRUPT) {
-		jobs_interrupt(station->mount,
-		               ((const struct fuse_interrupt_in *)(header + 1))->unique);
+		requests_interrupt(reader->mount,
+		                   ((const struct fuse_interrupt_in *)(header + 1))->unique);
 		return true;
 	}
-	station->unique = header->unique;
-	fuse_session_process_buf(station->mount->session,
-	                         &(struct fuse_buf){.mem = request, .size = (size_t)length});
+	reader->unique = header->unique;
+	fuse_session_process_buf(reader->mount->session,
+	                         &(struct fuse_buf){.mem = message, .size = (size_t)length});
 	return true;
 }
 
 static void device_ready(struct watch *watch, uint32_t events)
 {
-	struct station *station = container_of(watch, struct station, device);
+	struct kernel_reader *reader = container_of(watch, struct kernel_reader, device);
 
-	for (int i = 0; i < REQUESTS_PER_TURN && serve_one(station); i++)
+	for (int i = 0; i < REQUESTS_PER_TURN && serve_one(reader); i++)
 		;
 }
 
 struct start {
-	struct station *station;
+	struct kernel_reader *reader;
 	int error;
 };
 
 static void start(void *context)
 {
 	struct start *start = context;
-	struct station *station = start->station;
+	struct kernel_reader *reader = start->reader;
 
-	current = station;
-	start->error = watch_add(station->loop, &station->device, EPOLLIN | EPOLLEXCLUSIVE);
-	station->listening = !start->error;
+	current = reader;
+	start->error = watch_add(reader->loop, &reader->device, EPOLLIN | EPOLLEXCLUSIVE);
+	reader->listening = !start->error;
 }
 
-void station_init(struct station *station, struct mount *mount, unsigned index)
+void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned index)
 {
 
-	station->mount = mount;
-	station->lane = client_lane(mount->client, index);
-	station->loop = client_lane_loop(station->lane);
-	station->device = (struct watch){device_ready, fuse_session_fd(mount->session)};
-	station->spare = xmalloc(buffer_size(station));
-	list_init(&station->jobs);
+	reader->mount = mount;
+	reader->lane = client_lane(mount->client, index);
+	reader->loop = client_lane_loop(reader->lane);
+	reader->device = (struct watch){device_ready, fuse_session_fd(mount->session)};
+	reader->spare = xmalloc(buffer_size(reader));
+	list_init(&reader->requests);
 }
 
-int station_start(struct station *station)
+int reader_start(struct kernel_reader *reader)
 {
-	struct start context = {station, 0};
+	struct start context = {reader, 0};
 
-	loop_call(station->loop, start, &context);
+	loop_call(reader->loop, start, &context);
 	return context.error;
 }
 
 static void stop(void *context)
 {
-	struct station *station = context;
+	struct kernel_reader *reader = context;
 
-	stop_listening(station);
-	jobs_abandon(station);
-	if (station->pooled)
-		pool_put(client_lane_pool(station->lane), station->pooled, buffer_size(station));
-	free(station->spare);
+	stop_listening(reader);
+	requests_abandon(reader);
+	if (reader->pooled)
+		pool_put(client_lane_pool(reader->lane), reader->pooled, buffer_size(reader));
+	free(reader->spare);
 }
 
-void station_stop(struct station *station)
+void reader_stop(struct kernel_reader *reader)
 {
-	loop_call(station->loop, stop, station);
+	loop_call(reader->loop, stop, reader);
 }

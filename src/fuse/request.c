@@ -10,176 +10,177 @@
 
 struct interrupt {
 	struct post post;
-	struct station *station;
+	struct kernel_reader *reader;
 	uint64_t unique;
 };
 
-struct job *job_new(fuse_req_t request, void (*reply)(struct job *, struct call *), unsigned flags)
+struct kernel_request *
+request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags)
 {
-	struct station *station = station_current();
-	struct job *job = xmalloc(sizeof(*job));
+	struct kernel_reader *reader = reader_current();
+	struct kernel_request *request = xmalloc(sizeof(*request));
 
-	*job = (struct job){.request = request,
-	                    .station = station,
-	                    .unique = station->unique,
-	                    .tid = (uint32_t)fuse_req_ctx(request)->pid,
-	                    .flags = flags,
-	                    .reply = reply};
-	list_append(&station->jobs, &job->link);
-	return job;
+	*request = (struct kernel_request){.req = req,
+	                                   .reader = reader,
+	                                   .unique = reader->unique,
+	                                   .tid = (uint32_t)fuse_req_ctx(req)->pid,
+	                                   .flags = flags,
+	                                   .reply = reply};
+	list_append(&reader->requests, &request->link);
+	return request;
 }
 
-void job_end(struct job *job)
+void request_end(struct kernel_request *request)
 {
 	/* A program that has its answer usually asks again at once. */
-	loop_expect_work(job->station->loop);
-	list_remove(&job->link);
-	free(job);
+	loop_expect_work(request->reader->loop);
+	list_remove(&request->link);
+	free(request);
 }
 
-void job_reply_status(struct job *job, int error)
+void request_reply_status(struct kernel_request *request, int error)
 {
 	if (error == -ESTALE)
-		retries_expect(&job->station->mount->retries, job->tid, NULL);
-	fuse_reply_err(job->request, -error);
-	job_end(job);
+		retries_expect(&request->reader->mount->retries, request->tid, NULL);
+	fuse_reply_err(request->req, -error);
+	request_end(request);
 }
 
-void reply_done(struct job *job, struct call *call)
+void reply_done(struct kernel_request *request, struct call *call)
 {
-	job_reply_status(job, call->error);
+	request_reply_status(request, call->error);
 }
 
 static void call_done(struct call *call)
 {
-	struct job *job = call->context;
+	struct kernel_request *request = call->context;
 
-	job->call = NULL;
-	if (!job->request)
-		free(job);
-	else if (call->error && !(job->flags & JOB_SEES_ERRORS))
-		job_reply_status(job, call->error);
+	request->call = NULL;
+	if (!request->req)
+		free(request);
+	else if (call->error && !(request->flags & HANDLE_SEES_ERRORS))
+		request_reply_status(request, call->error);
 	else
-		job->reply(job, call);
+		request->reply(request, call);
 }
 
-static bool identify(struct job *job, struct call *call, bool fresh)
+static bool identify(struct kernel_request *request, struct call *call, bool fresh)
 {
-	const struct fuse_ctx *context = fuse_req_ctx(job->request);
+	const struct fuse_ctx *context = fuse_req_ctx(request->req);
 	struct caller caller = {.uid = context->uid, .gid = context->gid};
 	bool remembered = false;
 
 	/* Root needs no groups, and squashed root gets none. */
-	if ((job->flags & JOB_AS_CALLER) && caller.uid &&
-	    client_sends_groups(job->station->mount->client))
-		remembered = caller_find_groups(&job->station->groups, job->request, &caller, fresh,
-		                                loop_now_ns(job->station->loop));
-	call_set_caller(call, job->tid, &caller);
+	if ((request->flags & HANDLE_AS_CALLER) && caller.uid &&
+	    client_sends_groups(request->reader->mount->client))
+		remembered = caller_find_groups(&request->reader->groups, request->req, &caller,
+		                                fresh, loop_now_ns(request->reader->loop));
+	call_set_caller(call, request->tid, &caller);
 	return remembered;
 }
 
 static bool recheck_caller(struct call *call)
 {
-	struct job *job = call->context;
+	struct kernel_request *request = call->context;
 
 	call->recheck_caller = NULL;
-	if (job->request)
-		identify(job, call, true);
-	return job->request && job->station->groups.changed;
+	if (request->req)
+		identify(request, call, true);
+	return request->req && request->reader->groups.changed;
 }
 
-struct call *job_call(struct job *job)
+struct call *request_call(struct kernel_request *request)
 {
-	job->call = call_new(job->station->lane, call_done, job);
-	if (identify(job, job->call, job->flags & JOB_FRESH_GROUPS))
-		job->call->recheck_caller = recheck_caller;
-	return job->call;
+	request->call = call_new(request->reader->lane, call_done, request);
+	if (identify(request, request->call, request->flags & HANDLE_FRESH_GROUPS))
+		request->call->recheck_caller = recheck_caller;
+	return request->call;
 }
 
 /* The call may have to outlast the request, until the network has let go of its buffer. */
-static void abandon(struct job *job, int error)
+static void abandon(struct kernel_request *request, int error)
 {
-	fuse_reply_err(job->request, error);
-	job->request = NULL;
-	list_remove(&job->link);
-	call_cancel(job->call);
+	fuse_reply_err(request->req, error);
+	request->req = NULL;
+	list_remove(&request->link);
+	call_cancel(request->call);
 }
 
-static struct job *find_killed(struct station *station, bool *any_interrupted)
+static struct kernel_request *find_killed(struct kernel_reader *reader, bool *any_interrupted)
 {
-	list_for_each(job, &station->jobs, struct job, link) {
-		if (!job->interrupted)
+	list_for_each(request, &reader->requests, struct kernel_request, link) {
+		if (!request->interrupted)
 			continue;
 		*any_interrupted = true;
-		if (job->call && caller_is_being_killed(job->tid))
-			return job;
+		if (request->call && caller_is_being_killed(request->tid))
+			return request;
 	}
 	return NULL;
 }
 
 static void watch_for_kills(struct timer *timer)
 {
-	struct station *station = container_of(timer, struct station, kill_watch);
+	struct kernel_reader *reader = container_of(timer, struct kernel_reader, kill_watch);
 	bool any_interrupted = false;
 
-	/* From the start each time, since ending one job can end others. */
-	for (struct job *job; (job = find_killed(station, &any_interrupted));)
-		abandon(job, EINTR);
+	/* From the start each time, since ending one request can end others. */
+	for (struct kernel_request *request; (request = find_killed(reader, &any_interrupted));)
+		abandon(request, EINTR);
 	if (any_interrupted)
-		timer_start(station->loop, timer, KILL_WATCH_NS);
+		timer_start(reader->loop, timer, KILL_WATCH_NS);
 }
 
-static void interrupt_job(struct job *job)
+static void interrupt_request(struct kernel_request *request)
 {
-	struct station *station = job->station;
+	struct kernel_reader *reader = request->reader;
 
-	if (job->flags & JOB_UNSTOPPABLE)
+	if (request->flags & HANDLE_UNSTOPPABLE)
 		return;
-	job->interrupted = true;
-	station->kill_watch.fire = watch_for_kills;
+	request->interrupted = true;
+	reader->kill_watch.fire = watch_for_kills;
 	/* Most requests are over before the first look. */
-	if (!timer_is_running(&station->kill_watch))
-		timer_start(station->loop, &station->kill_watch, KILL_WATCH_NS / 10);
-	if ((job->flags & JOB_INTERRUPTIBLE) && job->call)
-		call_cancel(job->call);
+	if (!timer_is_running(&reader->kill_watch))
+		timer_start(reader->loop, &reader->kill_watch, KILL_WATCH_NS / 10);
+	if ((request->flags & HANDLE_INTERRUPTIBLE) && request->call)
+		call_cancel(request->call);
 }
 
 static void deliver(struct post *post)
 {
 	struct interrupt *interrupt = container_of(post, struct interrupt, post);
 
-	list_for_each(job, &interrupt->station->jobs, struct job, link) {
-		if (job->unique == interrupt->unique) {
-			interrupt_job(job);
+	list_for_each(request, &interrupt->reader->requests, struct kernel_request, link) {
+		if (request->unique == interrupt->unique) {
+			interrupt_request(request);
 			break;
 		}
 	}
 	free(interrupt);
 }
 
-void jobs_interrupt(struct mount *mount, uint64_t unique)
+void requests_interrupt(struct mount *mount, uint64_t unique)
 {
-	for (unsigned i = 0; i < mount->station_count; i++) {
+	for (unsigned i = 0; i < mount->reader_count; i++) {
 		struct interrupt *interrupt = xcalloc(1, sizeof(*interrupt));
 
 		interrupt->post.run = deliver;
-		interrupt->station = &mount->stations[i];
+		interrupt->reader = &mount->readers[i];
 		interrupt->unique = unique;
-		loop_post(mount->stations[i].loop, &interrupt->post);
+		loop_post(mount->readers[i].loop, &interrupt->post);
 	}
 }
 
-static struct job *first_with_call(struct station *station)
+static struct kernel_request *first_with_call(struct kernel_reader *reader)
 {
-	list_for_each(job, &station->jobs, struct job, link)
-		if (job->call)
-			return job;
+	list_for_each(request, &reader->requests, struct kernel_request, link)
+		if (request->call)
+			return request;
 	return NULL;
 }
 
-void jobs_abandon(struct station *station)
+void requests_abandon(struct kernel_reader *reader)
 {
-	timer_stop(station->loop, &station->kill_watch);
-	for (struct job *job; (job = first_with_call(station));)
-		abandon(job, EIO);
+	timer_stop(reader->loop, &reader->kill_watch);
+	for (struct kernel_request *request; (request = first_with_call(reader));)
+		abandon(request, EIO);
 }

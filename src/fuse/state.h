@@ -12,7 +12,7 @@
 #include "util/loop/thread.h"
 
 /* One lane's reader of /dev/fuse. */
-struct station {
+struct kernel_reader {
 	struct mount *mount;
 	struct client_lane *lane;
 	struct loop *loop;
@@ -24,7 +24,7 @@ struct station {
 	char *pooled, *spare;
 	uint64_t unique; /* of the request being dispatched */
 
-	struct list jobs;
+	struct list requests;
 	struct timer kill_watch;
 	struct groups_cache groups;
 };
@@ -40,8 +40,8 @@ struct mount {
 	/* What the kernel offered in its first request, which is `init_unique`. */
 	uint64_t kernel_flags, init_unique;
 
-	struct station *stations;
-	unsigned station_count;
+	struct kernel_reader *readers;
+	unsigned reader_count;
 	struct invalidator *invalidator;
 	struct retries retries;
 	pthread_rwlock_t storing; /* shared by those who put a file's contents in the kernel */
@@ -59,9 +59,9 @@ static inline fuse_ino_t node_to_id(struct mount *mount, const struct node *node
 	return node == client_root_node(mount->client) ? FUSE_ROOT_ID : (uintptr_t)node;
 }
 
-static inline struct node *request_node(fuse_req_t request, fuse_ino_t id)
+static inline struct node *req_node(fuse_req_t req, fuse_ino_t id)
 {
-	return node_from_id(fuse_req_userdata(request), id);
+	return node_from_id(fuse_req_userdata(req), id);
 }
 
 static inline struct file *file_of(const struct fuse_file_info *info)

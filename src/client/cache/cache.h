@@ -12,30 +12,31 @@
 #define GRANT_FOR_EVER UINT32_MAX
 #define CACHE_STAMPS 16384
 
-enum stale_part {
-	STALE_ATTRIBUTES = BIT(0),
-	STALE_PAGES = BIT(1),
-	STALE_NAME = BIT(2)
+enum invalidation_part {
+	INVALIDATE_ATTRIBUTES = BIT(0),
+	INVALIDATE_PAGES = BIT(1),
+	INVALIDATE_NAME = BIT(2)
 };
 
 /* Something for the user to drop. */
-struct stale {
+struct invalidation {
 	struct node *node;
 	unsigned parts;
-	/* With STALE_NAME. The parent is not referenced. */
+	/* With INVALIDATE_NAME. The parent is not referenced. */
 	const struct node *parent;
 	char name[FILE_NAME_MAX + 1];
 	bool name_is_new; /* it was granted so lately that the user may not have stored it yet */
 };
 
-/* Call before any other call. `wake` says that client_take_stale() has something, and runs with the
- * client's lock held. Unless `names_expire`, names are granted for 1 s and never reported. */
-void client_report_stale(struct client *client, void (*wake)(void *owner), void *owner,
-                         bool names_expire);
+/* Call before any other call. `wake` says that client_take_invalidation() has something, and runs
+ * with the client's lock held. Unless `names_expire`, names are granted for 1 s and never reported.
+ */
+void client_report_invalidations(struct client *client, void (*wake)(void *owner), void *owner,
+                                 bool names_expire);
 /* From one thread at a time. After dealing with an item, hand it back. If there is none yet, but
  * will be with no `wake`, this lowers *again_ns to the time to ask again. */
-bool client_take_stale(struct client *client, struct stale *stale, uint64_t *again_ns);
-void client_return_stale(struct client *client, struct stale *stale);
+bool client_take_invalidation(struct client *client, struct invalidation *item, uint64_t *again_ns);
+void client_end_invalidation(struct client *client, struct invalidation *item);
 
 /* Attributes that the user dropped for a reason of its own (a read may change atime), while they
  * are still granted. Each is offered once, so that a user who insists reaches the server. */
@@ -52,8 +53,8 @@ struct cache {
 	void (*wake)(void *owner);
 	void *owner;
 	bool names_expire, item_is_out;
-	struct node *first_stale, *last_stale;
-	struct list lulls; /* that have postponed something */
+	struct node *first_invalid, *last_invalid;
+	struct list delays; /* that have postponed something */
 
 	/* The numbers of the last notice that has arrived, that the user has acted on, and that was
 	 * acted on long enough ago for no path walk to predate it. */

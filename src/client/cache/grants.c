@@ -1,4 +1,4 @@
-/* Grants: what a reply lets the user keep. stale.c takes them back. */
+/* Grants: what a reply lets the user keep. invalidations.c takes them back. */
 #include <sys/stat.h>
 
 #include "client/state/state.h"
@@ -56,7 +56,7 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 	struct activity *activity = node->activity;
 	bool behind = (activity && activity->write_count) || node->written_stamp > asked.stamp;
 
-	raced |= !lull_note_attributes(node);
+	raced |= !after_lock_note_attributes(node);
 	raced = raced || behind || cache_raced(lane->client, asked, node->ino, (struct span){0});
 	count_grant(lane, attributes);
 	attributes->ino = node->ino;
@@ -75,7 +75,7 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 	/* With no notices, this is how a file that stays open comes to show another's writes. */
 	if (modified && !node->changed_by_us && attributes->limit && activity &&
 	    activity->file_count)
-		cache_node_changed(lane->client, node, STALE_PAGES);
+		cache_node_changed(lane->client, node, INVALIDATE_PAGES);
 	node->changed_by_us = false;
 	node->attributes = *attributes;
 	node->attributes_until_ns = deadline_ns(lane, attributes->grant_ms);

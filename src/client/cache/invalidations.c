@@ -9,10 +9,10 @@
 /* A path walk that began before a name was expired has surely reached us by now. */
 #define SETTLE_NS (20 * NS_PER_MS)
 #define NEW_NAME_NS NS_PER_S
-#define LULL_POLL_NS (5 * NS_PER_MS)
+#define DELAY_POLL_NS (5 * NS_PER_MS)
 
-void client_report_stale(struct client *client, void (*wake)(void *owner), void *owner,
-                         bool names_expire)
+void client_report_invalidations(struct client *client, void (*wake)(void *owner), void *owner,
+                                 bool names_expire)
 {
 	client_lock(client);
 	client->cache.wake = wake;
@@ -27,33 +27,33 @@ static void enqueue(struct client *client, struct node *node, unsigned parts)
 
 	if (!parts || !cache->wake)
 		return;
-	if (!node->stale) {
-		node->next_stale = NULL;
-		if (cache->first_stale) {
-			cache->last_stale->next_stale = node;
+	if (!node->invalid) {
+		node->next_invalid = NULL;
+		if (cache->first_invalid) {
+			cache->last_invalid->next_invalid = node;
 		} else {
-			cache->first_stale = node;
+			cache->first_invalid = node;
 			cache->wake(cache->owner);
 		}
-		cache->last_stale = node_get(node);
+		cache->last_invalid = node_get(node);
 	}
-	node->stale |= parts;
+	node->invalid |= parts;
 }
 
 void cache_node_changed(struct client *client, struct node *node, unsigned parts)
 {
 	cache_stamp(client, node->ino, (struct span){0});
 	node->attributes_until_ns = 0;
-	if (parts & STALE_PAGES) {
+	if (parts & INVALIDATE_PAGES) {
 		node->pages_version = 0;
 		node->listing_until_ns = 0;
 		/* A file that nobody has open loses its pages at the next open. */
 		if (!S_ISDIR(node->type) && !(node->activity && node->activity->file_count))
-			parts &= ~STALE_PAGES;
+			parts &= ~INVALIDATE_PAGES;
 	}
 	if (!node->name_until_ns || !client->cache.names_expire)
-		parts &= ~STALE_NAME;
-	enqueue(client, node, parts | STALE_ATTRIBUTES);
+		parts &= ~INVALIDATE_NAME;
+	enqueue(client, node, parts | INVALIDATE_ATTRIBUTES);
 }
 
 void cache_name_changed(struct client *client, struct node *directory, struct span name)
@@ -62,14 +62,14 @@ void cache_name_changed(struct client *client, struct node *directory, struct sp
 
 	cache_stamp(client, directory->ino, name);
 	if (node)
-		cache_node_changed(client, node, STALE_NAME);
-	cache_node_changed(client, directory, STALE_PAGES);
+		cache_node_changed(client, node, INVALIDATE_NAME);
+	cache_node_changed(client, directory, INVALIDATE_PAGES);
 }
 
 static void change_wholly(struct hash_link *link, void *client)
 {
 	cache_node_changed(client, container_of(link, struct node, by_ino),
-	                   STALE_PAGES | STALE_NAME);
+	                   INVALIDATE_PAGES | INVALIDATE_NAME);
 }
 
 void cache_all_changed(struct client *client)
@@ -90,11 +90,11 @@ void cache_doubt(struct call *call)
 	if (call->node && (fields & HAS_NAME))
 		cache_name_changed(client, call->node, call->request.name);
 	else if (call->node || file)
-		cache_node_changed(client, call->node ? call->node : file->node, STALE_PAGES);
+		cache_node_changed(client, call->node ? call->node : file->node, INVALIDATE_PAGES);
 	if (call->node2 && (fields & HAS_NAME2))
 		cache_name_changed(client, call->node2, call->request.name2);
 	else if (call->node2 && (fields & HAS_NODE2))
-		cache_node_changed(client, call->node2, STALE_ATTRIBUTES);
+		cache_node_changed(client, call->node2, INVALIDATE_ATTRIBUTES);
 	client_unlock(client);
 }
 
@@ -114,7 +114,7 @@ static void note_if_drained(struct client *client)
 {
 	struct cache *cache = &client->cache;
 
-	if (cache->first_stale || cache->item_is_out || cache->applied == cache->heard)
+	if (cache->first_invalid || cache->item_is_out || cache->applied == cache->heard)
 		return;
 	cache->applied = cache->heard;
 	cache->applied_ns = monotonic_ns();
@@ -131,29 +131,30 @@ void cache_heard(struct client *client, uint64_t number)
 	note_if_drained(client);
 }
 
-bool client_take_stale(struct client *client, struct stale *stale, uint64_t *again_ns)
+bool client_take_invalidation(struct client *client, struct invalidation *item, uint64_t *again_ns)
 {
 	struct cache *cache = &client->cache;
 
 	client_lock(client);
-	lulls_end_due(client);
-	if (!list_is_empty(&cache->lulls))
-		*again_ns = MIN(*again_ns, monotonic_ns() + LULL_POLL_NS);
+	after_lock_end_due(client);
+	if (!list_is_empty(&cache->delays))
+		*again_ns = MIN(*again_ns, monotonic_ns() + DELAY_POLL_NS);
 
-	struct node *node = cache->first_stale;
+	struct node *node = cache->first_invalid;
 
 	if (node) {
-		cache->first_stale = node->next_stale;
+		cache->first_invalid = node->next_invalid;
 		cache->item_is_out = true;
-		stale->node = node;
-		stale->parts = lull_filter(client, node,
-		                           node->parent ? node->stale : node->stale & ~STALE_NAME);
-		node->stale = 0;
+		item->node = node;
+		item->parts = after_lock_filter(client, node,
+		                                 node->parent ? node->invalid
+		                                              : node->invalid & ~INVALIDATE_NAME);
+		node->invalid = 0;
 	}
-	if (node && (stale->parts & STALE_NAME)) {
-		stale->parent = node->parent;
-		snprintf(stale->name, sizeof(stale->name), "%s", node->name);
-		stale->name_is_new = node->name_until_ns + NEW_NAME_NS >
+	if (node && (item->parts & INVALIDATE_NAME)) {
+		item->parent = node->parent;
+		snprintf(item->name, sizeof(item->name), "%s", node->name);
+		item->name_is_new = node->name_until_ns + NEW_NAME_NS >
 		                     monotonic_ns() + GRANT_LONG_MS * NS_PER_MS;
 		node->name_expiring = true;
 	}
@@ -161,9 +162,9 @@ bool client_take_stale(struct client *client, struct stale *stale, uint64_t *aga
 	return node;
 }
 
-void client_return_stale(struct client *client, struct stale *stale)
+void client_end_invalidation(struct client *client, struct invalidation *item)
 {
-	struct node *node = stale->node;
+	struct node *node = item->node;
 
 	client_lock(client);
 	if (node->name_expiring)

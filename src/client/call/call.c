@@ -270,7 +270,7 @@ void call_cancel(struct call *call)
 	case CALL_SENT:
 		lane_cancel(call->lane->net, &call->net);
 		break;
-	case CALL_AWAITING_PIECES:
+	case CALL_AWAITING_PARTS:
 	case CALL_AWAITING_RECOVERY:
 		/* Children wait for no memory, turn or lock, so none of them ends in here. */
 		list_for_each(child, &call->children, struct call, child_link)

@@ -32,7 +32,7 @@ enum call_state {
 	CALL_AWAITING_RECOVERY,
 	CALL_AWAITING_GRACE,
 	CALL_AWAITING_LOCK,
-	CALL_AWAITING_PIECES,
+	CALL_AWAITING_PARTS,
 	CALL_SENT,
 };
 
@@ -85,8 +85,8 @@ struct call {
 	struct extent extent;
 	uint64_t moved, writes_done;
 	bool is_split, is_behind, must_be_whole;
-	unsigned helpers_left;
-	int helper_error;
+	unsigned children_left;
+	int child_error;
 	struct directory *directory; /* Listings. */
 	/* Locks. */
 	uint64_t retry_ns, lock_wakes;

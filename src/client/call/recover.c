@@ -27,7 +27,7 @@ static void recovery_free(struct recovery *recovery)
 
 static void fail_waiter(struct call *call)
 {
-	call_end(call, call->helper_error);
+	call_end(call, call->child_error);
 }
 
 /* `fatal` tells the server's refusal from a failure to reach it. */
@@ -47,11 +47,11 @@ static void conclude(struct recovery *recovery, int error, bool fatal)
 		            recovery->lock_count ? "its locks are lost" : error_text(error));
 		file->dead = true;
 		held_drop_file(file->node->activity, file);
-		cache_node_changed(client, file->node, STALE_PAGES);
+		cache_node_changed(client, file->node, INVALIDATE_PAGES);
 	}
 	for (struct call *call;
 	     (call = list_pop(&file->recovery_waiters, struct call, wait_link));) {
-		call->helper_error = was_open ? -EIO : error;
+		call->child_error = was_open ? -EIO : error;
 		call_resume(call, error ? fail_waiter : call_dispatch);
 	}
 	client_unlock(client);
@@ -185,12 +185,12 @@ static void shown(struct call *lookup)
 	struct call *call = lookup->parent;
 
 	if (lookup->unsure)
-		call->helper_error = lookup->error;
-	if (--call->helpers_left)
+		call->child_error = lookup->error;
+	if (--call->children_left)
 		return;
-	call->unsure |= call->helper_error != 0;
-	if (call->helper_error)
-		call_end(call, call->helper_error);
+	call->unsure |= call->child_error != 0;
+	if (call->child_error)
+		call_end(call, call->child_error);
 	else
 		call_dispatch(call);
 }
@@ -208,7 +208,7 @@ static void show(struct call *call, struct node *node)
 		/* One try for each level, or a path that is gone would cost a power of its depth.
 		 */
 		lookup->recoveries = RECOVERIES_MAX - 1;
-		call->helpers_left++;
+		call->children_left++;
 	}
 	client_unlock(call->lane->client);
 	if (lookup)
@@ -218,10 +218,10 @@ static void show(struct call *call, struct node *node)
 void recover_nodes(struct call *call)
 {
 	call->state = CALL_AWAITING_RECOVERY;
-	call->helper_error = 0;
+	call->child_error = 0;
 	show(call, call->node ? call->node : call->file ? call->file->node : NULL);
 	show(call, call->node2);
-	if (!call->helpers_left)
+	if (!call->children_left)
 		call_end(call, -ESTALE);
 }
 

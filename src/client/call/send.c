@@ -5,7 +5,7 @@
 #include "util/log.h"
 
 #define GRACE_RETRY_NS (100 * NS_PER_MS)
-#define HITCHHIKE_NS NS_PER_MS
+#define DEFER_NS NS_PER_MS
 
 size_t call_payload_length(const struct call *call)
 {
@@ -167,18 +167,18 @@ static void submit(struct call *call)
 	lane_submit(lane->net, &call->net);
 }
 
-static void send_hitchhikers(struct timer *timer)
+static void send_deferred(struct timer *timer)
 {
-	struct client_lane *lane = container_of(timer, struct client_lane, hitchhikers_due);
+	struct client_lane *lane = container_of(timer, struct client_lane, deferred_due);
 
 	timer_stop(lane->loop, timer);
-	for (struct call *call; (call = list_pop(&lane->hitchhikers, struct call, wait_link));)
+	for (struct call *call; (call = list_pop(&lane->deferred, struct call, wait_link));)
 		submit(call);
 }
 
 void call_send(struct call *call)
 {
-	send_hitchhikers(&call->lane->hitchhikers_due);
+	send_deferred(&call->lane->deferred_due);
 	submit(call);
 }
 
@@ -186,8 +186,8 @@ void call_send_with_next(struct call *call)
 {
 	struct client_lane *lane = call->lane;
 
-	list_append(&lane->hitchhikers, &call->wait_link);
-	lane->hitchhikers_due.fire = send_hitchhikers;
-	if (!timer_is_running(&lane->hitchhikers_due))
-		timer_start(lane->loop, &lane->hitchhikers_due, HITCHHIKE_NS);
+	list_append(&lane->deferred, &call->wait_link);
+	lane->deferred_due.fire = send_deferred;
+	if (!timer_is_running(&lane->deferred_due))
+		timer_start(lane->loop, &lane->deferred_due, DEFER_NS);
 }

@@ -2,58 +2,58 @@
 
 #include "client/state/state.h"
 
-#define PIECE_MIN (64 * KIB)
-#define PIECE_MAX (256 * KIB)
+#define PART_MIN (64 * KIB)
+#define PART_MAX (256 * KIB)
 
-static size_t piece_size(const struct call *call, size_t length)
+static size_t part_size(const struct call *call, size_t length)
 {
 	size_t most = session_transfer_max(call->lane->client->session);
 	size_t paths = MAX(lane_usable_paths(call->lane->net), 1);
 
-	/* Each piece of a synchronous write would wait for the disk on its own. */
+	/* Each part of a synchronous write would wait for the disk on its own. */
 	if (call->parent || call->request.flags)
 		return most;
-	return MIN(MIN(MAX(ROUND_UP(length / paths, POOL_UNIT), PIECE_MIN), PIECE_MAX), most);
+	return MIN(MIN(MAX(ROUND_UP(length / paths, POOL_UNIT), PART_MIN), PART_MAX), most);
 }
 
-/* The call has moved what lies before its first short piece, and failed if that piece did. */
-static void piece_done(struct call *piece)
+/* The call has moved what lies before its first short part, and failed if that part did. */
+static void part_done(struct call *part)
 {
-	struct call *call = piece->parent;
-	uint64_t reached = piece->extent.start + piece->moved;
+	struct call *call = part->parent;
+	uint64_t reached = part->extent.start + part->moved;
 
-	call->unsure |= piece->unsure;
-	if (reached < piece->extent.end && reached - call->extent.start < call->moved) {
+	call->unsure |= part->unsure;
+	if (reached < part->extent.end && reached - call->extent.start < call->moved) {
 		call->moved = reached - call->extent.start;
-		call->helper_error = piece->error;
+		call->child_error = part->error;
 	}
-	if (!--call->helpers_left)
-		call_end(call, call->helper_error);
+	if (!--call->children_left)
+		call_end(call, call->child_error);
 }
 
-static void start_piece(struct call *call, size_t skip, size_t length)
+static void start_part(struct call *call, size_t skip, size_t length)
 {
-	struct call *piece = call_new_child(call, call->request.op, piece_done);
+	struct call *part = call_new_child(call, call->request.op, part_done);
 
-	call_set_file(piece, call->request.op, call->file);
-	piece->bulk = call->bulk + skip;
-	piece->request.flags = call->request.flags;
-	piece->request.offset = call->request.offset + skip;
-	piece->extent = (struct extent){piece->request.offset, piece->request.offset + length};
+	call_set_file(part, call->request.op, call->file);
+	part->bulk = call->bulk + skip;
+	part->request.flags = call->request.flags;
+	part->request.offset = call->request.offset + skip;
+	part->extent = (struct extent){part->request.offset, part->request.offset + length};
 	if (call->request.op == OP_WRITE)
-		piece->request.data = span_of(piece->bulk, length);
+		part->request.data = span_of(part->bulk, length);
 	else
-		piece->request.length = length;
-	piece->prepare = pieces_cut;
-	piece->finish = pieces_tally;
-	call->helpers_left++;
-	call_start(piece);
+		part->request.length = length;
+	part->prepare = split_call;
+	part->finish = split_finish;
+	call->children_left++;
+	call_start(part);
 }
 
-bool pieces_cut(struct call *call)
+bool split_call(struct call *call)
 {
 	size_t length = call->extent.end - call->request.offset;
-	size_t size = call->bulk ? piece_size(call, length) : length;
+	size_t size = call->bulk ? part_size(call, length) : length;
 
 	if (length <= size)
 		return true;
@@ -62,18 +62,18 @@ bool pieces_cut(struct call *call)
 		return true;
 	}
 	call->is_split = true;
-	call->state = CALL_AWAITING_PIECES;
+	call->state = CALL_AWAITING_PARTS;
 	call->moved = call->extent.end - call->extent.start;
-	call->helper_error = 0;
-	call->helpers_left = 1;
+	call->child_error = 0;
+	call->children_left = 1;
 	for (size_t skip = 0; skip < length; skip += size)
-		start_piece(call, skip, MIN(size, length - skip));
-	if (!--call->helpers_left)
-		call_end(call, call->helper_error);
+		start_part(call, skip, MIN(size, length - skip));
+	if (!--call->children_left)
+		call_end(call, call->child_error);
 	return false;
 }
 
-static bool tally_write(struct call *call)
+static bool finish_write(struct call *call)
 {
 	struct file_request *request = &call->request;
 	uint64_t written = call->reply.length;
@@ -95,12 +95,12 @@ static bool tally_write(struct call *call)
 	return false;
 }
 
-bool pieces_tally(struct call *call)
+bool split_finish(struct call *call)
 {
 	struct span *data = &call->reply.data;
 
 	if (call->request.op == OP_WRITE)
-		return call->error || call->is_split || tally_write(call);
+		return call->error || call->is_split || finish_write(call);
 	if (call->is_split) {
 		*data = span_of(call->bulk, call->moved);
 	} else if (!call->error) {

@@ -5,7 +5,7 @@
 #include "client/call/call.h"
 
 /* A `prepare` for a read or write of call->extent. */
-bool pieces_cut(struct call *call);
+bool split_call(struct call *call);
 /* To begin its `finish`: sets call->moved, and returns false if it has sent the rest of a short
  * write. */
-bool pieces_tally(struct call *call);
+bool split_finish(struct call *call);

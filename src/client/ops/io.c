@@ -30,14 +30,14 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 
 	client_lock(call->lane->client);
 	file_vouch_for_pages(file);
-	lull_note_pages(file->node);
+	after_lock_note_pages(file->node);
 	file->node->attributes_on_offer = true;
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
 	client_unlock(call->lane->client);
 
-	call->prepare = pieces_cut;
-	call->finish = pieces_tally;
+	call->prepare = split_call;
+	call->finish = split_finish;
 	call_start(call);
 }
 

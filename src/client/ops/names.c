@@ -79,7 +79,7 @@ static void start_on_attributes(struct call *call, struct extent holds)
 	call->finish = got_attributes;
 	client_lock(call->lane->client);
 	call_set_place(call);
-	lull_note_size_asked(call->node);
+	after_lock_note_size_asked(call->node);
 	order_join(call, call->node, ALL_BYTES, holds);
 	client_unlock(call->lane->client);
 	call_start(call);
@@ -246,7 +246,7 @@ static void move(struct client *client, struct node *node, struct node *parent, 
 	node->name_until_ns = node_place(client, node, parent, name) ? until_ns : 0;
 	/* The user carries the name's grant along, but it was for the old name, and a notice about
 	 * the new one may have come and gone. */
-	cache_node_changed(client, node, STALE_NAME);
+	cache_node_changed(client, node, INVALIDATE_NAME);
 }
 
 static bool renamed(struct call *call)

@@ -19,8 +19,8 @@ static void apply_to_node(struct client *client, struct node *node, const struct
 		node = node_at(client, node, notice->name);
 	if (node)
 		cache_node_changed(client, node,
-		                   notice->kind == NOTICE_CONTENTS ? STALE_PAGES
-		                                                   : STALE_ATTRIBUTES);
+		                   notice->kind == NOTICE_CONTENTS ? INVALIDATE_PAGES
+		                                                   : INVALIDATE_ATTRIBUTES);
 }
 
 static void apply(struct client *client, const struct file_reply *reply)

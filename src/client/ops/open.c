@@ -42,7 +42,7 @@ static void file_free(struct client *client, struct file *file)
 	if (file->node) {
 		held_drop_file(file->node->activity, file);
 		if (!--file->node->activity->file_count)
-			lull_end(client, file->node);
+			after_lock_end(client, file->node);
 		activity_put(file->node);
 		node_put(client, file->node);
 		list_remove(&file->link);
@@ -214,7 +214,7 @@ bool client_contents_are_outdated(struct call *call)
 }
 
 /* At the call's turn, since the writes that it waited for have changed the size. */
-static bool state_beliefs(struct call *call)
+static bool describe_cached(struct call *call)
 {
 	struct client *client = call->lane->client;
 	struct file_request *request = &call->request;
@@ -252,7 +252,7 @@ void client_open(struct call *call, struct node *node, uint32_t flags)
 		call_end(call, 0);
 		return;
 	}
-	call->prepare = state_beliefs;
+	call->prepare = describe_cached;
 	call->finish = opened;
 	call_start(call);
 }

@@ -56,7 +56,7 @@ static void record_outcome(struct call *call)
 	if (call->error && call->is_behind) {
 		file->error = file->error ? file->error : call->error;
 		client->lost_bytes += client->closing ? length_of(call) - call->moved : 0;
-		cache_node_changed(client, node, STALE_PAGES);
+		cache_node_changed(client, node, INVALIDATE_PAGES);
 	}
 	client_unlock(client);
 }
@@ -65,7 +65,7 @@ static bool written(struct call *call)
 {
 	struct client_lane *lane = call->lane;
 
-	if (!pieces_tally(call))
+	if (!split_finish(call))
 		return false;
 	record_outcome(call);
 	list_remove(&call->behind_link);
@@ -110,7 +110,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
-		lull_note_pages(file->node);
+		after_lock_note_pages(file->node);
 		order_join(call, file->node, extent, extent);
 		cache_we_changed(client, file->node);
 	}
@@ -119,7 +119,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 		call_end(call, error);
 		return;
 	}
-	call->prepare = pieces_cut;
+	call->prepare = split_call;
 	call->finish = written;
 	if (flags == WRITE_BEHIND)
 		list_append(&lane->unanswered, &call->behind_link);
@@ -140,6 +140,6 @@ bool client_file_is_shared(struct client *client, struct file *file)
 void client_distrust_pages(struct client *client, struct node *node)
 {
 	client_lock(client);
-	cache_node_changed(client, node, STALE_PAGES);
+	cache_node_changed(client, node, INVALIDATE_PAGES);
 	client_unlock(client);
 }

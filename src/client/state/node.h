@@ -19,7 +19,7 @@ struct activity {
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */
 	uint64_t lock_wakes;
-	struct lull lull;
+	struct after_lock after_lock;
 };
 
 struct node {
@@ -27,12 +27,12 @@ struct node {
 	struct node *parent;
 	char *name;
 	struct activity *activity;
-	struct node *next_stale;
+	struct node *next_invalid;
 	uint64_t lookups; /* the user's references */
 	atomic_uint references;
 
 	/* The cache's: see cache.h. */
-	uint8_t stale;
+	uint8_t invalid;
 	bool attributes_on_offer, name_expiring, changed_by_us;
 	/* A reply changed shown_size, and the user ignores one that crossed an invalidation. */
 	bool size_in_doubt;

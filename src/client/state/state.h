@@ -26,8 +26,8 @@ struct client_lane {
 	struct list unanswered;
 
 	/* Calls that nobody waits for, which leave with the next request. */
-	struct list hitchhikers;
-	struct timer hitchhikers_due;
+	struct list deferred;
+	struct timer deferred_due;
 
 	struct op_stats ops[OP_COUNT];
 	struct caller_stats callers[STATS_CALLERS_MAX];

@@ -21,17 +21,17 @@ struct repeat {
 
 struct invalidator {
 	struct mount *mount;
-	pthread_t stale_thread, job_thread;
-	/* Held from deciding to drop pages until they are dropped, so that no lull begins between.
+	pthread_t notice_thread, request_thread;
+	/* Held from deciding to drop pages until they are dropped, so that no delay begins between.
 	 */
 	pthread_mutex_t dropping, gate;
 
 	pthread_mutex_t lock;
-	pthread_cond_t roused, has_job;
-	struct list jobs;
-	bool has_stale, stopping;
+	pthread_cond_t woken, has_request;
+	struct list requests;
+	bool has_work, stopping;
 
-	/* The stale thread's own. */
+	/* The notice thread's own. */
 	struct list repeats[ROUNDS];
 	size_t repeat_count;
 };
@@ -91,160 +91,164 @@ static void begin_dropping(struct invalidator *invalidator)
 	pthread_mutex_unlock(&invalidator->gate);
 }
 
-static void expire_stale_name(struct invalidator *invalidator, const struct stale *stale)
+static void expire_and_repeat(struct invalidator *invalidator, const struct invalidation *item)
 {
-	fuse_ino_t parent = node_to_id(invalidator->mount, stale->parent);
+	fuse_ino_t parent = node_to_id(invalidator->mount, item->parent);
 
-	expire_name(invalidator->mount, parent, stale->name);
-	if (!stale->name_is_new)
+	expire_name(invalidator->mount, parent, item->name);
+	if (!item->name_is_new)
 		return;
 
-	size_t size = strlen(stale->name) + 1;
+	size_t size = strlen(item->name) + 1;
 	struct repeat *repeat = xmalloc(sizeof(*repeat) + size);
 
 	repeat->parent = parent;
-	memcpy(repeat->name, stale->name, size);
+	memcpy(repeat->name, item->name, size);
 	invalidator->repeat_count++;
 	schedule(invalidator, repeat, 0);
 }
 
 /* Returns when to call it again. */
-static uint64_t drop_next_stale(struct invalidator *invalidator)
+static uint64_t invalidate_next(struct invalidator *invalidator)
 {
 	struct mount *mount = invalidator->mount;
 	uint64_t again_ns = UINT64_MAX;
-	struct stale stale;
+	struct invalidation item;
 
 	begin_dropping(invalidator);
 
-	bool took = client_take_stale(mount->client, &stale, &again_ns);
+	bool took = client_take_invalidation(mount->client, &item, &again_ns);
 
-	if (took && (stale.parts & (STALE_ATTRIBUTES | STALE_PAGES))) {
-		retries_begin_invalidating(&mount->retries, stale.node);
-		drop_pages(mount, stale.node, stale.parts & STALE_PAGES ? 0 : NO_PAGES);
+	if (took && (item.parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_PAGES))) {
+		retries_begin_invalidating(&mount->retries, item.node);
+		drop_pages(mount, item.node, item.parts & INVALIDATE_PAGES ? 0 : NO_PAGES);
 		retries_end_invalidating(&mount->retries);
 	}
 	pthread_mutex_unlock(&invalidator->dropping);
 	if (!took)
 		return again_ns;
-	if (stale.parts & STALE_NAME)
-		expire_stale_name(invalidator, &stale);
-	client_return_stale(mount->client, &stale);
+	if (item.parts & INVALIDATE_NAME)
+		expire_and_repeat(invalidator, &item);
+	client_end_invalidation(mount->client, &item);
 	return 0;
 }
 
 /* Returns false when it is time to stop. */
-static bool await_stale(struct invalidator *invalidator, uint64_t until_ns)
+static bool await_work(struct invalidator *invalidator, uint64_t until_ns)
 {
 	pthread_mutex_lock(&invalidator->lock);
-	while (!invalidator->has_stale && !invalidator->stopping &&
-	       condition_wait_until(&invalidator->roused, &invalidator->lock, until_ns))
+	while (!invalidator->has_work && !invalidator->stopping &&
+	       condition_wait_until(&invalidator->woken, &invalidator->lock, until_ns))
 		;
 
 	bool stopping = invalidator->stopping;
 
-	invalidator->has_stale = false;
+	invalidator->has_work = false;
 	pthread_mutex_unlock(&invalidator->lock);
 	return !stopping;
 }
 
-static void *serve_stale(void *context)
+static void *serve_invalidations(void *context)
 {
 	struct invalidator *invalidator = context;
 
-	for (uint64_t until_ns = 0; await_stale(invalidator, until_ns);) {
-		uint64_t stale_ns = drop_next_stale(invalidator);
+	for (uint64_t until_ns = 0; await_work(invalidator, until_ns);) {
+		uint64_t next_ns = invalidate_next(invalidator);
 		uint64_t repeat_ns = run_repeats(invalidator);
 
-		until_ns = MIN(stale_ns, repeat_ns);
+		until_ns = MIN(next_ns, repeat_ns);
 	}
 	return NULL;
 }
 
-static void job_returned(struct post *post)
+static void request_returned(struct post *post)
 {
-	struct job *job = container_of(post, struct job, post);
+	struct kernel_request *request = container_of(post, struct kernel_request, post);
 
-	job->after_drop(job);
+	request->after_drop(request);
 }
 
-/* Returns NULL when it is time to stop, and no job is left. */
-static struct job *await_job(struct invalidator *invalidator)
+/* Returns NULL when it is time to stop, and no request is left. */
+static struct kernel_request *await_request(struct invalidator *invalidator)
 {
 	pthread_mutex_lock(&invalidator->lock);
-	while (list_is_empty(&invalidator->jobs) && !invalidator->stopping)
-		pthread_cond_wait(&invalidator->has_job, &invalidator->lock);
+	while (list_is_empty(&invalidator->requests) && !invalidator->stopping)
+		pthread_cond_wait(&invalidator->has_request, &invalidator->lock);
 
-	struct job *job = list_pop(&invalidator->jobs, struct job, invalidator_link);
+	struct kernel_request *request =
+		list_pop(&invalidator->requests, struct kernel_request, invalidator_link);
 
 	pthread_mutex_unlock(&invalidator->lock);
-	return job;
+	return request;
 }
 
-static void *serve_jobs(void *context)
+static void *serve_requests(void *context)
 {
 	struct invalidator *invalidator = context;
 
-	for (struct job *job; (job = await_job(invalidator));) {
+	for (struct kernel_request *request; (request = await_request(invalidator));) {
 		begin_dropping(invalidator);
-		if (job->begins_lull)
-			client_begin_lull(invalidator->mount->client, job->node);
-		drop_pages(invalidator->mount, job->node, job->drop_offset);
+		if (request->follows_lock)
+			client_delay_after_lock(invalidator->mount->client, request->node);
+		drop_pages(invalidator->mount, request->node, request->drop_offset);
 		pthread_mutex_unlock(&invalidator->dropping);
-		loop_post(job->station->loop, &job->post);
+		loop_post(request->reader->loop, &request->post);
 	}
 	return NULL;
 }
 
-static void rouse(void *context)
+static void wake(void *context)
 {
 	struct invalidator *invalidator = context;
 
 	pthread_mutex_lock(&invalidator->lock);
-	invalidator->has_stale = true;
-	pthread_cond_signal(&invalidator->roused);
+	invalidator->has_work = true;
+	pthread_cond_signal(&invalidator->woken);
 	pthread_mutex_unlock(&invalidator->lock);
 }
 
-void invalidator_drop_pages(struct job *job, uint64_t offset, void (*after)(struct job *))
+void invalidator_drop_pages(struct kernel_request *request, uint64_t offset,
+                            void (*after)(struct kernel_request *))
 {
-	struct invalidator *invalidator = job->station->mount->invalidator;
+	struct invalidator *invalidator = request->reader->mount->invalidator;
 
-	job->drop_offset = offset;
-	job->after_drop = after;
-	job->post.run = job_returned;
-	loop_expect_work(job->station->loop);
+	request->drop_offset = offset;
+	request->after_drop = after;
+	request->post.run = request_returned;
+	loop_expect_work(request->reader->loop);
 	pthread_mutex_lock(&invalidator->lock);
 
 	bool stopping = invalidator->stopping;
 
 	if (!stopping) {
-		list_append(&invalidator->jobs, &job->invalidator_link);
-		pthread_cond_signal(&invalidator->has_job);
+		list_append(&invalidator->requests, &request->invalidator_link);
+		pthread_cond_signal(&invalidator->has_request);
 	}
 	pthread_mutex_unlock(&invalidator->lock);
 	if (stopping)
-		after(job);
+		after(request);
 }
 
-static void stop_job_thread(struct invalidator *invalidator)
+static void stop_request_thread(struct invalidator *invalidator)
 {
 	pthread_mutex_lock(&invalidator->lock);
 	invalidator->stopping = true;
-	pthread_cond_signal(&invalidator->has_job);
+	pthread_cond_signal(&invalidator->has_request);
 	pthread_mutex_unlock(&invalidator->lock);
-	pthread_join(invalidator->job_thread, NULL);
+	pthread_join(invalidator->request_thread, NULL);
 }
 
 static int start_threads(struct invalidator *invalidator)
 {
-	int error = thread_start(&invalidator->job_thread, "page-dropper", serve_jobs, invalidator);
+	int error = thread_start(&invalidator->request_thread, "page-dropper", serve_requests,
+	                         invalidator);
 
 	if (error)
 		return error;
-	error = thread_start(&invalidator->stale_thread, "invalidator", serve_stale, invalidator);
+	error = thread_start(&invalidator->notice_thread, "invalidator", serve_invalidations,
+	                     invalidator);
 	if (error)
-		stop_job_thread(invalidator);
+		stop_request_thread(invalidator);
 	return error;
 }
 
@@ -256,9 +260,9 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 	pthread_mutex_init(&invalidator->lock, NULL);
 	pthread_mutex_init(&invalidator->dropping, NULL);
 	pthread_mutex_init(&invalidator->gate, NULL);
-	pthread_cond_init(&invalidator->roused, NULL);
-	pthread_cond_init(&invalidator->has_job, NULL);
-	list_init(&invalidator->jobs);
+	pthread_cond_init(&invalidator->woken, NULL);
+	pthread_cond_init(&invalidator->has_request, NULL);
+	list_init(&invalidator->requests);
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_init(&invalidator->repeats[round]);
 
@@ -268,16 +272,16 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 		invalidator_free(invalidator);
 		return error;
 	}
-	client_report_stale(mount->client, rouse, invalidator, kernel_expires_names(mount));
+	client_report_invalidations(mount->client, wake, invalidator, kernel_expires_names(mount));
 	*out = invalidator;
 	return 0;
 }
 
 void invalidator_stop(struct invalidator *invalidator)
 {
-	stop_job_thread(invalidator);
-	rouse(invalidator);
-	pthread_join(invalidator->stale_thread, NULL);
+	stop_request_thread(invalidator);
+	wake(invalidator);
+	pthread_join(invalidator->notice_thread, NULL);
 }
 
 void invalidator_free(struct invalidator *invalidator)
@@ -285,8 +289,8 @@ void invalidator_free(struct invalidator *invalidator)
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_for_each(repeat, &invalidator->repeats[round], struct repeat, link)
 			free(repeat);
-	pthread_cond_destroy(&invalidator->has_job);
-	pthread_cond_destroy(&invalidator->roused);
+	pthread_cond_destroy(&invalidator->has_request);
+	pthread_cond_destroy(&invalidator->woken);
 	pthread_mutex_destroy(&invalidator->gate);
 	pthread_mutex_destroy(&invalidator->dropping);
 	pthread_mutex_destroy(&invalidator->lock);

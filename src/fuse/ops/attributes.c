@@ -41,31 +41,31 @@ void entry_to_kernel(struct mount *mount, struct fuse_entry_param *out, const st
 	stat_from_attributes(&out->attr, &entry->attributes);
 }
 
-static void send_attributes(fuse_req_t request, const struct attributes *attributes)
+static void send_attributes(fuse_req_t req, const struct attributes *attributes)
 {
 	struct stat stat;
 
 	stat_from_attributes(&stat, attributes);
-	fuse_reply_attr(request, &stat, grant_seconds(attributes->grant_ms));
+	fuse_reply_attr(req, &stat, grant_seconds(attributes->grant_ms));
 }
 
-static void reply_attributes(struct job *job, struct call *call)
+static void reply_attributes(struct kernel_request *request, struct call *call)
 {
-	send_attributes(job->request, &call->reply.entry.attributes);
-	job_end(job);
+	send_attributes(request->req, &call->reply.entry.attributes);
+	request_end(request);
 }
 
-static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct station *station = station_current();
-	struct node *node = request_node(request, id);
+	struct kernel_reader *reader = reader_current();
+	struct node *node = req_node(req, id);
 	struct attributes attributes;
 
-	if (client_offered_attributes(station->lane, node, &attributes)) {
-		send_attributes(request, &attributes);
-		loop_expect_work(station->loop);
+	if (client_offered_attributes(reader->lane, node, &attributes)) {
+		send_attributes(req, &attributes);
+		loop_expect_work(reader->loop);
 	} else {
-		client_getattr(job_begin(request, reply_attributes, JOB_AS_CALLER), node);
+		client_getattr(request_begin(req, reply_attributes, HANDLE_AS_CALLER), node);
 	}
 }
 
@@ -83,10 +83,10 @@ static uint32_t change_bits(int to_set)
 	return bits;
 }
 
-static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *stat, int to_set,
+static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *stat, int to_set,
                        struct fuse_file_info *info)
 {
-	struct node *node = request_node(request, id);
+	struct node *node = req_node(req, id);
 	struct change change = {.bits = change_bits(to_set),
 	                        .mode = stat->st_mode,
 	                        .uid = stat->st_uid,
@@ -97,12 +97,12 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *stat, int
 	/* The server silently drops a set-group-id bit for one who is not in the group. */
 	bool fresh = (change.bits & CHANGE_MODE) && (change.mode & S_ISGID);
 
-	client_setattr(job_begin(request, reply_attributes,
-	                         JOB_AS_CALLER | (fresh ? JOB_FRESH_GROUPS : 0)),
+	client_setattr(request_begin(req, reply_attributes,
+	                             HANDLE_AS_CALLER | (fresh ? HANDLE_FRESH_GROUPS : 0)),
 	               node, info && S_ISREG(node->type) ? file_of(info) : NULL, &change);
 }
 
-static void reply_space(struct job *job, struct call *call)
+static void reply_space(struct kernel_request *request, struct call *call)
 {
 	const struct space *space = &call->reply.space;
 	struct statvfs out = {.f_bsize = space->block_size,
@@ -114,57 +114,57 @@ static void reply_space(struct job *job, struct call *call)
 	                      .f_ffree = space->files_free,
 	                      .f_namemax = space->name_max};
 
-	fuse_reply_statfs(job->request, &out);
-	job_end(job);
+	fuse_reply_statfs(request->req, &out);
+	request_end(request);
 }
 
-static void on_statfs(fuse_req_t request, fuse_ino_t id)
+static void on_statfs(fuse_req_t req, fuse_ino_t id)
 {
-	client_statfs(job_begin(request, reply_space, 0), request_node(request, id));
+	client_statfs(request_begin(req, reply_space, 0), req_node(req, id));
 }
 
-static void reply_xattr(struct job *job, struct call *call)
+static void reply_xattr(struct kernel_request *request, struct call *call)
 {
 	if (call->request.length)
-		fuse_reply_buf(job->request, call->reply.data.at, call->reply.data.length);
+		fuse_reply_buf(request->req, call->reply.data.at, call->reply.data.length);
 	else
-		fuse_reply_xattr(job->request, MIN(call->reply.length, XATTR_VALUE_MAX));
-	job_end(job);
+		fuse_reply_xattr(request->req, MIN(call->reply.length, XATTR_VALUE_MAX));
+	request_end(request);
 }
 
-static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
+static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
 	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(request, ENODATA);
+		fuse_reply_err(req, ENODATA);
 	else
-		client_getxattr(job_begin(request, reply_xattr, JOB_AS_CALLER),
-		                request_node(request, id), name, size);
+		client_getxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER),
+		                req_node(req, id), name, size);
 }
 
-static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
+static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 {
-	client_listxattr(job_begin(request, reply_xattr, JOB_AS_CALLER), request_node(request, id),
+	client_listxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), req_node(req, id),
 	                 size);
 }
 
-static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
+static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
                         size_t size, int flags)
 {
 	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(request, EOPNOTSUPP);
+		fuse_reply_err(req, EOPNOTSUPP);
 	else
-		client_setxattr(job_begin(request, reply_done, JOB_AS_CALLER | JOB_FRESH_GROUPS),
-		                request_node(request, id), name, span_of(value, size),
-		                (uint32_t)flags);
+		client_setxattr(
+			request_begin(req, reply_done, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
+			req_node(req, id), name, span_of(value, size), (uint32_t)flags);
 }
 
-static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
+static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
 	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(request, ENODATA);
+		fuse_reply_err(req, ENODATA);
 	else
-		client_removexattr(job_begin(request, reply_done, JOB_AS_CALLER),
-		                   request_node(request, id), name);
+		client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER),
+		                   req_node(req, id), name);
 }
 
 void attribute_ops_add(struct fuse_lowlevel_ops *ops)

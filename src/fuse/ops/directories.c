@@ -12,98 +12,97 @@ static struct directory *directory_of(const struct fuse_file_info *info)
 	return (struct directory *)(uintptr_t)info->fh;
 }
 
-static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct station *station = station_current();
+	struct kernel_reader *reader = reader_current();
 	struct directory_use use;
-	struct directory *directory = directory_new(station->lane, request_node(request, id), &use);
+	struct directory *directory = directory_new(reader->lane, req_node(req, id), &use);
 
 	info->fh = (uintptr_t)directory;
 	info->cache_readdir = use.may_cache;
 	info->keep_cache = use.is_current;
-	if (fuse_reply_open(request, info))
-		directory_free(station->mount->client, directory);
-	loop_expect_work(station->loop);
+	if (fuse_reply_open(req, info))
+		directory_free(reader->mount->client, directory);
+	loop_expect_work(reader->loop);
 }
 
-static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	directory_free(station_current()->mount->client, directory_of(info));
-	fuse_reply_err(request, 0);
+	directory_free(reader_current()->mount->client, directory_of(info));
+	fuse_reply_err(req, 0);
 }
 
 /* Returns the room that the name takes, which is more than `room` if it was not added. */
-static size_t add_name(struct job *job, char *at, size_t room, struct listed *listed)
+static size_t add_name(struct kernel_request *request, char *at, size_t room, struct listed *listed)
 {
 	struct fuse_entry_param entry = {
 		.attr = {.st_ino = listed->ino, .st_mode = DTTOIF(listed->type)}};
 	off_t next = (off_t)listed->next_offset;
 
-	if (!(job->options & READDIR_PLUS))
-		return fuse_add_direntry(job->request, at, room, listed->name.at, &entry.attr,
+	if (!(request->options & READDIR_PLUS))
+		return fuse_add_direntry(request->req, at, room, listed->name.at, &entry.attr,
 		                         next);
 
 	size_t needed =
-		fuse_add_direntry_plus(job->request, NULL, 0, listed->name.at, &entry, next);
+		fuse_add_direntry_plus(request->req, NULL, 0, listed->name.at, &entry, next);
 
 	if (needed > room)
 		return needed;
 
-	struct node *node = directory_look_up(job->station->lane, directory_of(&job->info), listed);
+	struct node *node =
+		directory_look_up(request->reader->lane, directory_of(&request->info), listed);
 
 	if (node)
-		entry_to_kernel(job->station->mount, &entry, node, &listed->entry);
-	return fuse_add_direntry_plus(job->request, at, room, listed->name.at, &entry, next);
+		entry_to_kernel(request->reader->mount, &entry, node, &listed->entry);
+	return fuse_add_direntry_plus(request->req, at, room, listed->name.at, &entry, next);
 }
 
-static void reply_names(struct job *job, struct call *call)
+static void reply_names(struct kernel_request *request, struct call *call)
 {
-	struct directory *directory = directory_of(&job->info);
-	char *buffer = xmalloc(job->size);
+	struct directory *directory = directory_of(&request->info);
+	char *buffer = xmalloc(request->size);
 	struct listed listed;
 	size_t used = 0;
 
 	while (directory_peek(directory, &listed)) {
-		size_t size = add_name(job, buffer + used, job->size - used, &listed);
+		size_t size = add_name(request, buffer + used, request->size - used, &listed);
 
-		if (size > job->size - used)
+		if (size > request->size - used)
 			break;
 		used += size;
 		directory_advance(directory, &listed);
 	}
-	fuse_reply_buf(job->request, buffer, used);
+	fuse_reply_buf(request->req, buffer, used);
 	free(buffer);
-	job_end(job);
+	request_end(request);
 }
 
-static void list(fuse_req_t request, size_t size, off_t offset, struct fuse_file_info *info,
-                 bool plus)
+static void list(fuse_req_t req, size_t size, off_t offset, struct fuse_file_info *info, bool plus)
 {
-	struct job *job = job_new(request, reply_names, JOB_AS_CALLER);
+	struct kernel_request *request = request_new(req, reply_names, HANDLE_AS_CALLER);
 
-	job->info = *info;
-	job->size = size;
-	job->options = plus ? READDIR_PLUS : 0;
-	client_fetch_names(job_call(job), directory_of(info), (uint64_t)offset, plus);
+	request->info = *info;
+	request->size = size;
+	request->options = plus ? READDIR_PLUS : 0;
+	client_fetch_names(request_call(request), directory_of(info), (uint64_t)offset, plus);
 }
 
-static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+static void on_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
-	list(request, size, offset, info, false);
+	list(req, size, offset, info, false);
 }
 
-static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+static void on_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                            struct fuse_file_info *info)
 {
-	list(request, size, offset, info, true);
+	list(req, size, offset, info, true);
 }
 
-static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,
-                        struct fuse_file_info *info)
+static void on_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
-	client_fsync_directory(job_begin(request, reply_done, JOB_AS_CALLER),
-	                       request_node(request, id), data_only);
+	client_fsync_directory(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, id),
+	                       data_only);
 }
 
 void directory_ops_add(struct fuse_lowlevel_ops *ops)

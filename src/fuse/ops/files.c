@@ -34,51 +34,51 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 /* Another lane may be storing older contents, which must not land on what this opener caches. */
 static void await_stores(struct mount *mount, struct file *file)
 {
-	if (mount->station_count > 1 && client_file_is_shared(mount->client, file)) {
+	if (mount->reader_count > 1 && client_file_is_shared(mount->client, file)) {
 		pthread_rwlock_wrlock(&mount->storing);
 		pthread_rwlock_unlock(&mount->storing);
 	}
 }
 
-static void describe_open(struct job *job, struct call *call)
+static void describe_open(struct kernel_request *request, struct call *call)
 {
-	job->info.fh = (uintptr_t)call->opened;
-	job->info.keep_cache = call->pages_are_current;
-	job->info.direct_io = call->opened->direct =
-		bypasses_cache(job->station->mount, job->info.flags);
+	request->info.fh = (uintptr_t)call->opened;
+	request->info.keep_cache = call->pages_are_current;
+	request->info.direct_io = call->opened->direct =
+		bypasses_cache(request->reader->mount, request->info.flags);
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-	job->info.parallel_direct_writes = job->info.direct_io;
+	request->info.parallel_direct_writes = request->info.direct_io;
 #endif
 }
 
-static void send_stale(struct job *job)
+static void send_stale(struct kernel_request *request)
 {
-	fuse_reply_err(job->request, ESTALE);
-	job_end(job);
+	fuse_reply_err(request->req, ESTALE);
+	request_end(request);
 }
 
-static void refuse_open(struct job *job, int error)
+static void refuse_open(struct kernel_request *request, int error)
 {
 	if (error != -ESTALE)
-		job_reply_status(job, error);
-	else if (retries_expect(&job->station->mount->retries, job->tid, job->node))
-		send_stale(job);
+		request_reply_status(request, error);
+	else if (retries_expect(&request->reader->mount->retries, request->tid, request->node))
+		send_stale(request);
 	else
-		invalidator_drop_pages(job, NO_PAGES, send_stale);
+		invalidator_drop_pages(request, NO_PAGES, send_stale);
 }
 
 /* Saves the kernel asking for them. With no other opener, no read can be holding the page. */
-static void store_contents(struct job *job, struct call *call)
+static void store_contents(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = job->station->mount;
+	struct mount *mount = request->reader->mount;
 	struct fuse_bufvec contents = FUSE_BUFVEC_INIT(call->reply.data.length);
 
 	contents.buf[0].mem = (void *)call->reply.data.at;
 	pthread_rwlock_rdlock(&mount->storing);
 
 	bool stored = !client_file_is_shared(mount->client, call->opened) &&
-	              !fuse_lowlevel_notify_store(mount->session, node_to_id(mount, job->node), 0,
-	                                          &contents, 0);
+	              !fuse_lowlevel_notify_store(mount->session, node_to_id(mount, request->node),
+	                                          0, &contents, 0);
 
 	pthread_rwlock_unlock(&mount->storing);
 	/* Checked afterwards, since an invalidation may have run just before. */
@@ -86,125 +86,129 @@ static void store_contents(struct job *job, struct call *call)
 	call->attributes_changed |= !call->pages_are_current;
 }
 
-static void reply_open(struct job *job, struct call *call)
+static void reply_open(struct kernel_request *request, struct call *call)
 {
 	if (call->error) {
-		refuse_open(job, call->error);
+		refuse_open(request, call->error);
 		return;
 	}
 	if (call->reply.data.length)
-		store_contents(job, call);
+		store_contents(request, call);
 	else
-		await_stores(job->station->mount, call->opened);
-	describe_open(job, call);
+		await_stores(request->reader->mount, call->opened);
+	describe_open(request, call);
 	if (call->attributes_changed)
-		invalidate_attributes(job->station->mount, job->node);
-	if (fuse_reply_open(job->request, &job->info))
-		client_release(job->station->lane, call->opened);
-	job_end(job);
+		invalidate_attributes(request->reader->mount, request->node);
+	if (fuse_reply_open(request->req, &request->info))
+		client_release(request->reader->lane, call->opened);
+	request_end(request);
 }
 
-static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct job *job = job_new(request, reply_open, JOB_AS_CALLER | JOB_SEES_ERRORS);
+	struct kernel_request *request =
+		request_new(req, reply_open, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 	uint32_t flags = open_flags(info->flags);
 
-	job->node = request_node(request, id);
-	job->info = *info;
-	if (!retries_take(&job->station->mount->retries, job->tid, job->node))
+	request->node = req_node(req, id);
+	request->info = *info;
+	if (!retries_take(&request->reader->mount->retries, request->tid, request->node))
 		flags |= OPEN_CHECK | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS);
-	client_open(job_call(job), job->node, flags);
+	client_open(request_call(request), request->node, flags);
 }
 
-static void reply_create(struct job *job, struct call *call)
+static void reply_create(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = job->station->mount;
+	struct mount *mount = request->reader->mount;
 	struct fuse_entry_param entry;
 
 	if (call->error == -ESTALE) {
-		retries_expect_creation(&mount->retries, job->tid);
-		send_stale(job);
+		retries_expect_creation(&mount->retries, request->tid);
+		send_stale(request);
 		return;
 	}
 	if (call->error) {
-		job_reply_status(job, call->error);
+		request_reply_status(request, call->error);
 		return;
 	}
 	await_stores(mount, call->opened);
-	describe_open(job, call);
+	describe_open(request, call);
 	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
-	if (fuse_reply_create(job->request, &entry, &job->info)) {
-		client_release(job->station->lane, call->opened);
+	if (fuse_reply_create(request->req, &entry, &request->info)) {
+		client_release(request->reader->lane, call->opened);
 		client_forget(mount->client, call->found, 1);
 	}
-	job_end(job);
+	request_end(request);
 }
 
-static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
-	struct job *job = job_new(request, reply_create, JOB_AS_CALLER | JOB_SEES_ERRORS);
+	struct kernel_request *request =
+		request_new(req, reply_create, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 	uint32_t flags = open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0);
 
-	job->info = *info;
-	if (!retries_take(&job->station->mount->retries, job->tid, NULL))
+	request->info = *info;
+	if (!retries_take(&request->reader->mount->retries, request->tid, NULL))
 		flags |= OPEN_CHECK;
-	client_create(job_call(job), request_node(request, parent), name, flags, mode,
-	              fuse_req_ctx(request)->umask);
+	client_create(request_call(request), req_node(req, parent), name, flags, mode,
+	              fuse_req_ctx(req)->umask);
 }
 
-static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	client_flush(job_begin(request, reply_done, JOB_UNSTOPPABLE), file_of(info),
+	client_flush(request_begin(req, reply_done, HANDLE_UNSTOPPABLE), file_of(info),
 	             info->lock_owner);
 }
 
-static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void on_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	client_release(station_current()->lane, file_of(info));
-	fuse_reply_err(request, 0);
+	client_release(reader_current()->lane, file_of(info));
+	fuse_reply_err(req, 0);
 }
 
-static void reply_data(struct job *job, struct call *call)
+static void reply_data(struct kernel_request *request, struct call *call)
 {
-	fuse_reply_buf(job->request, call->reply.data.at, call->reply.data.length);
-	job_end(job);
+	fuse_reply_buf(request->req, call->reply.data.at, call->reply.data.length);
+	request_end(request);
 }
 
-static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-	client_read(job_begin(request, reply_data, 0), file_of(info), (uint64_t)offset, size);
+	client_read(request_begin(req, reply_data, 0), file_of(info), (uint64_t)offset, size);
 }
 
-static void send_written(struct job *job)
+static void send_written(struct kernel_request *request)
 {
-	fuse_reply_write(job->request, job->size);
-	job_end(job);
+	fuse_reply_write(request->req, request->size);
+	request_end(request);
 }
 
-static void reply_written(struct job *job, struct call *call)
+static void reply_written(struct kernel_request *request, struct call *call)
 {
-	job->size = call->reply.length;
-	send_written(job);
+	request->size = call->reply.length;
+	send_written(request);
 }
 
-/* The kernel believes that the bytes went to job->offset, and that its pages there are right. */
-static void reply_appended(struct job *job, struct call *call)
+/* The kernel believes that the bytes went to request->offset, and that its pages there are right.
+ */
+static void reply_appended(struct kernel_request *request, struct call *call)
 {
-	struct client *client = job->station->mount->client;
-	struct file *file = file_of(&job->info);
-	bool moved = call->reply.offset != job->offset;
+	struct client *client = request->reader->mount->client;
+	struct file *file = file_of(&request->info);
+	bool moved = call->reply.offset != request->offset;
 
-	job->size = call->reply.length;
+	request->size = call->reply.length;
 	if (file->direct && client_file_is_shared(client, file)) {
-		invalidator_drop_pages(job, MIN(job->offset, call->reply.offset), send_written);
+		invalidator_drop_pages(request, MIN(request->offset, call->reply.offset),
+		                       send_written);
 		return;
 	}
 	/* These pages are locked until we reply, so they can only be dropped afterwards. */
 	if (!file->direct && moved)
-		client_distrust_pages(client, job->node);
-	send_written(job);
+		client_distrust_pages(client, request->node);
+	send_written(request);
 }
 
 static uint32_t write_flags(const struct mount *mount, const struct fuse_file_info *info)
@@ -222,50 +226,50 @@ static uint32_t write_flags(const struct mount *mount, const struct fuse_file_in
 	return flags;
 }
 
-static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
-	uint32_t flags = write_flags(fuse_req_userdata(request), info);
-	struct job *job =
-		job_new(request, flags & WRITE_APPEND ? reply_appended : reply_written, 0);
+	uint32_t flags = write_flags(fuse_req_userdata(req), info);
+	struct kernel_request *request =
+		request_new(req, flags & WRITE_APPEND ? reply_appended : reply_written, 0);
 
-	job->node = request_node(request, id);
-	job->info = *info;
-	job->offset = (uint64_t)offset;
-	client_write(job_call(job), file_of(info), job->offset, span_of(data, size),
-	             station_take_payload(job->station, data, size), flags);
+	request->node = req_node(req, id);
+	request->info = *info;
+	request->offset = (uint64_t)offset;
+	client_write(request_call(request), file_of(info), request->offset, span_of(data, size),
+	             reader_take_payload(request->reader, data, size), flags);
 }
 
-static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
-	client_fsync(job_begin(request, reply_done, 0), file_of(info), data_only);
+	client_fsync(request_begin(req, reply_done, 0), file_of(info), data_only);
 }
 
-static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t length,
+static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
                          struct fuse_file_info *info)
 {
-	client_fallocate(job_begin(request, reply_done, 0), file_of(info), (uint32_t)mode,
+	client_fallocate(request_begin(req, reply_done, 0), file_of(info), (uint32_t)mode,
 	                 (uint64_t)offset, (uint64_t)length);
 }
 
-static void reply_offset(struct job *job, struct call *call)
+static void reply_offset(struct kernel_request *request, struct call *call)
 {
-	fuse_reply_lseek(job->request, (off_t)call->reply.offset);
-	job_end(job);
+	fuse_reply_lseek(request->req, (off_t)call->reply.offset);
+	request_end(request);
 }
 
-static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
+static void on_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
                      struct fuse_file_info *info)
 {
-	client_lseek(job_begin(request, reply_offset, 0), file_of(info), (uint64_t)offset,
+	client_lseek(request_begin(req, reply_offset, 0), file_of(info), (uint64_t)offset,
 	             (uint32_t)whence);
 }
 
-static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_offset,
+static void on_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_offset,
                                struct fuse_file_info *from, fuse_ino_t to_id, off_t to_offset,
                                struct fuse_file_info *to, size_t length, int flags)
 {
-	client_copy(job_begin(request, reply_written, 0), file_of(from), (uint64_t)from_offset,
+	client_copy(request_begin(req, reply_written, 0), file_of(from), (uint64_t)from_offset,
 	            file_of(to), (uint64_t)to_offset, length);
 }
 

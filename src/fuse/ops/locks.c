@@ -20,7 +20,7 @@ static struct lock lock_from_kernel(const struct flock *lock, uint64_t owner)
 	};
 }
 
-static void reply_conflict(struct job *job, struct call *call)
+static void reply_conflict(struct kernel_request *request, struct call *call)
 {
 	static const short types[] = {[LOCK_TYPE_NONE] = F_UNLCK,
 	                              [LOCK_TYPE_READ] = F_RDLCK,
@@ -32,80 +32,79 @@ static void reply_conflict(struct job *job, struct call *call)
 		.l_len = lock->end == LOCK_END_OF_FILE ? 0 : (off_t)(lock->end - lock->start + 1),
 		.l_pid = (pid_t)lock->pid};
 
-	fuse_reply_lock(job->request, &out);
-	job_end(job);
+	fuse_reply_lock(request->req, &out);
+	request_end(request);
 }
 
-static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+static void on_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
                      struct flock *range)
 {
 	struct lock lock = lock_from_kernel(range, info->lock_owner);
 
-	client_test_lock(job_begin(request, reply_conflict, 0), file_of(info), &lock);
+	client_test_lock(request_begin(req, reply_conflict, 0), file_of(info), &lock);
 }
 
-static void send_granted(struct job *job)
+static void send_granted(struct kernel_request *request)
 {
-	job_reply_status(job, 0);
+	request_reply_status(request, 0);
 }
 
-static void reply_locked(struct job *job, struct call *call)
+static void reply_locked(struct kernel_request *request, struct call *call)
 {
-	if (job->lock.type == LOCK_TYPE_NONE || job->station->mount->cache == CACHE_STATIC) {
-		send_granted(job);
+	if (request->lock.type == LOCK_TYPE_NONE || request->reader->mount->cache == CACHE_STATIC) {
+		send_granted(request);
 		return;
 	}
-	job->begins_lull = true;
-	invalidator_drop_pages(job, 0, send_granted);
+	request->follows_lock = true;
+	invalidator_drop_pages(request, 0, send_granted);
 }
 
-static void ask(struct job *job)
+static void ask(struct kernel_request *request)
 {
-	if (job->interrupted && (job->flags & JOB_INTERRUPTIBLE))
-		job_reply_status(job, -EINTR);
+	if (request->interrupted && (request->flags & HANDLE_INTERRUPTIBLE))
+		request_reply_status(request, -EINTR);
 	else
-		client_lock_range(job_call(job), file_of(&job->info), &job->lock, job->options);
+		client_lock_range(request_call(request), file_of(&request->info), &request->lock,
+		                  request->options);
 }
 
-static void set_lock(fuse_req_t request, struct fuse_file_info *info, struct lock lock,
-                     uint32_t flags)
+static void set_lock(fuse_req_t req, struct fuse_file_info *info, struct lock lock, uint32_t flags)
 {
 	struct file *file = file_of(info);
 
 	if (lock.type == LOCK_TYPE_NONE)
 		flags &= ~LOCK_WAITING;
 
-	struct job *job =
-		job_new(request, reply_locked, flags & LOCK_WAITING ? JOB_INTERRUPTIBLE : 0);
+	struct kernel_request *request =
+		request_new(req, reply_locked, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0);
 
-	job->node = file->node;
-	job->info = *info;
-	job->lock = lock;
-	job->options = flags;
+	request->node = file->node;
+	request->info = *info;
+	request->lock = lock;
+	request->options = flags;
 	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
 	 */
 	if (lock.type != LOCK_TYPE_WRITE &&
-	    client_holds_write_lock(job->station->mount->client, file, lock.owner))
-		invalidator_drop_pages(job, 0, ask);
+	    client_holds_write_lock(request->reader->mount->client, file, lock.owner))
+		invalidator_drop_pages(request, 0, ask);
 	else
-		ask(job);
+		ask(request);
 }
 
-static void on_setlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+static void on_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
                      struct flock *range, int waits)
 {
-	set_lock(request, info, lock_from_kernel(range, info->lock_owner),
-	         waits ? LOCK_WAITING : 0);
+	set_lock(req, info, lock_from_kernel(range, info->lock_owner), waits ? LOCK_WAITING : 0);
 }
 
-static void on_flock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, int operation)
+static void on_flock(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info, int operation)
 {
 	struct lock lock = {.owner = info->lock_owner, .end = LOCK_END_OF_FILE};
 
 	lock.type = operation & LOCK_EX   ? LOCK_TYPE_WRITE
 	            : operation & LOCK_SH ? LOCK_TYPE_READ
 	                                  : LOCK_TYPE_NONE;
-	set_lock(request, info, lock, LOCK_FLOCK | (operation & LOCK_NB ? 0 : LOCK_WAITING));
+	set_lock(req, info, lock, LOCK_FLOCK | (operation & LOCK_NB ? 0 : LOCK_WAITING));
 }
 
 void lock_ops_add(struct fuse_lowlevel_ops *ops)

@@ -2,109 +2,108 @@
 #include "client/ops/names.h"
 #include "fuse/request.h"
 
-static void reply_entry(struct job *job, struct call *call)
+static void reply_entry(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = job->station->mount;
+	struct mount *mount = request->reader->mount;
 	struct fuse_entry_param entry;
 
 	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
-	if (fuse_reply_entry(job->request, &entry))
+	if (fuse_reply_entry(request->req, &entry))
 		client_forget(mount->client, call->found, 1);
-	job_end(job);
+	request_end(request);
 }
 
-static void reply_lookup(struct job *job, struct call *call)
+static void reply_lookup(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = job->station->mount;
+	struct mount *mount = request->reader->mount;
 
-	retries_note_lookup(&mount->retries, job->tid, call->node, call->name, call->found);
+	retries_note_lookup(&mount->retries, request->tid, call->node, call->name, call->found);
 	if (!call->error) {
-		reply_entry(job, call);
+		reply_entry(request, call);
 	} else if (call->error == -ENOENT && mount->cache == CACHE_STATIC) {
 		struct fuse_entry_param missing = {.entry_timeout = grant_seconds(GRANT_FOR_EVER)};
 
-		fuse_reply_entry(job->request, &missing);
-		job_end(job);
+		fuse_reply_entry(request->req, &missing);
+		request_end(request);
 	} else {
-		job_reply_status(job, call->error);
+		request_reply_status(request, call->error);
 	}
 }
 
-static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	struct job *job = job_new(request, reply_lookup, JOB_AS_CALLER | JOB_SEES_ERRORS);
+	struct kernel_request *request =
+		request_new(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 
-	client_lookup(job_call(job), request_node(request, parent), name);
+	client_lookup(request_call(request), req_node(req, parent), name);
 }
 
-static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *forgets)
+static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
 {
-	struct mount *mount = fuse_req_userdata(request);
+	struct mount *mount = fuse_req_userdata(req);
 
 	for (size_t i = 0; i < count; i++)
 		client_forget(mount->client, node_from_id(mount, forgets[i].ino),
 		              forgets[i].nlookup);
-	fuse_reply_none(request);
+	fuse_reply_none(req);
 }
 
-static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
+static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
 {
-	on_forget_multi(request, 1, &(struct fuse_forget_data){id, lookups});
+	on_forget_multi(req, 1, &(struct fuse_forget_data){id, lookups});
 }
 
-static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
-                     dev_t rdev)
+static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
 {
-	client_mknod(job_begin(request, reply_entry, JOB_AS_CALLER), request_node(request, parent),
-	             name, mode, fuse_req_ctx(request)->umask, rdev);
+	client_mknod(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent), name,
+	             mode, fuse_req_ctx(req)->umask, rdev);
 }
 
-static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
+static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-	client_mkdir(job_begin(request, reply_entry, JOB_AS_CALLER), request_node(request, parent),
-	             name, mode, fuse_req_ctx(request)->umask);
+	client_mkdir(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent), name,
+	             mode, fuse_req_ctx(req)->umask);
 }
 
-static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
-	client_symlink(job_begin(request, reply_entry, JOB_AS_CALLER),
-	               request_node(request, parent), name, target);
+	client_symlink(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent),
+	               name, target);
 }
 
-static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)
+static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-	client_link(job_begin(request, reply_entry, JOB_AS_CALLER), request_node(request, id),
-	            request_node(request, parent), name);
+	client_link(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, id),
+	            req_node(req, parent), name);
 }
 
-static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
+static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	client_unlink(job_begin(request, reply_done, JOB_AS_CALLER), request_node(request, parent),
+	client_unlink(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent),
 	              name);
 }
 
-static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
+static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	client_rmdir(job_begin(request, reply_done, JOB_AS_CALLER), request_node(request, parent),
-	             name);
+	client_rmdir(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent), name);
 }
 
-static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
-                      fuse_ino_t new_parent, const char *new_name, unsigned flags)
+static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned flags)
 {
-	client_rename(job_begin(request, reply_done, JOB_AS_CALLER), request_node(request, parent),
-	              name, request_node(request, new_parent), new_name, flags);
+	client_rename(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent), name,
+	              req_node(req, new_parent), new_name, flags);
 }
 
-static void reply_link_target(struct job *job, struct call *call)
+static void reply_link_target(struct kernel_request *request, struct call *call)
 {
-	fuse_reply_buf(job->request, call->reply.data.at, call->reply.data.length);
-	job_end(job);
+	fuse_reply_buf(request->req, call->reply.data.at, call->reply.data.length);
+	request_end(request);
 }
 
-static void on_readlink(fuse_req_t request, fuse_ino_t id)
+static void on_readlink(fuse_req_t req, fuse_ino_t id)
 {
-	client_readlink(job_begin(request, reply_link_target, 0), request_node(request, id));
+	client_readlink(request_begin(req, reply_link_target, 0), req_node(req, id));
 }
 
 void name_ops_add(struct fuse_lowlevel_ops *ops)
