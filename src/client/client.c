@@ -1,12 +1,13 @@
 /* A client's life: its threads, its session, and the order in which they end. */
+#include "client/client.h"
+
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "client/ops/directory.h"
-#include "client/ops/open.h"
-#include "client/state/state.h"
+#include "client/ops/notices.h"
 
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
@@ -31,17 +32,18 @@ void client_config_init(struct client_config *config)
 	};
 }
 
-void client_announce_change(struct client *client)
-{
-	client_lock(client);
-	client->changes++;
-	pthread_cond_broadcast(&client->changed);
-	client_unlock(client);
-}
-
 static void paths_changed(void *client)
 {
 	client_announce_change(client);
+}
+
+static void greeted(void *owner, unsigned index, const struct server_identity *identity)
+{
+	struct client *client = owner;
+
+	calls_recover(&client->lanes[index], identity);
+	if (index == 0)
+		notices_start_again(client);
 }
 
 static size_t choose_pool_size(const struct client_config *config)
@@ -83,7 +85,7 @@ static int open_session(struct client *client, const struct client_config *confi
 		.pool_size = choose_pool_size(config),
 		.transports =
 			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
-		.greeted = recover_from_greeting,
+		.greeted = greeted,
 		.paths_changed = paths_changed,
 		.owner = client,
 	};
@@ -126,7 +128,7 @@ static struct client *client_allocate(const struct client_config *config)
 	pthread_cond_init(&client->changed, NULL);
 	list_init(&client->files);
 	list_init(&client->directories);
-	list_init(&client->cache.delays);
+	cache_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
 		list_init(&client->lanes[i].running);
@@ -237,8 +239,12 @@ void client_free(struct client *client)
 		loop_free(client->lanes[i].loop);
 	}
 	directories_free(client);
-	files_free(client);
+	list_for_each(file, &client->files, struct file, link) {
+		cache_last_close(client, file->node);
+		file_free(client, file);
+	}
 	nodes_free(client);
+	cache_fini(client);
 	pthread_cond_destroy(&client->changed);
 	pthread_mutex_destroy(&client->lock);
 	free(client->lanes);
@@ -265,24 +271,4 @@ size_t client_io_max(struct client *client)
 	size_t quarter = pool_size(client->lanes[0].pool) / 4 / POOL_UNIT * POOL_UNIT;
 
 	return MIN(NET_TRANSFER_MAX, quarter);
-}
-
-unsigned client_lane_count(const struct client *client)
-{
-	return client->lane_count;
-}
-
-struct client_lane *client_lane(struct client *client, unsigned index)
-{
-	return &client->lanes[index];
-}
-
-struct loop *client_lane_loop(struct client_lane *lane)
-{
-	return lane->loop;
-}
-
-struct pool *client_lane_pool(struct client_lane *lane)
-{
-	return lane->pool;
 }

@@ -1,28 +1,11 @@
 /* A connection to one export, usable with or without a mount. It runs a thread for each lane. */
 #pragma once
 
-#include "net/session/session.h"
-#include "proto/message.h"
+#include "client/config.h"
+#include "client/connect.h"
+#include "client/ops/exchange.h"
 
 struct client;
-
-enum cache_mode {
-	CACHE_AUTO,
-	CACHE_NONE,
-	CACHE_STATIC
-};
-
-struct client_config {
-	const char *target; /* "/EXPORT[/SUBDIR]" */
-	struct key key;
-	const struct url *paths; /* resolved */
-	unsigned path_count;
-	bool discover; /* add the addresses that the server names */
-	enum policy policy;
-	unsigned lane_count, heartbeat_ms, path_timeout_ms, outage_timeout_ms;
-	int max_reconnects;
-	enum cache_mode cache;
-};
 
 /* Fills in the defaults. */
 void client_config_init(struct client_config *config);
@@ -42,12 +25,3 @@ struct span client_root(const struct client *client);
 bool client_sends_groups(const struct client *client);
 /* The most that one read or write may move. */
 size_t client_io_max(struct client *client);
-/* Why RDMA is not in use, or an empty text if it is. */
-void client_rdma_problem(struct client *client, struct failure *problem);
-
-/* Sends one request just as it is, and waits: for tools, and for tests of the server. Not on a
- * lane's thread. Returns 0 if a sound reply came, whatever its status. The reply's handle, ticket
- * and data are put in `buffer`, which needs request->length + EXCHANGE_SLACK bytes. */
-#define EXCHANGE_SLACK (HANDLE_MAX + TICKET_MAX + INLINE_DATA_MAX)
-int client_exchange(struct client *client, const struct file_request *request,
-                    struct file_reply *reply, void *buffer);

@@ -1,8 +1,11 @@
-/* Bringing a session up: the first path, the root, and the paths that the server names. */
+#include "client/connect.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/ops/exchange.h"
+#include "client/state/node.h"
 #include "client/state/state.h"
 
 #define CONNECT_NS (10 * NS_PER_S)

@@ -1,25 +1,13 @@
+#include "client/stats.h"
+
 #include <stdio.h>
 
-#include "client/call/internal.h"
-#include "client/ops/open.h"
-#include "client/state/state.h"
-
-#define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
+#include "client/call/call.h"
 
 struct lane_stats {
 	struct client_lane *lane;
 	struct client_stats *stats;
 };
-
-void stats_count_caller(struct call *call)
-{
-	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
-
-	if (caller->tid != call->tid)
-		*caller = (struct caller_stats){.tid = call->tid, .uid = call->request.caller.uid};
-	caller->requests++;
-	caller->bytes += call->extent.end - call->extent.start;
-}
 
 static void add_caller(struct client_stats *stats, const struct caller_stats *caller)
 {
@@ -72,27 +60,10 @@ static void collect_lane(void *context)
 	client_unlock(lane->client);
 }
 
-static const char *fallback_reason(const struct client *client)
-{
-	static const char *const reasons[LIMIT_COUNT] = {
-		[LIMIT_FILESYSTEM] =
-			"the exported file system can change without the server seeing it",
-		[LIMIT_WATCHES] = "the server has run out of watches",
-		[LIMIT_NO_NOTICES] = "the server cannot watch for changes",
-	};
-	const struct cache *cache = &client->cache;
-
-	if (client->cache_mode != CACHE_AUTO)
-		return "";
-	for (int limit = 0; limit < LIMIT_COUNT; limit++)
-		if (reasons[limit] && cache->grants[limit] &&
-		    monotonic_ns() < cache->limited_ns[limit] + FALLBACK_SHOWN_NS)
-			return reasons[limit];
-	return cache->wake && !cache->names_expire ? "this kernel cannot expire names" : "";
-}
-
 void client_get_stats(struct client *client, struct client_stats *stats)
 {
+	struct cache_stats cached;
+
 	memset(stats, 0, sizeof(*stats));
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		struct client_lane *lane = &client->lanes[i];
@@ -110,10 +81,10 @@ void client_get_stats(struct client *client, struct client_stats *stats)
 	client_lock(client);
 	stats->nodes = client->nodes_by_ino.count;
 	stats->open_files = client->file_count;
-	stats->notices = client->cache.notices;
-	stats->notice_overflows = client->cache.overflows;
-	memcpy(stats->grants, client->cache.grants, sizeof(stats->grants));
-	snprintf(stats->cache_fallback, sizeof(stats->cache_fallback), "%s",
-	         fallback_reason(client));
+	cache_get_stats(client, &cached);
+	stats->notices = client->notices;
+	stats->notice_overflows = client->notice_overflows;
+	memcpy(stats->grants, cached.grants, sizeof(stats->grants));
+	snprintf(stats->cache_fallback, sizeof(stats->cache_fallback), "%s", cached.fallback);
 	client_unlock(client);
 }

@@ -2,21 +2,9 @@
 #pragma once
 
 #include "client/client.h"
-#include "util/histogram.h"
+#include "client/state/counters.h"
 
-#define STATS_CALLERS_MAX 64
 #define STATS_RUNNING_MAX 8
-
-struct op_stats {
-	_Atomic uint64_t count, errors; /* requests sent, and those that failed */
-	struct histogram latency;
-};
-
-/* Totals for one thread of one program, since it became one of the recently busy. */
-struct caller_stats {
-	uint32_t tid, uid;
-	uint64_t requests, bytes;
-};
 
 struct running_call {
 	enum op op;

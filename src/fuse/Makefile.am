@@ -1,4 +1,5 @@
 libplaitfuse_a_SOURCES += src/fuse/callers.c src/fuse/callers.h
+libplaitfuse_a_SOURCES += src/fuse/libfuse.h
 libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h
 libplaitfuse_a_SOURCES += src/fuse/negotiate.c src/fuse/negotiate.h
 libplaitfuse_a_SOURCES += src/fuse/reader.c src/fuse/reader.h
@@ -9,5 +10,7 @@ libplaitfuse_a_SOURCES += src/fuse/coherence/retries.c src/fuse/coherence/retrie
 libplaitfuse_a_SOURCES += src/fuse/ops/attributes.c
 libplaitfuse_a_SOURCES += src/fuse/ops/directories.c
 libplaitfuse_a_SOURCES += src/fuse/ops/files.c
+libplaitfuse_a_SOURCES += src/fuse/ops/internal.h
 libplaitfuse_a_SOURCES += src/fuse/ops/locks.c
 libplaitfuse_a_SOURCES += src/fuse/ops/names.c
+libplaitfuse_a_SOURCES += src/fuse/ops/ops.h

@@ -1,8 +1,8 @@
+#include "fuse/callers.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "fuse/state.h"
 
 #define GROUPS_LIFE_NS NS_PER_S
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))

@@ -1,11 +1,10 @@
 /* What a request does not say about the thread that made it, and /proc does. */
 #pragma once
 
+#include "fuse/libfuse.h"
 #include "proto/types.h"
 
 #define GROUPS_CACHE_SIZE 16
-
-struct fuse_req;
 
 /* Reading a thread's groups costs as much as a round trip, so each reader remembers some. The
  * kernel checks permissions against the true groups first, so outdated ones grant nothing. */
@@ -19,7 +18,7 @@ struct groups_cache {
 };
 
 /* Fills in caller->groups, valid until the next call. Returns true if they come from memory. */
-bool caller_find_groups(struct groups_cache *cache, struct fuse_req *req, struct caller *caller,
+bool caller_find_groups(struct groups_cache *cache, fuse_req_t req, struct caller *caller,
                         bool fresh, uint64_t now_ns);
 
 /* Whether the thread has a signal pending that will end it. */

@@ -1,11 +1,15 @@
 /* A mount's life: the kernel's mount, the threads that serve it, and the order in which they end.
  */
+#include "fuse/mount.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "fuse/coherence/invalidator.h"
+#include "fuse/coherence/retries.h"
 #include "fuse/negotiate.h"
+#include "fuse/ops/ops.h"
 #include "fuse/reader.h"
 #include "util/log.h"
 
@@ -100,7 +104,7 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 	mount->directory = xstrdup(config->directory);
 	mount->cache = config->client.cache;
 	mount->sync = config->sync;
-	retries_init(&mount->retries);
+	mount->retries = retries_new();
 	pthread_rwlock_init(&mount->storing, NULL);
 	sem_init(&mount->ended, 0, 0);
 	error = client_new(&config->client, &mount->client, failure);
@@ -173,7 +177,7 @@ int mount_free(struct mount *mount)
 		fuse_session_unmount(mount->session);
 	if (mount->session)
 		fuse_session_destroy(mount->session);
-	retries_fini(&mount->retries);
+	retries_free(mount->retries);
 	pthread_rwlock_destroy(&mount->storing);
 	sem_destroy(&mount->ended);
 	free(mount->readers);

@@ -12,13 +12,6 @@
 /* Requests are read to here in a buffer, so that a write's bytes begin on its second unit. */
 #define HEADERS_AT (POOL_UNIT - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
 
-static _Thread_local struct kernel_reader *current;
-
-struct kernel_reader *reader_current(void)
-{
-	return current;
-}
-
 static size_t buffer_size(const struct kernel_reader *reader)
 {
 	/* The last unit is for an extended attribute's name, beside a value of the largest size. */
@@ -61,7 +54,7 @@ static bool serve_one(struct kernel_reader *reader)
 		if (errno != ENODEV && errno != ECONNABORTED)
 			log_error("cannot read the kernel's requests: %s", error_text(errno));
 		stop_listening(reader);
-		mount_interrupt(reader->mount);
+		sem_post(&reader->mount->ended);
 		return false;
 	}
 	/* libfuse would run an interrupt's callback on this thread, which may not own the request.
@@ -95,7 +88,7 @@ static void start(void *context)
 	struct start *start = context;
 	struct kernel_reader *reader = start->reader;
 
-	current = reader;
+	current_reader = reader;
 	start->error = watch_add(reader->loop, &reader->device, EPOLLIN | EPOLLEXCLUSIVE);
 	reader->listening = !start->error;
 }

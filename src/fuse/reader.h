@@ -9,8 +9,6 @@ void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned ind
 int reader_start(struct kernel_reader *reader);
 void reader_stop(struct kernel_reader *reader);
 
-/* These two are for a request's handler. */
-struct kernel_reader *reader_current(void);
 /* Takes the payload of the request out of the reader's hands, as a buffer of the lane's pool.
  * Returns false if it does not lie in the pool, or is too small to be worth it. */
 bool reader_take_payload(struct kernel_reader *reader, const void *payload, size_t length);

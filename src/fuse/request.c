@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "fuse/reader.h"
+#include "fuse/coherence/retries.h"
 
 #define KILL_WATCH_NS (100 * NS_PER_MS)
 
@@ -14,10 +14,12 @@ struct interrupt {
 	uint64_t unique;
 };
 
+_Thread_local struct kernel_reader *current_reader;
+
 struct kernel_request *
 request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags)
 {
-	struct kernel_reader *reader = reader_current();
+	struct kernel_reader *reader = current_reader;
 	struct kernel_request *request = xmalloc(sizeof(*request));
 
 	*request = (struct kernel_request){.req = req,
@@ -28,6 +30,25 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 	                                   .reply = reply};
 	list_append(&reader->requests, &request->link);
 	return request;
+}
+
+static void pages_dropped(struct post *post)
+{
+	struct kernel_request *request = container_of(post, struct kernel_request, drop.done);
+
+	request->after_drop(request);
+}
+
+void request_drop_pages(struct kernel_request *request, uint64_t offset,
+                        void (*after)(struct kernel_request *))
+{
+	request->drop.node = request->node;
+	request->drop.offset = offset;
+	request->drop.loop = request->reader->loop;
+	request->drop.done.run = pages_dropped;
+	request->after_drop = after;
+	loop_expect_work(request->reader->loop);
+	invalidator_drop_pages(request->reader->mount->invalidator, &request->drop);
 }
 
 void request_end(struct kernel_request *request)
@@ -41,7 +62,7 @@ void request_end(struct kernel_request *request)
 void request_reply_status(struct kernel_request *request, int error)
 {
 	if (error == -ESTALE)
-		retries_expect(&request->reader->mount->retries, request->tid, NULL);
+		retries_expect(request->reader->mount->retries, request->tid, NULL);
 	fuse_reply_err(request->req, -error);
 	request_end(request);
 }

@@ -1,7 +1,7 @@
 /* One request of the kernel's, from its arrival to its reply, on one reader's thread. */
 #pragma once
 
-#include "fuse/state.h"
+#include "fuse/coherence/invalidator.h"
 
 enum handling {
 	HANDLE_AS_CALLER = BIT(0),     /* the server checks permissions, so send the groups */
@@ -30,13 +30,12 @@ struct kernel_request {
 	struct lock lock;
 	uint32_t options;
 
-	/* For the invalidator. */
-	struct post post;
-	struct list invalidator_link;
-	uint64_t drop_offset;
-	bool follows_lock;
+	struct page_drop drop;
 	void (*after_drop)(struct kernel_request *request);
 };
+
+/* The reader on this thread. */
+extern _Thread_local struct kernel_reader *current_reader;
 
 struct kernel_request *
 request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags);
@@ -49,6 +48,9 @@ request_begin(fuse_req_t req, void (*reply)(struct kernel_request *, struct call
 	return request_call(request_new(req, reply, flags));
 }
 
+/* Has the invalidator drop request->node's pages from `offset` on, and then runs `after`. */
+void request_drop_pages(struct kernel_request *request, uint64_t offset,
+                        void (*after)(struct kernel_request *));
 /* After a fuse_reply_*(). */
 void request_end(struct kernel_request *request);
 /* Replies with this error, or with plain success, and ends the request. */

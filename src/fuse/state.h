@@ -1,15 +1,9 @@
 /* The state that the files of src/fuse share. */
 #pragma once
 
-#define FUSE_USE_VERSION 314
-#include <fuse_lowlevel.h>
-
-#include "client/cache/cache.h"
 #include "client/call/call.h"
+#include "client/client.h"
 #include "fuse/callers.h"
-#include "fuse/coherence/retries.h"
-#include "fuse/mount.h"
-#include "util/loop/thread.h"
 
 /* One lane's reader of /dev/fuse. */
 struct kernel_reader {
@@ -43,7 +37,7 @@ struct mount {
 	struct kernel_reader *readers;
 	unsigned reader_count;
 	struct invalidator *invalidator;
-	struct retries retries;
+	struct retries *retries;
 	pthread_rwlock_t storing; /* shared by those who put a file's contents in the kernel */
 	sem_t ended;
 };
@@ -68,16 +62,3 @@ static inline struct file *file_of(const struct fuse_file_info *info)
 {
 	return (struct file *)(uintptr_t)info->fh;
 }
-
-/* Each fills in its part of libfuse's table. */
-void name_ops_add(struct fuse_lowlevel_ops *ops);
-void attribute_ops_add(struct fuse_lowlevel_ops *ops);
-void directory_ops_add(struct fuse_lowlevel_ops *ops);
-void file_ops_add(struct fuse_lowlevel_ops *ops);
-void lock_ops_add(struct fuse_lowlevel_ops *ops);
-
-/* attribute_ops.c */
-void stat_from_attributes(struct stat *stat, const struct attributes *attributes);
-void entry_to_kernel(struct mount *mount, struct fuse_entry_param *out, const struct node *node,
-                     const struct entry *entry);
-double grant_seconds(uint32_t grant_ms);

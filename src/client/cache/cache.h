@@ -6,11 +6,14 @@
  * request. */
 #pragma once
 
-#include "client/call/call.h"
-#include "client/state/node.h"
+#include "client/state/file.h"
 
 #define GRANT_FOR_EVER UINT32_MAX
-#define CACHE_STAMPS 16384
+
+/* When a request left, so that its reply can be told apart from later changes. */
+struct asked {
+	uint64_t stamp, at_ns;
+};
 
 enum invalidation_part {
 	INVALIDATE_ATTRIBUTES = BIT(0),
@@ -43,40 +46,79 @@ void client_end_invalidation(struct client *client, struct invalidation *item);
 bool client_offered_attributes(struct client_lane *lane, struct node *node,
                                struct attributes *attributes);
 
-/* The rest is private to src/client, and needs the client's lock. */
+/* Call just before dropping all of an open file, and never between taking an invalidation and
+ * dropping its pages. */
+void client_delay_after_lock(struct client *client, struct node *node);
 
-struct cache {
-	_Atomic uint64_t clock;
-	uint64_t stamps[CACHE_STAMPS];
-	uint64_t all_changed;
+/* The rest is for src/client, which reports events. All but these three need the client's lock. */
 
-	void (*wake)(void *owner);
-	void *owner;
-	bool names_expire, item_is_out;
-	struct node *first_invalid, *last_invalid;
-	struct list delays; /* that have postponed something */
+void cache_init(struct client *client);
+void cache_fini(struct client *client);
+struct asked cache_ask(struct client_lane *lane);
 
-	/* The numbers of the last notice that has arrived, that the user has acted on, and that was
-	 * acted on long enough ago for no path walk to predate it. */
-	uint64_t heard, applied, settling, settled;
-	uint64_t applied_ns, settling_ns;
-
-	uint64_t notices, overflows, grants[LIMIT_COUNT];
-	uint64_t limited_ns[LIMIT_COUNT];
+struct cache_stats {
+	uint64_t grants[LIMIT_COUNT];
+	const char *fallback;
 };
+
+void cache_get_stats(struct client *client, struct cache_stats *stats);
 
 /* Whether the object, or with a name that entry of it, has changed since the request left. */
 bool cache_raced(struct client *client, struct asked asked, uint64_t ino, struct span name);
-uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name);
 
-/* These record what a reply said, and cut its grants to what the user may have. */
-void cache_store_attributes(struct client_lane *lane, struct node *node,
-                            struct attributes *attributes, struct asked asked);
+/* Replies. These cut the grants to what the user may have. */
+
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
                                struct entry *entry, struct asked asked);
+void cache_asking_attributes(struct node *node);
+void cache_got_attributes(struct client_lane *lane, struct node *node,
+                          struct attributes *attributes, struct asked asked);
+/* `bits` are CHANGE_*. */
+void cache_set_attributes(struct client_lane *lane, struct node *node,
+                          struct attributes *attributes, struct asked asked, uint32_t bits);
+/* The user has read something that may change the access time. */
+void cache_accessed(struct node *node);
 
-/* The user is about to be given this size. */
-void cache_show_size(struct node *node, uint64_t size);
+/* Directories. */
+
+struct directory_use {
+	bool may_cache;  /* the user may keep the listing */
+	bool is_current; /* and the one that it has is still good */
+};
+
+struct directory_use cache_directory_opened(struct client_lane *lane, struct node *node);
+void cache_listed(struct client_lane *lane, struct node *node, struct attributes *attributes,
+                  struct asked asked, bool from_start);
+/* More names of a batch that was asked for earlier are handed on. */
+void cache_listing_continued(struct client *client, struct node *node, struct asked asked);
+/* We made, removed or replaced the name. `attributes` are the directory's, or have mode 0. */
+void cache_we_changed_name(struct client_lane *lane, struct node *directory, struct span name,
+                           struct attributes *attributes, struct asked asked);
+/* Before that, for a name that we removed or moved. */
+void cache_we_removed(struct client *client, struct node *directory, struct span name);
+void cache_we_renamed(struct client *client, struct node *from, struct span from_name,
+                      struct node *to, struct span to_name, bool exchanged);
+
+/* Files. */
+
+/* Fills in what an OPEN says of the user's cache. */
+void cache_describe(struct client_lane *lane, struct node *node, struct file_request *open);
+/* The last notice that no path walk predates. */
+uint64_t cache_settled_notice(struct client *client, uint64_t now_ns);
+/* Returns the parts that the user must drop. */
+unsigned cache_file_opened(struct client_lane *lane, struct node *node, struct file *file,
+                           struct file_reply *reply, struct asked asked, bool truncated);
+/* The user has finished opening it, so the pages that it caches are no older than the open. */
+void cache_file_used(struct file *file);
+void cache_read_began(struct file *file);
+void cache_write_began(struct client *client, struct node *node);
+/* The user now takes the file to be this long at least. */
+void cache_grew(struct node *node, uint64_t size);
+void cache_write_ended(struct client *client, struct node *node);
+void cache_lock_taken(struct client *client, struct node *node);
+void cache_last_close(struct client *client, struct node *node);
+
+/* Changes. */
 
 /* We changed it, and the user knows. */
 void cache_we_changed(struct client *client, struct node *node);
@@ -84,9 +126,7 @@ void cache_we_changed(struct client *client, struct node *node);
 void cache_node_changed(struct client *client, struct node *node, unsigned parts);
 void cache_name_changed(struct client *client, struct node *directory, struct span name);
 void cache_all_changed(struct client *client);
-/* Everything up to this notice has been given to the functions above. */
+void cache_notice(struct client *client, const struct notice *notice);
+/* Everything up to this notice has been reported. */
 void cache_heard(struct client *client, uint64_t number);
-uint64_t cache_settled_notice(struct client *client, uint64_t now_ns);
-
-/* Takes the lock. The call may have changed what it names, without the user knowing. */
-void cache_doubt(struct call *call);
+uint64_t cache_last_heard(const struct client *client);

@@ -3,9 +3,6 @@
 
 #include "client/call/internal.h"
 #include "client/call/order.h"
-#include "client/ops/lock.h"
-#include "client/ops/open.h"
-#include "client/state/state.h"
 
 #define SPARE_CALLS_MAX 512
 
@@ -35,6 +32,31 @@ struct call *call_new(struct client_lane *lane, void (*done)(struct call *), voi
 	list_init(&call->children);
 	list_append(&lane->running, &call->lane_link);
 	return call;
+}
+
+void file_put(struct client_lane *lane, struct file *file)
+{
+	if (!file)
+		return;
+	/* Under the lock, because a recovery takes references from the list of all files. */
+	client_lock(lane->client);
+
+	bool last = atomic_fetch_sub(&file->references, 1) == 1;
+	uint64_t id = last && file->was_sent ? file->id : 0;
+
+	if (last && file->node && file->node->activity->file_count == 1)
+		cache_last_close(lane->client, file->node);
+	if (last)
+		file_free(lane->client, file);
+	client_unlock(lane->client);
+	if (id) {
+		struct call *release = call_new(lane, NULL, NULL);
+
+		release->request.op = OP_RELEASE;
+		release->request.file = id;
+		release->patient = true;
+		call_send_with_next(release);
+	}
 }
 
 static void call_free(struct call *call)
@@ -209,10 +231,20 @@ static bool find_memory(struct call *call)
 	return false;
 }
 
+static void count_caller(struct call *call)
+{
+	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
+
+	if (caller->tid != call->tid)
+		*caller = (struct caller_stats){.tid = call->tid, .uid = call->request.caller.uid};
+	caller->requests++;
+	caller->bytes += call->extent.end - call->extent.start;
+}
+
 void call_start(struct call *call)
 {
 	if (call->tid && !call->parent)
-		stats_count_caller(call);
+		count_caller(call);
 	if (!call->bulk && call_payload_length(call) > pool_size(call->lane->pool) / 2)
 		call_end(call, -E2BIG);
 	else if (find_memory(call))
@@ -226,6 +258,25 @@ void call_answer_early(struct call *call)
 	call->done = NULL;
 	if (done)
 		done(call);
+}
+
+/* The call may have changed what it names, without the user knowing. */
+static void report_doubt(struct call *call)
+{
+	struct client *client = call->lane->client;
+	uint32_t fields = op_table[call->request.op].request_fields;
+	struct file *file = call->file2 ? call->file2 : call->file;
+
+	client_lock(client);
+	if (call->node && (fields & HAS_NAME))
+		cache_name_changed(client, call->node, call->request.name);
+	else if (call->node || file)
+		cache_node_changed(client, call->node ? call->node : file->node, INVALIDATE_PAGES);
+	if (call->node2 && (fields & HAS_NAME2))
+		cache_name_changed(client, call->node2, call->request.name2);
+	else if (call->node2 && (fields & HAS_NODE2))
+		cache_node_changed(client, call->node2, INVALIDATE_ATTRIBUTES);
+	client_unlock(client);
 }
 
 void call_end(struct call *call, int error)
@@ -242,7 +293,7 @@ void call_end(struct call *call, int error)
 		return;
 	if ((call->unsure || call->error == -EIO) && !call->raw &&
 	    (request_traits(&call->request) & OP_MODIFIES))
-		cache_doubt(call);
+		report_doubt(call);
 	if (call->subject)
 		order_leave(call);
 	list_remove(&call->child_link);
@@ -265,7 +316,7 @@ void call_cancel(struct call *call)
 			call_end(call, -EINTR);
 		break;
 	case CALL_AWAITING_LOCK:
-		lock_stop_waiting(call);
+		call->stop_waiting(call);
 		break;
 	case CALL_SENT:
 		lane_cancel(call->lane->net, &call->net);

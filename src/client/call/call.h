@@ -1,28 +1,21 @@
 /* One file operation in progress.
  *
  * Make a call with call_new(), fill in who is asking, and give it to one of the functions in
- * names.h, file.h, io.h or lock.h, all on the lane's thread. Its `done` then runs exactly once,
+ * client/ops, all on the lane's thread. Its `done` then runs exactly once,
  * perhaps before that function returns, and the call is gone when `done` returns.
  *
  * On its way a call takes its place in its file's order, gets memory for bulk data, waits for its
  * turn, has its file reopened if the server forgot it, and is sent. Each wait is a `call_state`. */
 #pragma once
 
-#include "client/client.h"
+#include "client/cache/cache.h"
+#include "client/state/file.h"
 
-struct client_lane;
 struct directory;
-struct file;
-struct node;
 
 /* Half open. */
 struct extent {
 	uint64_t start, end;
-};
-
-/* When a request left, so that its reply can be told apart from later changes. */
-struct asked {
-	uint64_t stamp, at_ns;
 };
 
 enum call_state {
@@ -71,7 +64,8 @@ struct call {
 	bool (*prepare)(struct call *call);
 	/* Runs when it has a result. Returning false takes the call over. */
 	bool (*finish)(struct call *call);
-	void (*resume)(struct call *call); /* see call_resume() */
+	void (*resume)(struct call *call);       /* see call_resume() */
+	void (*stop_waiting)(struct call *call); /* ends CALL_AWAITING_LOCK */
 
 	struct node *subject; /* whose order it is in: see order.h */
 	struct extent awaits, holds;
@@ -107,11 +101,6 @@ struct call {
 	char inline_data[INLINE_DATA_MAX];
 };
 
-unsigned client_lane_count(const struct client *client);
-struct client_lane *client_lane(struct client *client, unsigned index);
-struct loop *client_lane_loop(struct client_lane *lane);
-struct pool *client_lane_pool(struct client_lane *lane);
-
 struct call *call_new(struct client_lane *lane, void (*done)(struct call *), void *context);
 /* Copies the caller, groups included. */
 void call_set_caller(struct call *call, uint32_t tid, const struct caller *caller);
@@ -132,6 +121,8 @@ bool call_set_name2(struct call *call, const char *name);
 /* Says where `node` was last seen, if anywhere. With the client's lock held. */
 void call_set_place(struct call *call);
 
+/* Drops a reference, and with the last tells the server. Takes NULL, and the lock. */
+void file_put(struct client_lane *lane, struct file *file);
 /* request.data need only be valid until call_start() returns. */
 void call_start(struct call *call);
 /* Waits for the call's turn, and then dispatches it. */
@@ -143,3 +134,6 @@ void call_end(struct call *call, int error);
 void call_answer_early(struct call *call);
 /* From any thread: has the call's own lane run `resume`. */
 void call_resume(struct call *call, void (*resume)(struct call *));
+
+/* The session has met a server: reclaims the open files if it is a new incarnation. */
+void calls_recover(struct client_lane *lane, const struct server_identity *identity);

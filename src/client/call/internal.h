@@ -1,7 +1,12 @@
-/* A call's trip to the server and back. Private to src/client. */
+/* What the files of this room share. */
 #pragma once
 
 #include "client/call/call.h"
+
+/* How often a call is sent again after the server had lost its node or file. */
+#define RECOVERIES_MAX 8
+
+/* send.c */
 
 /* The size of the data that the request carries, or the most that its reply may. */
 size_t call_payload_length(const struct call *call);
@@ -10,3 +15,8 @@ void call_send(struct call *call);
 /* Sends a call that needs no memory and no turn in one batch with the lane's next, or in a moment.
  */
 void call_send_with_next(struct call *call);
+
+/* recover.c. Each takes the call, and later dispatches or ends it. */
+
+void recover_file(struct call *call, struct file *file);
+void recover_nodes(struct call *call);

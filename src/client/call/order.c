@@ -1,7 +1,5 @@
 #include "client/call/order.h"
 
-#include "client/state/state.h"
-
 static bool is_held_up(const struct call *call, const struct activity *activity)
 {
 	list_for_each(earlier, &activity->order, struct call, order_link) {

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "client/call/call.h"
-#include "client/state/node.h"
 
 #define NO_BYTES ((struct extent){0, 0})
 #define ALL_BYTES ((struct extent){0, UINT64_C(1) << 63})

@@ -6,9 +6,8 @@
  * EIO. */
 #include <stdlib.h>
 
-#include "client/ops/open.h"
+#include "client/call/internal.h"
 #include "client/state/held.h"
-#include "client/state/state.h"
 #include "util/log.h"
 
 struct recovery {
@@ -276,10 +275,9 @@ static struct file **note_incarnation(struct client *client, const struct server
 	return files;
 }
 
-void recover_from_greeting(void *owner, unsigned index, const struct server_identity *identity)
+void calls_recover(struct client_lane *lane, const struct server_identity *identity)
 {
-	struct client *client = owner;
-	struct client_lane *lane = &client->lanes[index];
+	struct client *client = lane->client;
 	struct file **files = NULL;
 	size_t count = 0;
 
@@ -290,8 +288,6 @@ void recover_from_greeting(void *owner, unsigned index, const struct server_iden
 	lane->boot_epoch = client->boot_epoch;
 	client_unlock(client);
 
-	if (index == 0)
-		notices_start_again(client);
 	for (size_t i = 0; i < count; i++)
 		begin(lane, files[i]);
 	free(files);

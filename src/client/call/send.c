@@ -1,7 +1,5 @@
+/* A call's trip to the server and back. */
 #include "client/call/internal.h"
-
-#include "client/ops/open.h"
-#include "client/state/state.h"
 #include "util/log.h"
 
 #define GRACE_RETRY_NS (100 * NS_PER_MS)
@@ -160,7 +158,7 @@ static void submit(struct call *call)
 	                             .head = call->head,
 	                             .head_length = (uint32_t)head.length};
 	attach_payload(call);
-	call->asked = (struct asked){lane->client->cache.clock, loop_now_ns(lane->loop)};
+	call->asked = cache_ask(lane);
 	call->state = CALL_SENT;
 	if (call->request.op != OP_NOTICES)
 		counter_add(&lane->ops[call->request.op].count, 1);

@@ -1,7 +1,5 @@
 #include "client/call/split.h"
 
-#include "client/state/state.h"
-
 #define PART_MIN (64 * KIB)
 #define PART_MAX (256 * KIB)
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "client/state/state.h"
-
 #define BATCH_SIZE NET_TRANSFER_MIN
 
 struct directory {
@@ -26,10 +24,7 @@ struct directory *directory_new(struct client_lane *lane, struct node *node,
 	directory->node = node;
 	client_lock(client);
 	list_append(&client->directories, &directory->link);
-	/* Without notices, a reader that rewinds would be shown the old listing for ever. */
-	use->may_cache = client->cache_mode == CACHE_STATIC ||
-	                 (client->cache_mode == CACHE_AUTO && node->attributes.limit == LIMIT_NONE);
-	use->is_current = use->may_cache && node->listing_until_ns > loop_now_ns(lane->loop);
+	*use = cache_directory_opened(lane, node);
 	client_unlock(client);
 	return directory;
 }
@@ -78,10 +73,8 @@ static bool fetched(struct call *call)
 	directory->asked = call->asked;
 
 	client_lock(call->lane->client);
-	cache_store_attributes(call->lane, node, &reply->entry.attributes, call->asked);
-	if (!call->request.offset || !node->attributes_until_ns)
-		node->listing_until_ns = node->attributes_until_ns;
-	node->attributes_on_offer = true;
+	cache_listed(call->lane, node, &reply->entry.attributes, call->asked,
+	             !call->request.offset);
 	client_unlock(call->lane->client);
 	return true;
 }
@@ -94,9 +87,7 @@ void client_fetch_names(struct call *call, struct directory *directory, uint64_t
 	/* Offset 0 is a rewind, which must show the directory as it is now. */
 	if (offset && offset == directory->offset && (directory->rest.left || directory->at_end)) {
 		client_lock(client);
-		if (cache_raced(client, directory->asked, node->ino, (struct span){0}))
-			node->listing_until_ns = 0;
-		node->attributes_on_offer = true;
+		cache_listing_continued(client, node, directory->asked);
 		client_unlock(client);
 		call_end(call, 0);
 		return;

@@ -5,11 +5,6 @@
 
 struct directory;
 
-struct directory_use {
-	bool may_cache;  /* the user may keep the listing */
-	bool is_current; /* and the one that it has is still good */
-};
-
 /* Asks the server nothing. The node must outlive the reader. */
 struct directory *directory_new(struct client_lane *lane, struct node *node,
                                 struct directory_use *use);

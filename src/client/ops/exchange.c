@@ -1,5 +1,6 @@
-/* One raw request, for a thread that is not a lane's. */
-#include "client/state/state.h"
+#include "client/ops/exchange.h"
+
+#include "client/call/call.h"
 
 struct exchange {
 	struct post post;

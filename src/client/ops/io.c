@@ -6,9 +6,7 @@
 #include "client/call/order.h"
 #include "client/call/split.h"
 #include "client/ops/lock.h"
-#include "client/ops/open.h"
 #include "client/state/held.h"
-#include "client/state/state.h"
 
 /* So that one copy does not hold its file, or a server thread, for long. */
 #define COPY_MAX (64 * MIB)
@@ -29,9 +27,7 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	call->extent = (struct extent){offset, offset + length};
 
 	client_lock(call->lane->client);
-	file_vouch_for_pages(file);
-	after_lock_note_pages(file->node);
-	file->node->attributes_on_offer = true;
+	cache_read_began(file);
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
 	client_unlock(call->lane->client);
@@ -97,7 +93,7 @@ void client_flush(struct call *call, struct file *file, uint64_t lock_owner)
 	call->prepare = flush_at_turn;
 	client_lock(call->lane->client);
 	file->closed = true;
-	file_vouch_for_pages(file);
+	cache_file_used(file);
 	if (file->access & OPEN_WRITE)
 		order_join(call, file->node, ALL_BYTES, NO_BYTES);
 	client_unlock(call->lane->client);
@@ -163,10 +159,9 @@ void client_fsync_directory(struct call *call, struct node *node, bool data_only
 static void record_change(struct call *call, struct file *file, uint64_t least_size)
 {
 	client_lock(call->lane->client);
-	cache_we_changed(call->lane->client, file->node);
+	cache_write_ended(call->lane->client, file->node);
 	if (!call->error) {
-		file->node->shown_size = MAX(file->node->shown_size, least_size);
-		file->node->written_stamp = call->lane->client->cache.clock;
+		cache_grew(file->node, least_size);
 		file->node->activity->writes_done++;
 		file_note_unsynced(call->lane, file);
 	}

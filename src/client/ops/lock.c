@@ -1,9 +1,7 @@
 #include "client/ops/lock.h"
 
 #include "client/call/order.h"
-#include "client/ops/open.h"
 #include "client/state/held.h"
-#include "client/state/state.h"
 
 /* A program on the server releases its lock without a notice, so waiters also ask now and then. */
 #define RETRY_FIRST_NS (5 * NS_PER_MS)
@@ -38,7 +36,7 @@ void lock_wake_waiters(struct node *node)
 		call_resume(call, try_lock);
 }
 
-void lock_stop_waiting(struct call *call)
+static void stop_waiting(struct call *call)
 {
 	client_lock(call->lane->client);
 
@@ -52,7 +50,7 @@ void lock_stop_waiting(struct call *call)
 
 static void retry_due(struct timer *timer)
 {
-	lock_stop_waiting(container_of(timer, struct call, timer));
+	stop_waiting(container_of(timer, struct call, timer));
 }
 
 /* With the client's lock held. */
@@ -62,6 +60,7 @@ static void wait_for_release(struct call *call)
 
 	order_leave_locked(call);
 	call->state = CALL_AWAITING_LOCK;
+	call->stop_waiting = stop_waiting;
 	call->retry_ns = MIN(MAX(call->retry_ns * 2, RETRY_FIRST_NS), RETRY_MAX_NS);
 	call->timer.fire = retry_due;
 	timer_start(call->lane->loop, &call->timer, call->retry_ns);
@@ -131,9 +130,7 @@ static void record(struct call *call)
 		lock_wake_waiters(file->node);
 	if (lock.type != LOCK_TYPE_NONE) {
 		file->closed = false;
-		/* Its last holder may have written, and the notice may be on its way. */
-		cache_stamp(call->lane->client, file->node->ino, (struct span){0});
-		file->node->attributes_until_ns = 0;
+		cache_lock_taken(call->lane->client, file->node);
 	}
 }
 

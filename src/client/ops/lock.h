@@ -14,6 +14,5 @@ bool client_holds_write_lock(struct client *client, struct file *file, uint64_t 
 
 /* The rest is private to src/client. */
 void lock_release_file(struct client_lane *lane, struct file *file);
-void lock_stop_waiting(struct call *call);
 /* With the client's lock held. */
 void lock_wake_waiters(struct node *node);

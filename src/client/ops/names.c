@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "client/call/order.h"
-#include "client/state/state.h"
 
 /* Starts the call once the writes that are pending on `subject`, if any, have reached the server.
  */
@@ -61,15 +60,14 @@ static bool got_attributes(struct call *call)
 	}
 	client_lock(client);
 	if (call->request.change.bits & CHANGE_SIZE) {
-		call->node->shown_size = size;
 		call->node->unsynced &= size > 0;
 		call->node->lost_writes &= size > 0;
 	}
-	call->node->changed_by_us |= call->request.op == OP_SETATTR;
-	cache_store_attributes(call->lane, call->node, attributes, call->asked);
-	cache_show_size(call->node, attributes->size);
 	if (call->request.op == OP_SETATTR)
-		cache_we_changed(client, call->node);
+		cache_set_attributes(call->lane, call->node, attributes, call->asked,
+		                     call->request.change.bits);
+	else
+		cache_got_attributes(call->lane, call->node, attributes, call->asked);
 	client_unlock(client);
 	return true;
 }
@@ -79,7 +77,7 @@ static void start_on_attributes(struct call *call, struct extent holds)
 	call->finish = got_attributes;
 	client_lock(call->lane->client);
 	call_set_place(call);
-	after_lock_note_size_asked(call->node);
+	cache_asking_attributes(call->node);
 	order_join(call, call->node, ALL_BYTES, holds);
 	client_unlock(call->lane->client);
 	call_start(call);
@@ -109,7 +107,7 @@ static bool read_link(struct call *call)
 	                     memchr(target.at, '\0', target.length)))
 		call->error = -EIO;
 	client_lock(call->lane->client);
-	call->node->attributes_on_offer = true;
+	cache_accessed(call->node);
 	client_unlock(call->lane->client);
 	return true;
 }
@@ -127,22 +125,10 @@ void client_statfs(struct call *call, struct node *node)
 	call_start(call);
 }
 
-/* The user drops a directory's attributes when it changes a name there, and wants them back for the
- * very next permission check. The reply has them. */
 static void store_changed_directory(struct call *call)
 {
-	struct client *client = call->lane->client;
-	struct node *directory = call->node;
-	uint64_t until_ns = 0;
-
-	if (S_ISDIR(call->reply.parent.mode)) {
-		cache_store_attributes(call->lane, directory, &call->reply.parent, call->asked);
-		until_ns = directory->attributes_until_ns;
-	}
-	cache_stamp(client, directory->ino, call->request.name);
-	cache_we_changed(client, directory);
-	directory->attributes_until_ns = until_ns;
-	directory->attributes_on_offer = true;
+	cache_we_changed_name(call->lane, call->node, call->request.name, &call->reply.parent,
+	                      call->asked);
 }
 
 void names_store_new_entry(struct call *call)
@@ -202,21 +188,13 @@ void client_link(struct call *call, struct node *node, struct node *parent, cons
 		start_after_writes(call, node);
 }
 
-static void lose_name(struct client *client, struct node *node)
-{
-	if (!node)
-		return;
-	cache_we_changed(client, node);
-	node_unplace(client, node);
-}
-
 static bool removed_name(struct call *call)
 {
 	struct client *client = call->lane->client;
 
 	client_lock(client);
 	if (!call->error) {
-		lose_name(client, node_at(client, call->node, call->request.name));
+		cache_we_removed(client, call->node, call->request.name);
 		store_changed_directory(call);
 	} else if (call->error == -ENOENT) {
 		cache_name_changed(client, call->node, call->request.name);
@@ -237,18 +215,6 @@ void client_rmdir(struct call *call, struct node *parent, const char *name)
 		call_start(call);
 }
 
-static void move(struct client *client, struct node *node, struct node *parent, struct span name,
-                 uint64_t until_ns)
-{
-	if (!node)
-		return;
-	cache_we_changed(client, node);
-	node->name_until_ns = node_place(client, node, parent, name) ? until_ns : 0;
-	/* The user carries the name's grant along, but it was for the old name, and a notice about
-	 * the new one may have come and gone. */
-	cache_node_changed(client, node, INVALIDATE_NAME);
-}
-
 static bool renamed(struct call *call)
 {
 	const struct file_request *request = &call->request;
@@ -257,19 +223,9 @@ static bool renamed(struct call *call)
 	if (call->error)
 		return true;
 	client_lock(client);
-
-	struct node *source = node_at(client, call->node, request->name);
-	struct node *target = node_at(client, call->node2, request->name2);
-	uint64_t target_until_ns = target ? target->name_until_ns : 0;
-
-	lose_name(client, target);
-	move(client, source, call->node2, request->name2, source ? source->name_until_ns : 0);
-	if (request->flags & RENAME_EXCHANGE)
-		move(client, target, call->node, request->name, target_until_ns);
+	cache_we_renamed(client, call->node, request->name, call->node2, request->name2,
+	                 request->flags & RENAME_EXCHANGE);
 	store_changed_directory(call);
-	cache_stamp(client, call->node2->ino, request->name2);
-	if (call->node2 != call->node)
-		cache_we_changed(client, call->node2);
 	client_unlock(client);
 	return true;
 }

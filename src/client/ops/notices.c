@@ -1,27 +1,8 @@
-/* Hearing of changes. One request always stands at the server, naming the last notice that we have,
- * so a reply that is lost with its path is simply sent again. */
+#include "client/ops/notices.h"
+
 #include "client/ops/lock.h"
-#include "client/state/state.h"
 
 #define RETRY_NS NS_PER_S
-
-static void apply_to_node(struct client *client, struct node *node, const struct notice *notice)
-{
-	if (notice->kind == NOTICE_UNLOCKED) {
-		lock_wake_waiters(node);
-		return;
-	}
-	if (notice->kind == NOTICE_NAME) {
-		cache_name_changed(client, node, notice->name);
-		return;
-	}
-	if (notice->name.length)
-		node = node_at(client, node, notice->name);
-	if (node)
-		cache_node_changed(client, node,
-		                   notice->kind == NOTICE_CONTENTS ? INVALIDATE_PAGES
-		                                                   : INVALIDATE_ATTRIBUTES);
-}
 
 static void apply(struct client *client, const struct file_reply *reply)
 {
@@ -29,16 +10,15 @@ static void apply(struct client *client, const struct file_reply *reply)
 	struct notice notice;
 
 	while (notice_read(&reader, &notice)) {
-		client->cache.notices++;
+		client->notices++;
 		if (notice.kind != NOTICE_UNLOCKED)
-			cache_stamp(client, notice.ino, notice.name);
-		if (notice.kind == NOTICE_NAME)
-			cache_stamp(client, notice.ino, (struct span){0});
-		node_for_each(node, client, notice.ino)
-			apply_to_node(client, node, &notice);
+			cache_notice(client, &notice);
+		else
+			node_for_each(node, client, notice.ino)
+				lock_wake_waiters(node);
 	}
 	if (reader.failed || (reply->flags & NOTICES_MISSED)) {
-		client->cache.overflows++;
+		client->notice_overflows++;
 		cache_all_changed(client);
 	}
 	cache_heard(client, reply->offset);
@@ -80,7 +60,7 @@ void notices_start(struct client *client)
 
 	client->notices_call = call;
 	call->request.op = OP_NOTICES;
-	call->request.offset = client->cache.heard; /* which only this lane changes */
+	call->request.offset = cache_last_heard(client); /* which only this lane changes */
 	call_start(call);
 }
 

@@ -2,8 +2,6 @@
 #include "client/call/order.h"
 #include "client/call/split.h"
 #include "client/ops/io.h"
-#include "client/ops/open.h"
-#include "client/state/state.h"
 
 /* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
 #define BEHIND_BYTES_MAX (8 * MIB)
@@ -31,7 +29,7 @@ static void answer_what_fits(struct client_lane *lane)
 		lane->client->behind_bytes += length_of(call);
 
 		client_lock(lane->client);
-		call->file->node->shown_size = MAX(call->file->node->shown_size, call->extent.end);
+		cache_grew(call->file->node, call->extent.end);
 		client_unlock(lane->client);
 		call->reply.offset = call->extent.start;
 		call->reply.length = length_of(call);
@@ -46,13 +44,12 @@ static void record_outcome(struct call *call)
 	struct node *node = file->node;
 
 	client_lock(client);
-	cache_we_changed(client, node);
-	node->written_stamp = client->cache.clock;
+	cache_write_ended(client, node);
 	node->activity->writes_done++;
 	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
 		file_note_unsynced(call->lane, file);
 	if (call->moved && !call->is_behind)
-		node->shown_size = MAX(node->shown_size, call->extent.start + call->moved);
+		cache_grew(node, call->extent.start + call->moved);
 	if (call->error && call->is_behind) {
 		file->error = file->error ? file->error : call->error;
 		client->lost_bytes += client->closing ? length_of(call) - call->moved : 0;
@@ -110,9 +107,8 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
-		after_lock_note_pages(file->node);
 		order_join(call, file->node, extent, extent);
-		cache_we_changed(client, file->node);
+		cache_write_began(client, file->node);
 	}
 	client_unlock(client);
 	if (error || !data.length) {

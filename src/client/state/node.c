@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "client/state/state.h"
-
 /* The C library keeps freed memory unless it is asked not to. */
 #define TRIM_AFTER_FREEING 16384
 
@@ -34,7 +32,7 @@ void node_put(struct client *client, struct node *node)
 
 		REQUIRE(!node->activity);
 		hash_remove(&client->nodes_by_ino, &node->by_ino);
-		free(node);
+		free(node_private(node, client->node_private_size));
 		client->nodes_freed++;
 		node = parent;
 	}
@@ -52,7 +50,9 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 		}
 	}
 
-	struct node *node = xcalloc(1, sizeof(*node) + entry->handle.length);
+	char *memory =
+		xcalloc(1, client->node_private_size + sizeof(struct node) + entry->handle.length);
+	struct node *node = (void *)(memory + client->node_private_size);
 
 	node->ino = ino;
 	node->type = type;
@@ -73,10 +73,8 @@ struct node *node_at(struct client *client, const struct node *parent, struct sp
 
 void node_unplace(struct client *client, struct node *node)
 {
-	if (!node)
-		return;
-	node->name_until_ns = 0;
-	node_put(client, detach(client, node));
+	if (node)
+		node_put(client, detach(client, node));
 }
 
 bool node_place(struct client *client, struct node *node, struct node *parent, struct span name)
@@ -123,17 +121,17 @@ void activity_put(struct node *node)
 	node->activity = NULL;
 }
 
-static void free_node(struct hash_link *link, void *unused)
+static void free_node(struct hash_link *link, void *client)
 {
 	struct node *node = container_of(link, struct node, by_ino);
 
 	free(node->name);
-	free(node);
+	free(node_private(node, ((struct client *)client)->node_private_size));
 }
 
 void nodes_free(struct client *client)
 {
-	hash_visit(&client->nodes_by_ino, free_node, NULL);
+	hash_visit(&client->nodes_by_ino, free_node, client);
 	hash_fini(&client->nodes_by_ino);
 	hash_fini(&client->nodes_by_name);
 }

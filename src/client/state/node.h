@@ -5,9 +5,7 @@
  * the server has lost it. Unless a function says otherwise, call it with the client's lock held. */
 #pragma once
 
-#include "client/cache/after_lock.h"
-#include "client/client.h"
-#include "util/hash.h"
+#include "client/state/state.h"
 
 /* What a node needs only while it is open or being written. */
 struct activity {
@@ -19,7 +17,6 @@ struct activity {
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */
 	uint64_t lock_wakes;
-	struct after_lock after_lock;
 };
 
 struct node {
@@ -27,20 +24,8 @@ struct node {
 	struct node *parent;
 	char *name;
 	struct activity *activity;
-	struct node *next_invalid;
 	uint64_t lookups; /* the user's references */
 	atomic_uint references;
-
-	/* The cache's: see cache.h. */
-	uint8_t invalid;
-	bool attributes_on_offer, name_expiring, changed_by_us;
-	/* A reply changed shown_size, and the user ignores one that crossed an invalidation. */
-	bool size_in_doubt;
-	struct attributes attributes;
-	uint64_t attributes_until_ns, name_until_ns, listing_until_ns;
-	uint64_t shown_size;    /* what the user believes */
-	uint64_t written_stamp; /* when a write of ours last ended */
-	uint64_t pages_version;
 
 	bool unsynced;    /* it has writes that a reboot of the server would lose */
 	bool lost_writes; /* one did, and nobody has been told */
@@ -51,6 +36,12 @@ struct node {
 	uint8_t handle_length;
 	char handle[];
 };
+
+/* Each node is preceded by client->node_private_size bytes, which are the cache's. */
+static inline void *node_private(const struct node *node, size_t size)
+{
+	return (char *)node - size;
+}
 
 static inline struct span node_handle(const struct node *node)
 {

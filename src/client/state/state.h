@@ -1,14 +1,11 @@
-/* The state that the files of src/client share. Nothing outside src/client includes this. */
+/* What a client and each of its lanes hold. The rooms of src/client share it. */
 #pragma once
 
-#include "client/cache/cache.h"
-#include "client/call/call.h"
-#include "client/stats.h"
+#include "client/config.h"
+#include "client/state/counters.h"
+#include "proto/message.h"
 #include "util/hash.h"
 #include "util/loop/thread.h"
-
-/* How often a call is sent again after the server had lost its node or file. */
-#define RECOVERIES_MAX 8
 
 /* One thread's share. Only that thread touches it, apart from the counters in `ops`. */
 struct client_lane {
@@ -60,7 +57,9 @@ struct client {
 	size_t nodes_freed; /* since memory was last given back */
 	struct list files, directories;
 	uint64_t file_count, last_file_id;
-	struct cache cache;
+	struct cache *cache;
+	size_t node_private_size; /* see node_private() */
+	uint64_t notices, notice_overflows;
 
 	/* Lane 0's. */
 	struct call *notices_call;
@@ -80,23 +79,7 @@ static inline void client_unlock(struct client *client)
 /* Wakes whoever waits on `changed`. Without the lock held. */
 void client_announce_change(struct client *client);
 
-/* connect.c: waits for a path, finds the root, and adds the paths that the server names. */
-int client_connect(struct client *client, const struct client_config *config,
-                   struct failure *failure);
-
-/* exchange.c: client_exchange() that gives up after a time, unless that is 0. */
-int client_exchange_within(struct client *client, const struct file_request *request,
-                           struct file_reply *reply, void *buffer, uint64_t timeout_ns);
-
-/* notices.c, on lane 0. Starting again makes the request anew, for a server that forgot us. */
-void notices_start(struct client *client);
-void notices_start_again(struct client *client);
-
-/* recover.c. Each takes the call, and later dispatches or ends it. */
-void recover_file(struct call *call, struct file *file);
-void recover_nodes(struct call *call);
-/* The session's `greeted`. */
-void recover_from_greeting(void *client, unsigned lane, const struct server_identity *identity);
-
-/* stats.c */
-void stats_count_caller(struct call *call);
+unsigned client_lane_count(const struct client *client);
+struct client_lane *client_lane(struct client *client, unsigned index);
+struct loop *client_lane_loop(struct client_lane *lane);
+struct pool *client_lane_pool(struct client_lane *lane);

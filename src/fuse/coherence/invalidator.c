@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fuse/coherence/retries.h"
 #include "fuse/negotiate.h"
 
 /* A program stores a name's grant when it wakes with our reply, which can be after we have expired
@@ -21,14 +22,14 @@ struct repeat {
 
 struct invalidator {
 	struct mount *mount;
-	pthread_t notice_thread, request_thread;
+	pthread_t notice_thread, drop_thread;
 	/* Held from deciding to drop pages until they are dropped, so that no delay begins between.
 	 */
 	pthread_mutex_t dropping, gate;
 
 	pthread_mutex_t lock;
-	pthread_cond_t woken, has_request;
-	struct list requests;
+	pthread_cond_t woken, has_drop;
+	struct list drops;
 	bool has_work, stopping;
 
 	/* The notice thread's own. */
@@ -120,9 +121,9 @@ static uint64_t invalidate_next(struct invalidator *invalidator)
 	bool took = client_take_invalidation(mount->client, &item, &again_ns);
 
 	if (took && (item.parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_PAGES))) {
-		retries_begin_invalidating(&mount->retries, item.node);
+		retries_begin_invalidating(mount->retries, item.node);
 		drop_pages(mount, item.node, item.parts & INVALIDATE_PAGES ? 0 : NO_PAGES);
-		retries_end_invalidating(&mount->retries);
+		retries_end_invalidating(mount->retries);
 	}
 	pthread_mutex_unlock(&invalidator->dropping);
 	if (!took)
@@ -161,38 +162,30 @@ static void *serve_invalidations(void *context)
 	return NULL;
 }
 
-static void request_returned(struct post *post)
-{
-	struct kernel_request *request = container_of(post, struct kernel_request, post);
-
-	request->after_drop(request);
-}
-
-/* Returns NULL when it is time to stop, and no request is left. */
-static struct kernel_request *await_request(struct invalidator *invalidator)
+/* Returns NULL when it is time to stop, and no drop is left. */
+static struct page_drop *await_drop(struct invalidator *invalidator)
 {
 	pthread_mutex_lock(&invalidator->lock);
-	while (list_is_empty(&invalidator->requests) && !invalidator->stopping)
-		pthread_cond_wait(&invalidator->has_request, &invalidator->lock);
+	while (list_is_empty(&invalidator->drops) && !invalidator->stopping)
+		pthread_cond_wait(&invalidator->has_drop, &invalidator->lock);
 
-	struct kernel_request *request =
-		list_pop(&invalidator->requests, struct kernel_request, invalidator_link);
+	struct page_drop *drop = list_pop(&invalidator->drops, struct page_drop, link);
 
 	pthread_mutex_unlock(&invalidator->lock);
-	return request;
+	return drop;
 }
 
-static void *serve_requests(void *context)
+static void *serve_drops(void *context)
 {
 	struct invalidator *invalidator = context;
 
-	for (struct kernel_request *request; (request = await_request(invalidator));) {
+	for (struct page_drop *drop; (drop = await_drop(invalidator));) {
 		begin_dropping(invalidator);
-		if (request->follows_lock)
-			client_delay_after_lock(invalidator->mount->client, request->node);
-		drop_pages(invalidator->mount, request->node, request->drop_offset);
+		if (drop->follows_lock)
+			client_delay_after_lock(invalidator->mount->client, drop->node);
+		drop_pages(invalidator->mount, drop->node, drop->offset);
 		pthread_mutex_unlock(&invalidator->dropping);
-		loop_post(request->reader->loop, &request->post);
+		loop_post(drop->loop, &drop->done);
 	}
 	return NULL;
 }
@@ -207,48 +200,41 @@ static void wake(void *context)
 	pthread_mutex_unlock(&invalidator->lock);
 }
 
-void invalidator_drop_pages(struct kernel_request *request, uint64_t offset,
-                            void (*after)(struct kernel_request *))
+void invalidator_drop_pages(struct invalidator *invalidator, struct page_drop *drop)
 {
-	struct invalidator *invalidator = request->reader->mount->invalidator;
-
-	request->drop_offset = offset;
-	request->after_drop = after;
-	request->post.run = request_returned;
-	loop_expect_work(request->reader->loop);
 	pthread_mutex_lock(&invalidator->lock);
 
 	bool stopping = invalidator->stopping;
 
 	if (!stopping) {
-		list_append(&invalidator->requests, &request->invalidator_link);
-		pthread_cond_signal(&invalidator->has_request);
+		list_append(&invalidator->drops, &drop->link);
+		pthread_cond_signal(&invalidator->has_drop);
 	}
 	pthread_mutex_unlock(&invalidator->lock);
 	if (stopping)
-		after(request);
+		drop->done.run(&drop->done);
 }
 
-static void stop_request_thread(struct invalidator *invalidator)
+static void stop_drop_thread(struct invalidator *invalidator)
 {
 	pthread_mutex_lock(&invalidator->lock);
 	invalidator->stopping = true;
-	pthread_cond_signal(&invalidator->has_request);
+	pthread_cond_signal(&invalidator->has_drop);
 	pthread_mutex_unlock(&invalidator->lock);
-	pthread_join(invalidator->request_thread, NULL);
+	pthread_join(invalidator->drop_thread, NULL);
 }
 
 static int start_threads(struct invalidator *invalidator)
 {
-	int error = thread_start(&invalidator->request_thread, "page-dropper", serve_requests,
-	                         invalidator);
+	int error =
+		thread_start(&invalidator->drop_thread, "page-dropper", serve_drops, invalidator);
 
 	if (error)
 		return error;
 	error = thread_start(&invalidator->notice_thread, "invalidator", serve_invalidations,
 	                     invalidator);
 	if (error)
-		stop_request_thread(invalidator);
+		stop_drop_thread(invalidator);
 	return error;
 }
 
@@ -261,8 +247,8 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 	pthread_mutex_init(&invalidator->dropping, NULL);
 	pthread_mutex_init(&invalidator->gate, NULL);
 	pthread_cond_init(&invalidator->woken, NULL);
-	pthread_cond_init(&invalidator->has_request, NULL);
-	list_init(&invalidator->requests);
+	pthread_cond_init(&invalidator->has_drop, NULL);
+	list_init(&invalidator->drops);
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_init(&invalidator->repeats[round]);
 
@@ -279,7 +265,7 @@ int invalidator_new(struct mount *mount, struct invalidator **out)
 
 void invalidator_stop(struct invalidator *invalidator)
 {
-	stop_request_thread(invalidator);
+	stop_drop_thread(invalidator);
 	wake(invalidator);
 	pthread_join(invalidator->notice_thread, NULL);
 }
@@ -289,7 +275,7 @@ void invalidator_free(struct invalidator *invalidator)
 	for (size_t round = 0; round < ROUNDS; round++)
 		list_for_each(repeat, &invalidator->repeats[round], struct repeat, link)
 			free(repeat);
-	pthread_cond_destroy(&invalidator->has_request);
+	pthread_cond_destroy(&invalidator->has_drop);
 	pthread_cond_destroy(&invalidator->woken);
 	pthread_mutex_destroy(&invalidator->gate);
 	pthread_mutex_destroy(&invalidator->dropping);

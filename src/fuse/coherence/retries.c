@@ -1,7 +1,12 @@
 #include "fuse/coherence/retries.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "util/hash.h"
+#include "util/list.h"
+#include "util/loop/thread.h"
 
 /* A refused open is followed by another, which ends its record. After any other refusal, or a walk
  * that fails, nothing tells us when the second try is over, so the record is believed only briefly.
@@ -20,11 +25,23 @@ struct retry {
 	bool may_create;  /* it was an open, so a creation is its second try even after a while */
 };
 
-void retries_init(struct retries *retries)
+struct retries {
+	pthread_mutex_t lock;
+	struct hash by_thread;
+	struct list oldest_first;
+	atomic_bool any;
+	pthread_cond_t ended;
+	const struct node *invalidating;
+};
+
+struct retries *retries_new(void)
 {
+	struct retries *retries = xcalloc(1, sizeof(*retries));
+
 	pthread_mutex_init(&retries->lock, NULL);
 	pthread_cond_init(&retries->ended, NULL);
 	list_init(&retries->oldest_first);
+	return retries;
 }
 
 static void drop(struct retries *retries, struct retry *retry)
@@ -36,13 +53,14 @@ static void drop(struct retries *retries, struct retry *retry)
 	pthread_cond_signal(&retries->ended);
 }
 
-void retries_fini(struct retries *retries)
+void retries_free(struct retries *retries)
 {
 	list_for_each(retry, &retries->oldest_first, struct retry, link)
 		drop(retries, retry);
 	hash_fini(&retries->by_thread);
 	pthread_cond_destroy(&retries->ended);
 	pthread_mutex_destroy(&retries->lock);
+	free(retries);
 }
 
 /* Threads outside our PID namespace all have id 0. They share a record, which only age removes. */

@@ -5,25 +5,12 @@
  * threads were told ESTALE, and which node their walk then led to. Any thread may call these. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "util/hash.h"
-#include "util/list.h"
-#include "util/loop/thread.h"
+#include "util/base.h"
 
 struct node;
 
-struct retries {
-	pthread_mutex_t lock;
-	struct hash by_thread;
-	struct list oldest_first;
-	atomic_bool any;
-	pthread_cond_t ended;
-	const struct node *invalidating;
-};
-
-void retries_init(struct retries *retries);
-void retries_fini(struct retries *retries);
+struct retries *retries_new(void);
+void retries_free(struct retries *retries);
 
 /* `refused` is the node of a refused open, or NULL for any other request. Nodes are only compared,
  * and need no reference. Returns false if that node is being invalidated: let that end before

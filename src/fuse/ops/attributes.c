@@ -1,7 +1,6 @@
 /* Requests about attributes, plain and extended. */
 #include "client/ops/names.h"
-#include "fuse/reader.h"
-#include "fuse/request.h"
+#include "fuse/ops/internal.h"
 
 /* What programs size their buffers by: enough to make a request worth its cost. */
 #define PREFERRED_IO_SIZE (64 * KIB)
@@ -57,7 +56,7 @@ static void reply_attributes(struct kernel_request *request, struct call *call)
 
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct kernel_reader *reader = reader_current();
+	struct kernel_reader *reader = current_reader;
 	struct node *node = req_node(req, id);
 	struct attributes attributes;
 

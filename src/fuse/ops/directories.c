@@ -4,8 +4,7 @@
 
 #include "client/ops/directory.h"
 #include "client/ops/io.h"
-#include "fuse/reader.h"
-#include "fuse/request.h"
+#include "fuse/ops/internal.h"
 
 static struct directory *directory_of(const struct fuse_file_info *info)
 {
@@ -14,7 +13,7 @@ static struct directory *directory_of(const struct fuse_file_info *info)
 
 static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct kernel_reader *reader = reader_current();
+	struct kernel_reader *reader = current_reader;
 	struct directory_use use;
 	struct directory *directory = directory_new(reader->lane, req_node(req, id), &use);
 
@@ -28,7 +27,7 @@ static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 
 static void on_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	directory_free(reader_current()->mount->client, directory_of(info));
+	directory_free(current_reader->mount->client, directory_of(info));
 	fuse_reply_err(req, 0);
 }
 

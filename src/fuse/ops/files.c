@@ -3,9 +3,9 @@
 
 #include "client/ops/io.h"
 #include "client/ops/open.h"
-#include "fuse/coherence/invalidator.h"
+#include "fuse/coherence/retries.h"
 #include "fuse/negotiate.h"
-#include "fuse/reader.h"
+#include "fuse/ops/internal.h"
 
 /* The kernel's __FMODE_EXEC, which execve() leaves among the open flags. */
 #define O_FOR_EXEC 0x20
@@ -61,10 +61,10 @@ static void refuse_open(struct kernel_request *request, int error)
 {
 	if (error != -ESTALE)
 		request_reply_status(request, error);
-	else if (retries_expect(&request->reader->mount->retries, request->tid, request->node))
+	else if (retries_expect(request->reader->mount->retries, request->tid, request->node))
 		send_stale(request);
 	else
-		invalidator_drop_pages(request, NO_PAGES, send_stale);
+		request_drop_pages(request, NO_PAGES, send_stale);
 }
 
 /* Saves the kernel asking for them. With no other opener, no read can be holding the page. */
@@ -112,7 +112,7 @@ static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 
 	request->node = req_node(req, id);
 	request->info = *info;
-	if (!retries_take(&request->reader->mount->retries, request->tid, request->node))
+	if (!retries_take(request->reader->mount->retries, request->tid, request->node))
 		flags |= OPEN_CHECK | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS);
 	client_open(request_call(request), request->node, flags);
 }
@@ -123,7 +123,7 @@ static void reply_create(struct kernel_request *request, struct call *call)
 	struct fuse_entry_param entry;
 
 	if (call->error == -ESTALE) {
-		retries_expect_creation(&mount->retries, request->tid);
+		retries_expect_creation(mount->retries, request->tid);
 		send_stale(request);
 		return;
 	}
@@ -149,7 +149,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	uint32_t flags = open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0);
 
 	request->info = *info;
-	if (!retries_take(&request->reader->mount->retries, request->tid, NULL))
+	if (!retries_take(request->reader->mount->retries, request->tid, NULL))
 		flags |= OPEN_CHECK;
 	client_create(request_call(request), req_node(req, parent), name, flags, mode,
 	              fuse_req_ctx(req)->umask);
@@ -163,7 +163,7 @@ static void on_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 
 static void on_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	client_release(reader_current()->lane, file_of(info));
+	client_release(current_reader->lane, file_of(info));
 	fuse_reply_err(req, 0);
 }
 
@@ -201,8 +201,7 @@ static void reply_appended(struct kernel_request *request, struct call *call)
 
 	request->size = call->reply.length;
 	if (file->direct && client_file_is_shared(client, file)) {
-		invalidator_drop_pages(request, MIN(request->offset, call->reply.offset),
-		                       send_written);
+		request_drop_pages(request, MIN(request->offset, call->reply.offset), send_written);
 		return;
 	}
 	/* These pages are locked until we reply, so they can only be dropped afterwards. */

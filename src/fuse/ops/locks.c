@@ -4,7 +4,7 @@
 
 #include "client/ops/lock.h"
 #include "client/ops/open.h"
-#include "fuse/coherence/invalidator.h"
+#include "fuse/ops/internal.h"
 
 static struct lock lock_from_kernel(const struct flock *lock, uint64_t owner)
 {
@@ -55,8 +55,8 @@ static void reply_locked(struct kernel_request *request, struct call *call)
 		send_granted(request);
 		return;
 	}
-	request->follows_lock = true;
-	invalidator_drop_pages(request, 0, send_granted);
+	request->drop.follows_lock = true;
+	request_drop_pages(request, 0, send_granted);
 }
 
 static void ask(struct kernel_request *request)
@@ -86,7 +86,7 @@ static void set_lock(fuse_req_t req, struct fuse_file_info *info, struct lock lo
 	 */
 	if (lock.type != LOCK_TYPE_WRITE &&
 	    client_holds_write_lock(request->reader->mount->client, file, lock.owner))
-		invalidator_drop_pages(request, 0, ask);
+		request_drop_pages(request, 0, ask);
 	else
 		ask(request);
 }

@@ -1,0 +1,94 @@
+#include "client/state/file.h"
+
+#include <stdlib.h>
+
+#include "client/state/held.h"
+
+#define ACCESS_FLAGS (OPEN_READ | OPEN_WRITE | OPEN_EXECUTE | OPEN_APPEND)
+
+struct file *file_new(struct client *client, const struct caller *caller, uint32_t flags)
+{
+	struct file *file = xcalloc(1, sizeof(*file));
+
+	file->id = ++client->last_file_id;
+	file->access = flags & ACCESS_FLAGS;
+	file->references = 1;
+	file->opener = *caller;
+	file->opener.groups = caller->group_count ? xmemdup(caller->groups,
+	                                                    caller->group_count * sizeof(uint32_t))
+	                                          : NULL;
+	list_init(&file->recovery_waiters);
+	return file;
+}
+
+void file_attach(struct client *client, struct file *file, struct node *node)
+{
+	file->node = node_get(node);
+	activity_get(node)->file_count++;
+	list_append(&client->files, &file->link);
+	client->file_count++;
+}
+
+void file_free(struct client *client, struct file *file)
+{
+	if (file->node) {
+		held_drop_file(file->node->activity, file);
+		file->node->activity->file_count--;
+		activity_put(file->node);
+		node_put(client, file->node);
+		list_remove(&file->link);
+		client->file_count--;
+	}
+	free((void *)file->opener.groups);
+
+	free(file);
+}
+
+bool file_stayed_open(const struct client *client, const struct file *file, unsigned opens)
+{
+	return file->epoch == client->epoch && file->opens == opens && !file->dead &&
+	       !file->recovering;
+}
+
+bool file_is_open(struct client *client, struct file *file, unsigned *opens)
+{
+	client_lock(client);
+
+	bool open = file_stayed_open(client, file, file->opens);
+
+	*opens = file->opens;
+	client_unlock(client);
+	return open;
+}
+
+void file_was_forgotten(struct client *client, struct file *file, unsigned opens)
+{
+	client_lock(client);
+	if (file && file->opens == opens)
+		file->epoch = 0;
+	client_unlock(client);
+}
+
+void file_store_ticket(struct file *file, struct span ticket)
+{
+	file->ticket_length = (uint8_t)ticket.length;
+	memcpy(file->ticket, ticket.at, ticket.length);
+	file->opens++;
+}
+
+int file_write_error(struct file *file)
+{
+	/* Writes that a reboot took after their file was closed are the next writer's news. */
+	if (file->node->lost_writes && !file->error)
+		file->error = -EIO;
+	file->node->lost_writes = false;
+	return file->dead ? -EIO : file->error;
+}
+
+void file_note_unsynced(struct client_lane *lane, struct file *file)
+{
+	if (lane->boot_epoch == lane->client->boot_epoch)
+		file->node->unsynced = true;
+	else if (!file->error)
+		file->error = -EIO;
+}

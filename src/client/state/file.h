@@ -1,0 +1,54 @@
+/* Open files. Unless a function says otherwise, call it with the client's lock held. */
+#pragma once
+
+#include "client/state/node.h"
+
+/* Guarded by the client's lock, but for `id`, `node` and `access`, which never change. */
+struct file {
+	uint64_t id;
+	struct node *node;
+	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND */
+	atomic_uint references;
+	struct list link;
+	bool direct; /* the user's: its I/O bypasses the user's cache */
+
+	/* The server's side of it. */
+	unsigned epoch; /* of the incarnation that has it open, or 0 */
+	unsigned opens; /* how often it was opened there */
+	bool was_sent;  /* so it needs a release */
+	uint8_t ticket_length;
+	char ticket[TICKET_MAX];
+	struct caller opener;
+	bool recovering;
+	struct list recovery_waiters;
+
+	bool dead;   /* it could not be had back, or its locks could not */
+	bool closed; /* a descriptor of it was closed since it last took a lock */
+	int error;   /* the first of a write that was answered early */
+
+	uint64_t version; /* of the contents at the open, until cache_file_used() */
+};
+
+/* `flags` are OPEN_*. It has one reference, and no node yet. */
+struct file *file_new(struct client *client, const struct caller *caller, uint32_t flags);
+void file_attach(struct client *client, struct file *file, struct node *node);
+void file_free(struct client *client, struct file *file);
+
+/* It needs no lock. file_put() is in call.h, since it may send a release. */
+static inline struct file *file_get(struct file *file)
+{
+	atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
+	return file;
+}
+
+/* Whether the server still has the open that file_is_open() saw. */
+bool file_stayed_open(const struct client *client, const struct file *file, unsigned opens);
+void file_store_ticket(struct file *file, struct span ticket);
+/* The error that a write, fsync or close of it must report, or 0. */
+int file_write_error(struct file *file);
+/* The lane's server has taken bytes that are not on its disk yet. */
+void file_note_unsynced(struct client_lane *lane, struct file *file);
+
+/* These two take the lock. *opens tells the second which open the server has forgotten. */
+bool file_is_open(struct client *client, struct file *file, unsigned *opens);
+void file_was_forgotten(struct client *client, struct file *file, unsigned opens);
