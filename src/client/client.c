@@ -8,7 +8,6 @@
 
 #include "client/ops/directory.h"
 #include "client/ops/notices.h"
-
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
 

@@ -7,6 +7,7 @@
 #include "client/ops/exchange.h"
 #include "client/state/node.h"
 #include "client/state/state.h"
+#include "net/rdma/rdma.h"
 
 #define CONNECT_NS (10 * NS_PER_S)
 #define ATTACH_NS (20 * NS_PER_S)

@@ -54,7 +54,7 @@ void file_put(struct client_lane *lane, struct file *file)
 
 		release->request.op = OP_RELEASE;
 		release->request.file = id;
-		release->patient = true;
+		release->no_timeout = true;
 		call_send_with_next(release);
 	}
 }
@@ -104,7 +104,7 @@ struct call *call_new_child(struct call *parent, enum op op, void (*done)(struct
 	call_set_caller(child, parent->tid, &parent->request.caller);
 	child->request.op = op;
 	child->parent = parent;
-	child->patient = parent->patient;
+	child->no_timeout = parent->no_timeout;
 	list_append(&parent->children, &child->child_link);
 	return child;
 }

@@ -50,10 +50,10 @@ struct call {
 	/* The rest is private to src/client. */
 	enum call_state state;
 	bool cancelled;
-	bool patient;  /* outage_timeout does not apply */
-	bool raw;      /* sent as it is, and its status is not acted on */
-	bool recovers; /* part of reopening its file, so it must not wait for that */
-	bool unsure;   /* it may or may not have taken effect */
+	bool no_timeout; /* outage_timeout does not apply */
+	bool raw;        /* sent as it is, and its status is not acted on */
+	bool recovers;   /* part of reopening its file, so it must not wait for that */
+	bool unsure;     /* it may or may not have taken effect */
 	unsigned recoveries;
 	uint64_t started_ns;
 	struct node *node, *node2; /* referenced, as are the files */

@@ -91,7 +91,7 @@ static void give_back_locks(struct recovery *recovery)
 		struct call *unlock = new_step(recovery, OP_LOCK);
 
 		unlock->done = NULL;
-		unlock->patient = true;
+		unlock->no_timeout = true;
 		unlock->request.lock = recovery->locks[i].lock;
 		unlock->request.lock.type = LOCK_TYPE_NONE;
 		unlock->request.flags = recovery->locks[i].is_flock ? LOCK_FLOCK : 0;

@@ -104,7 +104,7 @@ static unsigned request_flags(const struct call *call)
 	unsigned traits = request_traits(&call->request);
 
 	return (traits & OP_KEPT ? REQUEST_KEEP : 0) | (traits & OP_REDOABLE ? REQUEST_REDO : 0) |
-	       (call->patient ? REQUEST_NO_TIMEOUT : 0) |
+	       (call->no_timeout ? REQUEST_NO_TIMEOUT : 0) |
 	       (call->request.op == OP_NOTICES && !call->raw ? REQUEST_STANDING : 0);
 }
 

@@ -265,7 +265,7 @@ void lock_release_file(struct client_lane *lane, struct file *file)
 	struct call *call = call_new(lane, NULL, NULL);
 
 	call_set_file(call, OP_LOCK, file);
-	call->patient = true;
+	call->no_timeout = true;
 	call->prepare = release_at_turn;
 	call->finish = released;
 	try_lock(call);
