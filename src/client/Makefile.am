@@ -25,5 +25,6 @@ libclient_a_SOURCES += src/client/ops/write.c
 libclient_a_SOURCES += src/client/state/counters.h
 libclient_a_SOURCES += src/client/state/file.c src/client/state/file.h
 libclient_a_SOURCES += src/client/state/held.c src/client/state/held.h
+libclient_a_SOURCES += src/client/state/ids.c src/client/state/ids.h
 libclient_a_SOURCES += src/client/state/node.c src/client/state/node.h
 libclient_a_SOURCES += src/client/state/state.c src/client/state/state.h

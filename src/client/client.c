@@ -242,6 +242,7 @@ void client_free(struct client *client)
 		cache_last_close(client, file->node);
 		file_free(client, file);
 	}
+	ids_fini(&client->file_ids);
 	nodes_free(client);
 	cache_fini(client);
 	pthread_cond_destroy(&client->changed);

@@ -1,35 +1,85 @@
+/* A request is read into private memory up to its first PRIVATE_PAYLOAD bytes of payload, and from
+ * there on into the lane's pool, so that a large write's bytes need no second copy.
+ *
+ * The server can write to the pool. So the private part has room for every header and name. Only
+ * three things are longer: a write's bytes and an extended attribute's value, which are the
+ * server's anyway, and a batch of forgotten nodes. A false one of those can end an id early, and no
+ * more: each request's id is looked up, and its node is held until the request ends. */
 #include "fuse/reader.h"
 
 #include <linux/fuse.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "fuse/request.h"
 #include "util/log.h"
 
 #define REQUESTS_PER_TURN 16
-#define PAYLOAD_WORTH_TAKING (32 * KIB)
-/* Requests are read to here in a buffer, so that a write's bytes begin on its second unit. */
-#define HEADERS_AT (POOL_UNIT - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
+#define PRIVATE_PAYLOAD (16 * KIB)
+#define WRITE_HEADERS (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
+/* Where requests start in the private buffer, so that a write's bytes begin on a page. */
+#define HEADERS_AT (POOL_UNIT - WRITE_HEADERS)
 
-static size_t buffer_size(const struct kernel_reader *reader)
+static size_t payload_max(const struct kernel_reader *reader)
 {
 	/* The last unit is for an extended attribute's name, beside a value of the largest size. */
-	return POOL_UNIT + reader->mount->io_max + POOL_UNIT;
+	return reader->mount->io_max + POOL_UNIT;
 }
 
-bool reader_take_payload(struct kernel_reader *reader, const void *payload, size_t length)
+const char *reader_take_payload(struct kernel_reader *reader)
 {
-	struct pool *pool = client_lane_pool(reader->lane);
-	size_t used = POOL_UNIT + ROUND_UP(length, POOL_UNIT);
+	size_t used = ROUND_UP(reader->pooled_write, POOL_UNIT);
+	char *payload = reader->pooled;
 
-	if (!reader->pooled || payload != reader->pooled + POOL_UNIT ||
-	    length < PAYLOAD_WORTH_TAKING)
-		return false;
-	pool_put(pool, reader->pooled, POOL_UNIT);
-	pool_put(pool, reader->pooled + used, buffer_size(reader) - used);
+	if (!used)
+		return NULL;
+	memcpy(payload, reader->private + POOL_UNIT, PRIVATE_PAYLOAD);
+	pool_put(client_lane_pool(reader->lane), payload + used, payload_max(reader) - used);
 	reader->pooled = NULL;
-	return true;
+	return payload;
+}
+
+/* Leaves the request whole in the private buffer, unless it sets reader->pooled_write. */
+static ssize_t read_request(struct kernel_reader *reader)
+{
+	const struct fuse_in_header *header = (void *)(reader->private + HEADERS_AT);
+	char *private_rest = reader->private + POOL_UNIT + PRIVATE_PAYLOAD;
+
+	if (!reader->pooled)
+		reader->pooled = pool_get(client_lane_pool(reader->lane), payload_max(reader));
+
+	struct iovec parts[] = {{(void *)header, WRITE_HEADERS + PRIVATE_PAYLOAD},
+	                        {reader->pooled ? reader->pooled + PRIVATE_PAYLOAD : private_rest,
+	                         payload_max(reader) - PRIVATE_PAYLOAD}};
+	ssize_t length = readv(reader->device.fd, parts, ARRAY_SIZE(parts));
+
+	reader->pooled_write = 0;
+	if (!reader->pooled || length <= (ssize_t)parts[0].iov_len)
+		return length;
+	if (header->opcode == FUSE_WRITE)
+		reader->pooled_write = (size_t)length - WRITE_HEADERS;
+	else
+		memcpy(private_rest, parts[1].iov_base, (size_t)length - parts[0].iov_len);
+	return length;
+}
+
+static void dispatch(struct kernel_reader *reader, struct fuse_in_header *header, size_t length)
+{
+	struct mount *mount = reader->mount;
+	struct fuse_out_header refusal = {sizeof(refusal), -ESTALE, header->unique};
+	bool needs_node = header->nodeid && header->opcode != FUSE_FORGET;
+
+	reader->unique = header->unique;
+	reader->node = needs_node ? client_get_node(mount->client, header->nodeid) : NULL;
+	if (reader->node || !needs_node)
+		fuse_session_process_buf(mount->session,
+		                         &(struct fuse_buf){.mem = header, .size = length});
+	else if (write(reader->device.fd, &refusal, sizeof(refusal)) > 0)
+		log_warning("%s: the kernel asked about a file that it had forgotten",
+		            mount->directory);
+	client_put_node(mount->client, reader->node);
 }
 
 static void stop_listening(struct kernel_reader *reader)
@@ -41,12 +91,8 @@ static void stop_listening(struct kernel_reader *reader)
 
 static bool serve_one(struct kernel_reader *reader)
 {
-	if (!reader->pooled)
-		reader->pooled = pool_get(client_lane_pool(reader->lane), buffer_size(reader));
-
-	void *message = (reader->pooled ? reader->pooled : reader->spare) + HEADERS_AT;
-	const struct fuse_in_header *header = message;
-	ssize_t length = read(reader->device.fd, message, buffer_size(reader) - HEADERS_AT);
+	struct fuse_in_header *header = (void *)(reader->private + HEADERS_AT);
+	ssize_t length = read_request(reader);
 
 	if (length < 0) {
 		if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
@@ -64,9 +110,7 @@ static bool serve_one(struct kernel_reader *reader)
 		                   ((const struct fuse_interrupt_in *)(header + 1))->unique);
 		return true;
 	}
-	reader->unique = header->unique;
-	fuse_session_process_buf(reader->mount->session,
-	                         &(struct fuse_buf){.mem = message, .size = (size_t)length});
+	dispatch(reader, header, (size_t)length);
 	return true;
 }
 
@@ -100,7 +144,8 @@ void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned ind
 	reader->lane = client_lane(mount->client, index);
 	reader->loop = client_lane_loop(reader->lane);
 	reader->device = (struct watch){device_ready, fuse_session_fd(mount->session)};
-	reader->spare = xmalloc(buffer_size(reader));
+	reader->private = aligned_alloc(POOL_UNIT, POOL_UNIT + payload_max(reader));
+	REQUIRE(reader->private);
 	list_init(&reader->requests);
 }
 
@@ -119,8 +164,8 @@ static void stop(void *context)
 	stop_listening(reader);
 	requests_abandon(reader);
 	if (reader->pooled)
-		pool_put(client_lane_pool(reader->lane), reader->pooled, buffer_size(reader));
-	free(reader->spare);
+		pool_put(client_lane_pool(reader->lane), reader->pooled, payload_max(reader));
+	free(reader->private);
 }
 
 void reader_stop(struct kernel_reader *reader)

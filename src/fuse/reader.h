@@ -9,6 +9,6 @@ void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned ind
 int reader_start(struct kernel_reader *reader);
 void reader_stop(struct kernel_reader *reader);
 
-/* Takes the payload of the request out of the reader's hands, as a buffer of the lane's pool.
- * Returns false if it does not lie in the pool, or is too small to be worth it. */
-bool reader_take_payload(struct kernel_reader *reader, const void *payload, size_t length);
+/* For the handler of a write: its bytes, as a buffer of the lane's pool that is now the caller's,
+ * or NULL if they are where libfuse says. */
+const char *reader_take_payload(struct kernel_reader *reader);

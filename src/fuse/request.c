@@ -27,9 +27,16 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 	                                   .unique = reader->unique,
 	                                   .tid = (uint32_t)fuse_req_ctx(req)->pid,
 	                                   .flags = flags,
-	                                   .reply = reply};
+	                                   .reply = reply,
+	                                   .node = node_get(reader->node)};
 	list_append(&reader->requests, &request->link);
 	return request;
+}
+
+static void request_free(struct kernel_request *request)
+{
+	client_put_node(request->reader->mount->client, request->node);
+	free(request);
 }
 
 static void pages_dropped(struct post *post)
@@ -56,7 +63,7 @@ void request_end(struct kernel_request *request)
 	/* A program that has its answer usually asks again at once. */
 	loop_expect_work(request->reader->loop);
 	list_remove(&request->link);
-	free(request);
+	request_free(request);
 }
 
 void request_reply_status(struct kernel_request *request, int error)
@@ -78,7 +85,7 @@ static void call_done(struct call *call)
 
 	request->call = NULL;
 	if (!request->req)
-		free(request);
+		request_free(request);
 	else if (call->error && !(request->flags & HANDLE_SEES_ERRORS))
 		request_reply_status(request, call->error);
 	else

@@ -23,8 +23,10 @@ struct kernel_request {
 	void (*reply)(struct kernel_request *request, struct call *call);
 	struct list link;
 
+	struct node *node; /* referenced: the one that it is about */
+
 	/* For the handler's own use. */
-	struct node *node;
+	struct file *file;
 	struct fuse_file_info info;
 	uint64_t offset, size;
 	struct lock lock;

@@ -13,11 +13,11 @@ struct kernel_reader {
 	struct watch device;
 	bool listening;
 
-	/* Requests are read into the pool, so that a write's bytes need no second copy, or into
-	 * `spare` while the pool is full. */
-	char *pooled, *spare;
-	uint64_t unique; /* of the request being dispatched */
-
+	char *private, *pooled; /* see reader.c */
+	/* Of the request being dispatched. */
+	uint64_t unique;
+	struct node *node;
+	size_t pooled_write; /* its length, if it is a write that reaches into `pooled` */
 	struct list requests;
 	struct timer kill_watch;
 	struct groups_cache groups;
@@ -41,24 +41,3 @@ struct mount {
 	pthread_rwlock_t storing; /* shared by those who put a file's contents in the kernel */
 	sem_t ended;
 };
-
-/* A node's id is its address. The kernel names only nodes that it holds a lookup of. */
-static inline struct node *node_from_id(struct mount *mount, fuse_ino_t id)
-{
-	return id == FUSE_ROOT_ID ? client_root_node(mount->client) : (struct node *)(uintptr_t)id;
-}
-
-static inline fuse_ino_t node_to_id(struct mount *mount, const struct node *node)
-{
-	return node == client_root_node(mount->client) ? FUSE_ROOT_ID : (uintptr_t)node;
-}
-
-static inline struct node *req_node(fuse_req_t req, fuse_ino_t id)
-{
-	return node_from_id(fuse_req_userdata(req), id);
-}
-
-static inline struct file *file_of(const struct fuse_file_info *info)
-{
-	return (struct file *)(uintptr_t)info->fh;
-}

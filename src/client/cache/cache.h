@@ -25,8 +25,8 @@ enum invalidation_part {
 struct invalidation {
 	struct node *node;
 	unsigned parts;
-	/* With INVALIDATE_NAME. The parent is not referenced. */
-	const struct node *parent;
+	/* With INVALIDATE_NAME. */
+	uint64_t parent_id;
 	char name[FILE_NAME_MAX + 1];
 	bool name_is_new; /* it was granted so lately that the user may not have stored it yet */
 };

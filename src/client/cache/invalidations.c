@@ -162,7 +162,7 @@ bool client_take_invalidation(struct client *client, struct invalidation *item, 
 		cached(node)->invalid = 0;
 	}
 	if (node && (item->parts & INVALIDATE_NAME)) {
-		item->parent = node->parent;
+		item->parent_id = node->parent->id;
 		snprintf(item->name, sizeof(item->name), "%s", node->name);
 		item->name_is_new = cached(node)->name_until_ns + NEW_NAME_NS >
 		                    monotonic_ns() + GRANT_LONG_MS * NS_PER_MS;

@@ -69,13 +69,9 @@ static void call_free(struct call *call)
 	free(call->held_data);
 	file_put(lane, call->file);
 	file_put(lane, call->file2);
-	if (call->node || call->node2 || call->subject) {
-		client_lock(lane->client);
-		node_put(lane->client, call->node);
-		node_put(lane->client, call->node2);
-		node_put(lane->client, call->subject);
-		client_unlock(lane->client);
-	}
+	client_put_node(lane->client, call->node);
+	client_put_node(lane->client, call->node2);
+	client_put_node(lane->client, call->subject);
 	list_remove(&call->lane_link);
 	if (lane->spare_count < SPARE_CALLS_MAX) {
 		lane->spare_count++;

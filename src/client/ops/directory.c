@@ -7,7 +7,8 @@
 
 struct directory {
 	struct list link;
-	struct node *node;
+	uint64_t fh;
+	struct node *node; /* referenced */
 	void *batch;
 	struct reader rest, after_peek;
 	uint64_t offset; /* of `rest` */
@@ -21,9 +22,10 @@ struct directory *directory_new(struct client_lane *lane, struct node *node,
 	struct directory *directory = xcalloc(1, sizeof(*directory));
 	struct client *client = lane->client;
 
-	directory->node = node;
+	directory->node = node_get(node);
 	client_lock(client);
 	list_append(&client->directories, &directory->link);
+	ids_add(&client->directory_ids, &directory->fh);
 	*use = cache_directory_opened(lane, node);
 	client_unlock(client);
 	return directory;
@@ -33,6 +35,8 @@ void directory_free(struct client *client, struct directory *directory)
 {
 	client_lock(client);
 	list_remove(&directory->link);
+	ids_remove(&client->directory_ids, directory->fh);
+	node_put(client, directory->node);
 	client_unlock(client);
 	free(directory->batch);
 	free(directory);
@@ -42,6 +46,24 @@ void directories_free(struct client *client)
 {
 	list_for_each(directory, &client->directories, struct directory, link)
 		directory_free(client, directory);
+	ids_fini(&client->directory_ids);
+}
+
+uint64_t directory_fh(const struct directory *directory)
+{
+	return directory->fh;
+}
+
+struct directory *client_directory(struct client *client, uint64_t fh)
+{
+	client_lock(client);
+
+	struct directory *directory =
+		ids_find(&client->directory_ids, fh, offsetof(struct directory, fh));
+
+	client_unlock(client);
+	REQUIRE(directory);
+	return directory;
 }
 
 static bool batch_is_sound(const struct file_reply *reply)

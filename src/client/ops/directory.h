@@ -5,10 +5,13 @@
 
 struct directory;
 
-/* Asks the server nothing. The node must outlive the reader. */
+/* Asks the server nothing. */
 struct directory *directory_new(struct client_lane *lane, struct node *node,
                                 struct directory_use *use);
 void directory_free(struct client *client, struct directory *directory);
+/* The id by which the user knows an open directory, and the way back. */
+uint64_t directory_fh(const struct directory *directory);
+struct directory *client_directory(struct client *client, uint64_t fh);
 /* Private to src/client: frees those that the user never did. */
 void directories_free(struct client *client);
 

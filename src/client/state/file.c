@@ -26,6 +26,7 @@ void file_attach(struct client *client, struct file *file, struct node *node)
 	file->node = node_get(node);
 	activity_get(node)->file_count++;
 	list_append(&client->files, &file->link);
+	ids_add(&client->file_ids, &file->fh);
 	client->file_count++;
 }
 
@@ -37,6 +38,7 @@ void file_free(struct client *client, struct file *file)
 		activity_put(file->node);
 		node_put(client, file->node);
 		list_remove(&file->link);
+		ids_remove(&client->file_ids, file->fh);
 		client->file_count--;
 	}
 	free((void *)file->opener.groups);
@@ -91,4 +93,15 @@ void file_note_unsynced(struct client_lane *lane, struct file *file)
 		file->node->unsynced = true;
 	else if (!file->error)
 		file->error = -EIO;
+}
+
+struct file *client_file(struct client *client, uint64_t fh)
+{
+	client_lock(client);
+
+	struct file *file = ids_find(&client->file_ids, fh, offsetof(struct file, fh));
+
+	client_unlock(client);
+	REQUIRE(file);
+	return file;
 }

@@ -3,9 +3,10 @@
 
 #include "client/state/node.h"
 
-/* Guarded by the client's lock, but for `id`, `node` and `access`, which never change. */
+/* Guarded by the client's lock, but for the ids, `node` and `access`, which never change. */
 struct file {
-	uint64_t id;
+	uint64_t id; /* for the server */
+	uint64_t fh; /* for the user */
 	struct node *node;
 	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND */
 	atomic_uint references;
@@ -49,6 +50,10 @@ int file_write_error(struct file *file);
 /* The lane's server has taken bytes that are not on its disk yet. */
 void file_note_unsynced(struct client_lane *lane, struct file *file);
 
-/* These two take the lock. *opens tells the second which open the server has forgotten. */
+/* The rest take the lock. */
+
+/* A file that the user has open. */
+struct file *client_file(struct client *client, uint64_t fh);
+/* *opens can later tell file_was_forgotten() which open the server has forgotten. */
 bool file_is_open(struct client *client, struct file *file, unsigned *opens);
 void file_was_forgotten(struct client *client, struct file *file, unsigned opens);

@@ -27,11 +27,12 @@ static struct node *detach(struct client *client, struct node *node)
 
 void node_put(struct client *client, struct node *node)
 {
-	while (node && atomic_fetch_sub(&node->references, 1) == 1 && !node->lookups) {
+	while (node && atomic_fetch_sub(&node->references, 1) == 1) {
 		struct node *parent = detach(client, node);
 
 		REQUIRE(!node->activity);
 		hash_remove(&client->nodes_by_ino, &node->by_ino);
+		ids_remove(&client->node_ids, node->id);
 		free(node_private(node, client->node_private_size));
 		client->nodes_freed++;
 		node = parent;
@@ -45,8 +46,7 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 
 	node_for_each(node, client, ino) {
 		if (node->type == type && span_equal(node_handle(node), entry->handle)) {
-			node->lookups++;
-			return node;
+			return node->lookups++ ? node : node_get(node);
 		}
 	}
 
@@ -56,7 +56,8 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 
 	node->ino = ino;
 	node->type = type;
-	node->lookups = 1;
+	node->lookups = node->references = 1;
+	ids_add(&client->node_ids, &node->id);
 	node->handle_length = (uint8_t)entry->handle.length;
 	memcpy(node->handle, entry->handle.at, entry->handle.length);
 	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
@@ -134,6 +135,7 @@ void nodes_free(struct client *client)
 	hash_visit(&client->nodes_by_ino, free_node, client);
 	hash_fini(&client->nodes_by_ino);
 	hash_fini(&client->nodes_by_name);
+	ids_fini(&client->node_ids);
 }
 
 struct node *client_root_node(struct client *client)
@@ -141,11 +143,42 @@ struct node *client_root_node(struct client *client)
 	return client->root;
 }
 
-void client_forget(struct client *client, struct node *node, uint64_t lookups)
+struct node *client_get_node(struct client *client, uint64_t id)
 {
 	client_lock(client);
-	node->lookups -= MIN(lookups, node->lookups);
-	node_put(client, node_get(node));
+
+	struct node *node = ids_find(&client->node_ids, id, offsetof(struct node, id));
+
+	if (node)
+		node_get(node);
+	client_unlock(client);
+	return node;
+}
+
+void client_put_node(struct client *client, struct node *node)
+{
+	if (!node)
+		return;
+	/* Only the last reference needs the lock. */
+	for (unsigned count = node->references; count > 1;)
+		if (atomic_compare_exchange_weak(&node->references, &count, count - 1))
+			return;
+	client_lock(client);
+	node_put(client, node);
+	client_unlock(client);
+}
+
+void client_forget(struct client *client, uint64_t id, uint64_t lookups)
+{
+	client_lock(client);
+
+	struct node *node = ids_find(&client->node_ids, id, offsetof(struct node, id));
+
+	if (node && node->lookups) {
+		node->lookups -= MIN(lookups, node->lookups);
+		if (!node->lookups)
+			node_put(client, node);
+	}
 
 	bool trim = client->nodes_freed >= MAX(TRIM_AFTER_FREEING, client->nodes_by_ino.count / 4);
 

@@ -24,13 +24,14 @@ struct node {
 	struct node *parent;
 	char *name;
 	struct activity *activity;
-	uint64_t lookups; /* the user's references */
+	uint64_t lookups; /* the user's, which together hold one reference */
 	atomic_uint references;
 
 	bool unsynced;    /* it has writes that a reboot of the server would lose */
 	bool lost_writes; /* one did, and nobody has been told */
 
 	/* These never change, and need no lock. */
+	uint64_t id; /* for the user; the root's is 1 */
 	uint64_t ino;
 	uint16_t type; /* S_IF* */
 	uint8_t handle_length;
@@ -75,6 +76,11 @@ void activity_put(struct node *node);
 
 void nodes_free(struct client *client);
 
-/* These two take the lock themselves. */
+/* These take the lock themselves. */
 struct node *client_root_node(struct client *client);
-void client_forget(struct client *client, struct node *node, uint64_t lookups);
+/* A reference, or NULL if no node has this id. */
+struct node *client_get_node(struct client *client, uint64_t id);
+/* Takes NULL. */
+void client_put_node(struct client *client, struct node *node);
+/* Ignores an id that no node has. */
+void client_forget(struct client *client, uint64_t id, uint64_t lookups);

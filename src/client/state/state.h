@@ -3,6 +3,7 @@
 
 #include "client/config.h"
 #include "client/state/counters.h"
+#include "client/state/ids.h"
 #include "proto/message.h"
 #include "util/hash.h"
 #include "util/loop/thread.h"
@@ -54,6 +55,7 @@ struct client {
 	unsigned boot_epoch; /* and its machine's boots */
 
 	struct hash nodes_by_ino, nodes_by_name;
+	struct ids node_ids, file_ids, directory_ids;
 	size_t nodes_freed; /* since memory was last given back */
 	struct list files, directories;
 	uint64_t file_count, last_file_id;

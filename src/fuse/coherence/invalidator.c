@@ -39,7 +39,7 @@ struct invalidator {
 
 static void drop_pages(struct mount *mount, const struct node *node, uint64_t offset)
 {
-	fuse_lowlevel_notify_inval_inode(mount->session, node_to_id(mount, node), (off_t)offset, 0);
+	fuse_lowlevel_notify_inval_inode(mount->session, node->id, (off_t)offset, 0);
 }
 
 void invalidate_attributes(struct mount *mount, const struct node *node)
@@ -94,7 +94,7 @@ static void begin_dropping(struct invalidator *invalidator)
 
 static void expire_and_repeat(struct invalidator *invalidator, const struct invalidation *item)
 {
-	fuse_ino_t parent = node_to_id(invalidator->mount, item->parent);
+	fuse_ino_t parent = item->parent_id;
 
 	expire_name(invalidator->mount, parent, item->name);
 	if (!item->name_is_new)

@@ -31,10 +31,11 @@ void stat_from_attributes(struct stat *stat, const struct attributes *attributes
 	};
 }
 
-void entry_to_kernel(struct mount *mount, struct fuse_entry_param *out, const struct node *node,
+void entry_to_kernel(struct fuse_entry_param *out, const struct node *node,
                      const struct entry *entry)
 {
-	*out = (struct fuse_entry_param){.ino = node_to_id(mount, node),
+	*out = (struct fuse_entry_param){.ino = node->id,
+	                                 .generation = id_generation(node->id),
 	                                 .attr_timeout = grant_seconds(entry->attributes.grant_ms),
 	                                 .entry_timeout = grant_seconds(entry->name_grant_ms)};
 	stat_from_attributes(&out->attr, &entry->attributes);
@@ -57,7 +58,7 @@ static void reply_attributes(struct kernel_request *request, struct call *call)
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct kernel_reader *reader = current_reader;
-	struct node *node = req_node(req, id);
+	struct node *node = current_node();
 	struct attributes attributes;
 
 	if (client_offered_attributes(reader->lane, node, &attributes)) {
@@ -85,7 +86,7 @@ static uint32_t change_bits(int to_set)
 static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *stat, int to_set,
                        struct fuse_file_info *info)
 {
-	struct node *node = req_node(req, id);
+	struct node *node = current_node();
 	struct change change = {.bits = change_bits(to_set),
 	                        .mode = stat->st_mode,
 	                        .uid = stat->st_uid,
@@ -119,7 +120,7 @@ static void reply_space(struct kernel_request *request, struct call *call)
 
 static void on_statfs(fuse_req_t req, fuse_ino_t id)
 {
-	client_statfs(request_begin(req, reply_space, 0), req_node(req, id));
+	client_statfs(request_begin(req, reply_space, 0), current_node());
 }
 
 static void reply_xattr(struct kernel_request *request, struct call *call)
@@ -136,14 +137,13 @@ static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t 
 	if (!strcmp(name, CAPABILITY_XATTR))
 		fuse_reply_err(req, ENODATA);
 	else
-		client_getxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER),
-		                req_node(req, id), name, size);
+		client_getxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), current_node(),
+		                name, size);
 }
 
 static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 {
-	client_listxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), req_node(req, id),
-	                 size);
+	client_listxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), current_node(), size);
 }
 
 static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
@@ -154,7 +154,7 @@ static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
 	else
 		client_setxattr(
 			request_begin(req, reply_done, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
-			req_node(req, id), name, span_of(value, size), (uint32_t)flags);
+			current_node(), name, span_of(value, size), (uint32_t)flags);
 }
 
 static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
@@ -162,8 +162,8 @@ static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 	if (!strcmp(name, CAPABILITY_XATTR))
 		fuse_reply_err(req, ENODATA);
 	else
-		client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER),
-		                   req_node(req, id), name);
+		client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
+		                   name);
 }
 
 void attribute_ops_add(struct fuse_lowlevel_ops *ops)

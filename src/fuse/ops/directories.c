@@ -8,16 +8,16 @@
 
 static struct directory *directory_of(const struct fuse_file_info *info)
 {
-	return (struct directory *)(uintptr_t)info->fh;
+	return client_directory(current_reader->mount->client, info->fh);
 }
 
 static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct kernel_reader *reader = current_reader;
 	struct directory_use use;
-	struct directory *directory = directory_new(reader->lane, req_node(req, id), &use);
+	struct directory *directory = directory_new(reader->lane, current_node(), &use);
 
-	info->fh = (uintptr_t)directory;
+	info->fh = directory_fh(directory);
 	info->cache_readdir = use.may_cache;
 	info->keep_cache = use.is_current;
 	if (fuse_reply_open(req, info))
@@ -32,7 +32,8 @@ static void on_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *
 }
 
 /* Returns the room that the name takes, which is more than `room` if it was not added. */
-static size_t add_name(struct kernel_request *request, char *at, size_t room, struct listed *listed)
+static size_t add_name(struct kernel_request *request, struct directory *directory, char *at,
+                       size_t room, struct listed *listed)
 {
 	struct fuse_entry_param entry = {
 		.attr = {.st_ino = listed->ino, .st_mode = DTTOIF(listed->type)}};
@@ -48,11 +49,10 @@ static size_t add_name(struct kernel_request *request, char *at, size_t room, st
 	if (needed > room)
 		return needed;
 
-	struct node *node =
-		directory_look_up(request->reader->lane, directory_of(&request->info), listed);
+	struct node *node = directory_look_up(request->reader->lane, directory, listed);
 
 	if (node)
-		entry_to_kernel(request->reader->mount, &entry, node, &listed->entry);
+		entry_to_kernel(&entry, node, &listed->entry);
 	return fuse_add_direntry_plus(request->req, at, room, listed->name.at, &entry, next);
 }
 
@@ -64,7 +64,8 @@ static void reply_names(struct kernel_request *request, struct call *call)
 	size_t used = 0;
 
 	while (directory_peek(directory, &listed)) {
-		size_t size = add_name(request, buffer + used, request->size - used, &listed);
+		size_t size =
+			add_name(request, directory, buffer + used, request->size - used, &listed);
 
 		if (size > request->size - used)
 			break;
@@ -100,7 +101,7 @@ static void on_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t off
 
 static void on_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
-	client_fsync_directory(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, id),
+	client_fsync_directory(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
 	                       data_only);
 }
 

@@ -42,7 +42,7 @@ static void await_stores(struct mount *mount, struct file *file)
 
 static void describe_open(struct kernel_request *request, struct call *call)
 {
-	request->info.fh = (uintptr_t)call->opened;
+	request->info.fh = call->opened->fh;
 	request->info.keep_cache = call->pages_are_current;
 	request->info.direct_io = call->opened->direct =
 		bypasses_cache(request->reader->mount, request->info.flags);
@@ -76,9 +76,9 @@ static void store_contents(struct kernel_request *request, struct call *call)
 	contents.buf[0].mem = (void *)call->reply.data.at;
 	pthread_rwlock_rdlock(&mount->storing);
 
-	bool stored = !client_file_is_shared(mount->client, call->opened) &&
-	              !fuse_lowlevel_notify_store(mount->session, node_to_id(mount, request->node),
-	                                          0, &contents, 0);
+	bool stored =
+		!client_file_is_shared(mount->client, call->opened) &&
+		!fuse_lowlevel_notify_store(mount->session, request->node->id, 0, &contents, 0);
 
 	pthread_rwlock_unlock(&mount->storing);
 	/* Checked afterwards, since an invalidation may have run just before. */
@@ -110,7 +110,6 @@ static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 		request_new(req, reply_open, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 	uint32_t flags = open_flags(info->flags);
 
-	request->node = req_node(req, id);
 	request->info = *info;
 	if (!retries_take(request->reader->mount->retries, request->tid, request->node))
 		flags |= OPEN_CHECK | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS);
@@ -133,10 +132,10 @@ static void reply_create(struct kernel_request *request, struct call *call)
 	}
 	await_stores(mount, call->opened);
 	describe_open(request, call);
-	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
+	entry_to_kernel(&entry, call->found, &call->reply.entry);
 	if (fuse_reply_create(request->req, &entry, &request->info)) {
 		client_release(request->reader->lane, call->opened);
-		client_forget(mount->client, call->found, 1);
+		client_forget(mount->client, call->found->id, 1);
 	}
 	request_end(request);
 }
@@ -151,7 +150,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	request->info = *info;
 	if (!retries_take(request->reader->mount->retries, request->tid, NULL))
 		flags |= OPEN_CHECK;
-	client_create(request_call(request), req_node(req, parent), name, flags, mode,
+	client_create(request_call(request), current_node(), name, flags, mode,
 	              fuse_req_ctx(req)->umask);
 }
 
@@ -196,7 +195,7 @@ static void reply_written(struct kernel_request *request, struct call *call)
 static void reply_appended(struct kernel_request *request, struct call *call)
 {
 	struct client *client = request->reader->mount->client;
-	struct file *file = file_of(&request->info);
+	struct file *file = request->file;
 	bool moved = call->reply.offset != request->offset;
 
 	request->size = call->reply.length;
@@ -210,7 +209,8 @@ static void reply_appended(struct kernel_request *request, struct call *call)
 	send_written(request);
 }
 
-static uint32_t write_flags(const struct mount *mount, const struct fuse_file_info *info)
+static uint32_t write_flags(const struct mount *mount, const struct file *file,
+                            const struct fuse_file_info *info)
 {
 	uint32_t flags = info->flags & O_APPEND ? WRITE_APPEND : 0;
 
@@ -218,7 +218,7 @@ static uint32_t write_flags(const struct mount *mount, const struct fuse_file_in
 	if (info->writepage)
 		return WRITE_WHOLE;
 	/* After a synchronous write through its cache, the kernel sends an fsync. */
-	if (file_of(info)->direct && (info->flags & O_DSYNC))
+	if (file->direct && (info->flags & O_DSYNC))
 		flags |= (info->flags & O_SYNC) == O_SYNC ? WRITE_SYNC_ALL : WRITE_SYNC_DATA;
 	if (!flags && !mount->sync && !(info->flags & (O_DSYNC | O_DIRECT)))
 		return WRITE_BEHIND;
@@ -228,15 +228,18 @@ static uint32_t write_flags(const struct mount *mount, const struct fuse_file_in
 static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
-	uint32_t flags = write_flags(fuse_req_userdata(req), info);
+	struct file *file = file_of(info);
+	uint32_t flags = write_flags(fuse_req_userdata(req), file, info);
 	struct kernel_request *request =
 		request_new(req, flags & WRITE_APPEND ? reply_appended : reply_written, 0);
 
-	request->node = req_node(req, id);
-	request->info = *info;
+	request->file = file;
 	request->offset = (uint64_t)offset;
-	client_write(request_call(request), file_of(info), request->offset, span_of(data, size),
-	             reader_take_payload(request->reader, data, size), flags);
+
+	const char *pooled = reader_take_payload(request->reader);
+
+	client_write(request_call(request), file, request->offset,
+	             span_of(pooled ? pooled : data, size), pooled, flags);
 }
 
 static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)

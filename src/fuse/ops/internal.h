@@ -7,6 +7,17 @@
 
 /* attributes.c */
 void stat_from_attributes(struct stat *stat, const struct attributes *attributes);
-void entry_to_kernel(struct mount *mount, struct fuse_entry_param *out, const struct node *node,
+void entry_to_kernel(struct fuse_entry_param *out, const struct node *node,
                      const struct entry *entry);
 double grant_seconds(uint32_t grant_ms);
+
+/* The node that the request being dispatched is about. */
+static inline struct node *current_node(void)
+{
+	return current_reader->node;
+}
+
+static inline struct file *file_of(const struct fuse_file_info *info)
+{
+	return client_file(current_reader->mount->client, info->fh);
+}

@@ -64,7 +64,7 @@ static void ask(struct kernel_request *request)
 	if (request->interrupted && (request->flags & HANDLE_INTERRUPTIBLE))
 		request_reply_status(request, -EINTR);
 	else
-		client_lock_range(request_call(request), file_of(&request->info), &request->lock,
+		client_lock_range(request_call(request), request->file, &request->lock,
 		                  request->options);
 }
 
@@ -78,8 +78,7 @@ static void set_lock(fuse_req_t req, struct fuse_file_info *info, struct lock lo
 	struct kernel_request *request =
 		request_new(req, reply_locked, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0);
 
-	request->node = file->node;
-	request->info = *info;
+	request->file = file;
 	request->lock = lock;
 	request->options = flags;
 	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.

@@ -8,9 +8,9 @@ static void reply_entry(struct kernel_request *request, struct call *call)
 	struct mount *mount = request->reader->mount;
 	struct fuse_entry_param entry;
 
-	entry_to_kernel(mount, &entry, call->found, &call->reply.entry);
+	entry_to_kernel(&entry, call->found, &call->reply.entry);
 	if (fuse_reply_entry(request->req, &entry))
-		client_forget(mount->client, call->found, 1);
+		client_forget(mount->client, call->found->id, 1);
 	request_end(request);
 }
 
@@ -36,7 +36,7 @@ static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	struct kernel_request *request =
 		request_new(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 
-	client_lookup(request_call(request), req_node(req, parent), name);
+	client_lookup(request_call(request), current_node(), name);
 }
 
 static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
@@ -44,8 +44,7 @@ static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_dat
 	struct mount *mount = fuse_req_userdata(req);
 
 	for (size_t i = 0; i < count; i++)
-		client_forget(mount->client, node_from_id(mount, forgets[i].ino),
-		              forgets[i].nlookup);
+		client_forget(mount->client, forgets[i].ino, forgets[i].nlookup);
 	fuse_reply_none(req);
 }
 
@@ -56,44 +55,57 @@ static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
 
 static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
 {
-	client_mknod(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent), name,
-	             mode, fuse_req_ctx(req)->umask, rdev);
+	client_mknod(request_begin(req, reply_entry, HANDLE_AS_CALLER), current_node(), name, mode,
+	             fuse_req_ctx(req)->umask, rdev);
 }
 
 static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-	client_mkdir(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent), name,
-	             mode, fuse_req_ctx(req)->umask);
+	client_mkdir(request_begin(req, reply_entry, HANDLE_AS_CALLER), current_node(), name, mode,
+	             fuse_req_ctx(req)->umask);
 }
 
 static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
-	client_symlink(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, parent),
-	               name, target);
+	client_symlink(request_begin(req, reply_entry, HANDLE_AS_CALLER), current_node(), name,
+	               target);
 }
 
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-	client_link(request_begin(req, reply_entry, HANDLE_AS_CALLER), req_node(req, id),
-	            req_node(req, parent), name);
+	struct client *client = current_reader->mount->client;
+	struct node *node = client_get_node(client, id);
+
+	if (node)
+		client_link(request_begin(req, reply_entry, HANDLE_AS_CALLER), node, current_node(),
+		            name);
+	else
+		fuse_reply_err(req, ESTALE);
+	client_put_node(client, node);
 }
 
 static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	client_unlink(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent),
-	              name);
+	client_unlink(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(), name);
 }
 
 static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	client_rmdir(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent), name);
+	client_rmdir(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(), name);
 }
 
 static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                       const char *new_name, unsigned flags)
 {
-	client_rename(request_begin(req, reply_done, HANDLE_AS_CALLER), req_node(req, parent), name,
-	              req_node(req, new_parent), new_name, flags);
+	struct client *client = current_reader->mount->client;
+	struct node *to = client_get_node(client, new_parent);
+
+	if (to)
+		client_rename(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
+		              name, to, new_name, flags);
+	else
+		fuse_reply_err(req, ESTALE);
+	client_put_node(client, to);
 }
 
 static void reply_link_target(struct kernel_request *request, struct call *call)
@@ -104,7 +116,7 @@ static void reply_link_target(struct kernel_request *request, struct call *call)
 
 static void on_readlink(fuse_req_t req, fuse_ino_t id)
 {
-	client_readlink(request_begin(req, reply_link_target, 0), req_node(req, id));
+	client_readlink(request_begin(req, reply_link_target, 0), current_node());
 }
 
 void name_ops_add(struct fuse_lowlevel_ops *ops)

@@ -1,0 +1,57 @@
+#include "client/state/ids.h"
+
+#include <stdlib.h>
+
+#define SLOTS_MIN 64
+#define FREE 1u /* the lowest bit of a free slot; the others give the next free index */
+
+union id_slot {
+	uint64_t *id;
+	uintptr_t free;
+};
+
+static union id_slot *slot_of(const struct ids *ids, uint64_t id)
+{
+	return &ids->slots[(uint32_t)id - 1];
+}
+
+void ids_fini(struct ids *ids)
+{
+	free(ids->slots);
+	*ids = (struct ids){0};
+}
+
+void ids_add(struct ids *ids, uint64_t *id)
+{
+	uint32_t index = ids->first_free;
+
+	if (index) {
+		ids->first_free = (uint32_t)(slot_of(ids, index)->free >> 1);
+	} else {
+		if (ids->count == ids->capacity) {
+			REQUIRE(ids->capacity <= UINT32_MAX / 2);
+			ids->capacity = MAX(ids->capacity * 2, SLOTS_MIN);
+			ids->slots = xrealloc(ids->slots, ids->capacity * sizeof(*ids->slots));
+		}
+		index = ++ids->count;
+	}
+	*id = (uint64_t)ids->generation++ << 32 | index;
+	slot_of(ids, index)->id = id;
+}
+
+void ids_remove(struct ids *ids, uint64_t id)
+{
+	REQUIRE(ids_find(ids, id, 0));
+	slot_of(ids, id)->free = (uintptr_t)ids->first_free << 1 | FREE;
+	ids->first_free = (uint32_t)id;
+}
+
+void *ids_find(const struct ids *ids, uint64_t id, size_t offset)
+{
+	if (!(uint32_t)id || (uint32_t)id > ids->count)
+		return NULL;
+
+	const union id_slot *slot = slot_of(ids, id);
+
+	return slot->free & FREE || *slot->id != id ? NULL : (char *)slot->id - offset;
+}
