@@ -50,8 +50,12 @@ void invalidate_attributes(struct mount *mount, const struct node *node)
 /* Invalidating a name instead would break getcwd and detach mounts below it. */
 static void expire_name(struct mount *mount, fuse_ino_t parent, const char *name)
 {
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 16)
+	fuse_lowlevel_notify_expire_entry(mount->session, parent, name, strlen(name));
+#else
 	fuse_lowlevel_notify_expire_entry(mount->session, parent, name, strlen(name),
 	                                  FUSE_LL_EXPIRE_ONLY);
+#endif
 }
 
 static void schedule(struct invalidator *invalidator, struct repeat *repeat, size_t round)
