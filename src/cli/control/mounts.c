@@ -1,67 +1,51 @@
 #include "cli/control/mounts.h"
 
+#include <libmount.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "util/files.h"
 
 #define MOUNT_TABLE "/proc/self/mountinfo"
-#define TYPE_FIELD " - fuse.plaitfs "
+#define MOUNT_TYPE "fuse.plaitfs"
 #define LINKS_MAX 40
 
-/* The kernel writes a space, tab, newline or backslash as \ooo. */
-static char *unescape(const char *field)
+static void add_mount(struct mounts *mounts, struct libmnt_fs *entry)
 {
-	char *text = xstrdup(field), *out = text;
+	const char *source = mnt_fs_get_source(entry);
+	dev_t device = mnt_fs_get_devno(entry);
+	char *owner = NULL;
 
-	for (; *field; out++) {
-		if (*field == '\\' && strspn(field + 1, "01234567") >= 3) {
-			*out = (char)((field[1] - '0') << 6 | (field[2] - '0') << 3 |
-			              (field[3] - '0'));
-			field += 4;
-		} else {
-			*out = *field++;
-		}
-	}
-	*out = '\0';
-	return text;
+	mnt_fs_get_option(entry, "user_id", &owner, NULL);
+	mounts->all = xrealloc(mounts->all, (mounts->count + 1) * sizeof(*mounts->all));
+	mounts->all[mounts->count++] = (struct mounted){
+		.directory = xstrdup(mnt_fs_get_target(entry)),
+		.source = xstrdup(source ? source : ""),
+		.major = major(device),
+		.minor = minor(device),
+		.owner = owner ? (uid_t)strtoul(owner, NULL, 10) : 0,
+	};
 }
 
-/* ID PARENT MAJOR:MINOR ROOT DIRECTORY OPTIONS [TAG]... - TYPE SOURCE OPTIONS */
-static void take_line(struct mounts *mounts, char *line)
-{
-	char *tail = strstr(line, TYPE_FIELD), *fields[5], *colon;
-
-	if (!tail)
-		return;
-	tail += strlen(TYPE_FIELD);
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		fields[i] = strsep(&line, " ");
-
-	const char *source = strsep(&tail, " "), *owner = tail ? strstr(tail, "user_id=") : NULL;
-	struct mounted mounted = {.directory = unescape(fields[4]), .source = unescape(source)};
-
-	mounted.major = (unsigned)strtoul(fields[2], &colon, 10);
-	mounted.minor = (unsigned)strtoul(colon + 1, NULL, 10);
-	mounted.owner = owner ? (uid_t)strtoul(owner + strlen("user_id="), NULL, 10) : 0;
-	mounts->all = xrealloc(mounts->all, (mounts->count + 1) * sizeof(mounted));
-	mounts->all[mounts->count++] = mounted;
-}
-
+/* libmount only parses here. Its searches canonicalise paths, and would hang with a mount. */
 int mounts_read(struct mounts *mounts, struct failure *failure)
 {
-	char *text;
-	int error = read_file(MOUNT_TABLE, 256 * MIB, &text, NULL);
+	struct libmnt_table *table = mnt_new_table();
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
+	int error = table && iterator ? mnt_table_parse_file(table, MOUNT_TABLE) : -ENOMEM;
 
 	*mounts = (struct mounts){0};
+	for (struct libmnt_fs *entry; !error && !mnt_table_next_fs(table, iterator, &entry);)
+		if (!strcmp(mnt_fs_get_fstype(entry), MOUNT_TYPE))
+			add_mount(mounts, entry);
+	mnt_free_iter(iterator);
+	mnt_unref_table(table);
 	if (error)
 		return fail(failure, error, "cannot read " MOUNT_TABLE ": %s", error_text(error));
-	for (char *rest = text; rest;)
-		take_line(mounts, strsep(&rest, "\n"));
-	free(text);
 	return 0;
 }
 
