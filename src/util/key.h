@@ -10,7 +10,7 @@ struct key {
 	uint8_t bytes[KEY_SIZE];
 };
 
-/* HMAC-SHA-256. Thread-safe, and allocates nothing. */
+/* HMAC-SHA-256. Thread-safe, and cheapest with the key that this thread used last. */
 void key_mac(const struct key *key, const void *message, size_t length, uint8_t mac[MAC_SIZE]);
 /* Compares in constant time. */
 bool secret_equal(const void *a, const void *b, size_t length);

@@ -17,6 +17,7 @@ libunit_a_SOURCES += tests/unit/mock_server.c tests/unit/mock_server.h
 check_PROGRAMS += tests/unit/test_credit
 check_PROGRAMS += tests/unit/test_frame tests/unit/test_ids
 check_PROGRAMS += tests/unit/test_handshake
+check_PROGRAMS += tests/unit/test_key
 check_PROGRAMS += tests/unit/test_reply_cache
 check_PROGRAMS += tests/unit/test_policy
 check_PROGRAMS += tests/unit/test_pool
