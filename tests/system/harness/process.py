@@ -150,7 +150,10 @@ class Daemon:
         wait_until(lambda: self.proc_status("State").startswith("T"), "the process to stop")
 
     def resume(self) -> None:
-        self.signal(signal.SIGCONT)
+        """Does nothing unless paused. LeakSanitizer stops an exiting process's threads with
+        SIGSTOP, and waits for ever if a SIGCONT cancels that."""
+        if self.running and self.proc_status("State").startswith("T"):
+            self.signal(signal.SIGCONT)
 
     def ends_within(self, timeout: float) -> bool:
         if self.running:
