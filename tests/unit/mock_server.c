@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/client.h"
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
 #include "unit/unit.h"
