@@ -13,7 +13,16 @@ struct file_request {
 	struct caller caller;
 	struct span node, name, node2, name2;
 	uint64_t file, file2;
-	uint64_t offset, offset2, length;
+	/* NOTICES, OPEN and CREATE use these three fields under other names. */
+	union {
+		uint64_t offset, last_notice;
+	};
+	union {
+		uint64_t offset2, cached_version;
+	};
+	union {
+		uint64_t length, cached_size;
+	};
 	uint32_t flags;
 	uint32_t mode, umask; /* apart, since a default ACL overrides the umask */
 	uint64_t rdev;
@@ -30,7 +39,10 @@ struct space {
 
 struct file_reply {
 	uint32_t status; /* unless it is 0, nothing else is sent */
-	uint64_t offset, length;
+	union {
+		uint64_t offset, last_notice, version;
+	};
+	uint64_t length;
 	uint32_t flags;
 	struct lock lock;
 	struct span ticket;

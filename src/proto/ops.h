@@ -9,8 +9,8 @@ enum op {
 	/* The root of what was mounted. Reply flags: ATTACH_*. Data: the server's RDMA and
 	 * explicitly configured URLs, numeric, each followed by a newline. */
 	OP_ATTACH,
-	/* A standing request. `offset` is the number of the last notice that the client has, 0 at
-	 * first. The reply waits for later ones; its `offset` is the number of its last. */
+	/* A long poll. `last_notice` is the number of the last that the client has, 0 at first. The
+	 * reply waits for later ones, and gives the number of its own last. */
 	OP_NOTICES,
 	OP_LOOKUP, /* ESTALE in a directory that was removed */
 	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
@@ -27,11 +27,11 @@ enum op {
 	OP_RMDIR,
 	OP_RENAME, /* (node, name) to (node2, name2); flags as for renameat2 */
 	/* Flags: OPEN_*. With OPEN_CHECK it is ESTALE, and does nothing, if the node is not at its
-	 * place, or its size is not `length` (unless truncating), or the session has a notice after
-	 * number `offset` that a directory or symbolic link lost its name.
-	 * The reply's `offset` is the contents' version: equal versions mean equal bytes, but for a
-	 * local mapping's stores, and 0 means that the server cannot tell. With OPEN_CONTENTS, the
-	 * data is the whole file, if it is small and its version is not `offset2`; otherwise, and
+	 * place, or its size is not `cached_size` (unless truncating), or the session has a notice
+	 * after `last_notice` that a directory or symbolic link lost its name.
+	 * The reply gives the contents' `version`: equal versions mean equal bytes, but for a local
+	 * mapping's stores, and 0 means that the server cannot tell. With OPEN_CONTENTS, the data
+	 * is the whole file, if it is small and its version is not `cached_version`; otherwise, and
 	 * in a repeated reply, it is empty. */
 	OP_OPEN,
 	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular

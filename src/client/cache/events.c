@@ -119,12 +119,12 @@ void cache_describe(struct client_lane *lane, struct node *node, struct file_req
 {
 	struct client *client = lane->client;
 
-	open->length = cached(node)->size_in_doubt ? UINT64_MAX : cached(node)->shown_size;
+	open->cached_size = cached(node)->size_in_doubt ? UINT64_MAX : cached(node)->shown_size;
 	if (cached(node)->shown_size > INLINE_DATA_MAX ||
 	    (open->flags & (OPEN_WRITE | OPEN_TRUNCATE)))
 		open->flags &= ~OPEN_CONTENTS;
-	open->offset = cache_settled_notice(client, loop_now_ns(lane->loop));
-	open->offset2 = client->cache_mode == CACHE_AUTO ? cached(node)->pages_version : 0;
+	open->last_notice = cache_settled_notice(client, loop_now_ns(lane->loop));
+	open->cached_version = client->cache_mode == CACHE_AUTO ? cached(node)->pages_version : 0;
 }
 
 static bool same_time(struct timespec a, struct timespec b)
@@ -136,7 +136,7 @@ unsigned cache_file_opened(struct client_lane *lane, struct node *node, struct f
                            struct file_reply *reply, struct asked asked, bool truncated)
 {
 	struct attributes *attributes = &reply->entry.attributes;
-	uint64_t version = reply->offset;
+	uint64_t version = reply->version;
 	bool changed = !same_time(attributes->ctime, cached(node)->attributes.ctime) ||
 	               !same_time(attributes->mtime, cached(node)->attributes.mtime) ||
 	               attributes->size != cached(node)->shown_size;

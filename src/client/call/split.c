@@ -1,7 +1,7 @@
 #include "client/call/split.h"
 
 #define PART_MIN (64 * KIB)
-#define PART_MAX (256 * KIB)
+#define PART_MAX (256 * KIB) /* 1 MiB is not measurably faster */
 
 static size_t part_size(const struct call *call, size_t length)
 {

@@ -21,7 +21,7 @@ static void apply(struct client *client, const struct file_reply *reply)
 		client->notice_overflows++;
 		cache_all_changed(client);
 	}
-	cache_heard(client, reply->offset);
+	cache_heard(client, reply->last_notice);
 }
 
 static void retry(struct timer *timer)
@@ -60,7 +60,7 @@ void notices_start(struct client *client)
 
 	client->notices_call = call;
 	call->request.op = OP_NOTICES;
-	call->request.offset = cache_last_heard(client); /* which only this lane changes */
+	call->request.last_notice = cache_last_heard(client); /* which only this lane changes */
 	call_start(call);
 }
 

@@ -136,7 +136,7 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 	call->request.umask = umask;
 	call->finish = created;
 	client_lock(call->lane->client);
-	call->request.offset =
+	call->request.last_notice =
 		cache_settled_notice(call->lane->client, loop_now_ns(call->lane->loop));
 	new_file(call, flags);
 	client_unlock(call->lane->client);

@@ -1,4 +1,5 @@
-/* Writes, and answering them before the server has. */
+/* Writes, and answering them before the server has. Each is sent at once: batching them is no
+ * faster over TCP, and would keep answered bytes on the client for longer. */
 #include "client/call/order.h"
 #include "client/call/split.h"
 #include "client/ops/io.h"
@@ -37,6 +38,8 @@ static void answer_what_fits(struct client_lane *lane)
 	}
 }
 
+/* The kernel keeps the pages. Dropping them behind a stream makes writing a fifth faster, and
+ * reading it back three times as slow. */
 static void record_outcome(struct call *call)
 {
 	struct client *client = call->lane->client;

@@ -20,7 +20,9 @@ static uint32_t open_flags(int flags)
 }
 
 /* Through the page cache, an append that crosses a page arrives in two parts, and the kernel's own
- * direct I/O cannot be killed. But older kernels cannot map a file that bypasses the cache. */
+ * direct I/O cannot be killed. But older kernels cannot map a file that bypasses the cache.
+ * Other write-only files stay cached, though they would be twice as fast without: a mapping of the
+ * same page could overwrite a write that went round it. */
 static bool bypasses_cache(const struct mount *mount, int flags)
 {
 	int access = flags & O_ACCMODE;

@@ -138,7 +138,7 @@ void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
 {
 	pthread_mutex_lock(&queue->mutex);
 	queue->collected_ns = monotonic_ns();
-	reply->offset = MAX(queue->acknowledged, queue->missed);
+	reply->last_notice = MAX(queue->acknowledged, queue->missed);
 	reply->flags = queue->missed > queue->acknowledged ? NOTICES_MISSED : 0;
 	list_for_each(queued, &queue->notices, struct queued_notice, link) {
 		struct notice notice = notice_of(queued);
@@ -148,7 +148,7 @@ void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
 		if (!queued->sent)
 			hash_remove(&queue->unsent, &queued->unsent_link);
 		queued->sent = true;
-		reply->offset = queued->number;
+		reply->last_notice = queued->number;
 	}
 	pthread_mutex_unlock(&queue->mutex);
 }

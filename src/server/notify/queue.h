@@ -9,7 +9,7 @@
 #include "util/hash.h"
 #include "util/loop/loop.h"
 
-/* The standing request. Its `wake` is posted to its loop, once, when it should call again. */
+/* The long poll. Its `wake` is posted to its loop, once, when it should call again. */
 struct notice_queue_reader {
 	struct loop *loop;
 	struct post wake;
@@ -36,11 +36,11 @@ void notice_queue_fini(struct notice_queue *queue);
 void notice_queue_post(struct notice_queue *queue, const struct notice *notice, bool moves_paths);
 void notice_queue_post_missed(struct notice_queue *queue);
 
-/* Takes the client's word that it has everything up to number `have`. Returns true if there is no
+/* The client has everything up to number `have`. Returns true if there is no
  * more, in which case `reader` waits, and one that was waiting is woken. */
 bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
                        struct notice_queue_reader *reader);
-/* Writes as many notices as fit, and sets the reply's offset and flags. */
+/* Writes as many notices as fit, and sets the reply's last_notice and flags. */
 void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
                           struct file_reply *reply);
 /* How long to put off collecting, so that a stream of changes travels in batches. */

@@ -16,6 +16,8 @@ enum {
 	SLOW = BIT(3),
 };
 
+/* Changing names and attributes on the loop would unpack an archive a third faster. But that can
+ * wait for the disk, and needs the caller's ids, which a thread that uses RDMA must not take. */
 /* clang-format off */
 static const struct handler {
 	int (*serve)(struct server_op *op);

@@ -142,11 +142,11 @@ static uint64_t version_of(const struct object *object)
 /* The contents are a courtesy: the client reads whatever is not sent. */
 static int add_contents(struct server_op *op, int fd)
 {
-	uint64_t size = op->node.stat.stx_size, version = op->reply.offset;
+	uint64_t size = op->node.stat.stx_size, version = op->reply.version;
 	struct iovec room = {op->room, size};
 
 	if (!(op->request.flags & OPEN_CONTENTS) || !size || size > op->room_size ||
-	    (version && version == op->request.offset2))
+	    (version && version == op->request.cached_version))
 		return 0;
 	if (preadv2(fd, &room, 1, 0, thread_may_block() ? 0 : RWF_NOWAIT) != (ssize_t)size)
 		return thread_may_block() ? 0 : WOULD_BLOCK;
@@ -167,7 +167,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 
 	if (error)
 		return error;
-	if ((request->flags & OPEN_CHECK) && !truncates && attributes->size != request->length)
+	if ((request->flags & OPEN_CHECK) && !truncates && attributes->size != request->cached_size)
 		return -ESTALE;
 
 	int fd = open_as_caller(op, node, &access);
@@ -178,7 +178,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 	if (truncates || !node->volume.local)
 		error = describe(op, node, limit, attributes);
 	if (!error) {
-		op->reply.offset = version_of(node);
+		op->reply.version = version_of(node);
 		error = add_contents(op, fd);
 	}
 	if (error)
@@ -191,7 +191,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 static bool path_is_in_doubt(const struct server_op *op)
 {
 	return (op->request.flags & OPEN_CHECK) &&
-	       op->session->subscriber.queue.last_move > op->request.offset;
+	       op->session->subscriber.queue.last_move > op->request.last_notice;
 }
 
 int serve_open(struct server_op *op)

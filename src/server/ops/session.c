@@ -81,7 +81,8 @@ int serve_notices(struct server_op *op)
 {
 	op->reader = (struct notice_queue_reader){op->io_thread->loop, {.run = notices_arrived}};
 	op->pause = (struct timer){.fire = collect};
-	if (!notice_queue_wait(&op->session->subscriber.queue, op->request.offset, &op->reader))
+	if (!notice_queue_wait(&op->session->subscriber.queue, op->request.last_notice,
+	                       &op->reader))
 		loop_post(op->io_thread->loop, &op->reader.wake);
 	return UNDER_WAY;
 }
