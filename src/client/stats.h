@@ -14,7 +14,7 @@ struct running_call {
 };
 
 struct client_stats {
-	struct op_stats ops[OP_COUNT]; /* the standing request for notices is not counted */
+	struct op_stats ops[OP_COUNT]; /* the long poll for notices is not counted */
 	uint64_t nodes, open_files, pending_write_bytes;
 	enum cache_mode cache;
 	uint64_t notices, notice_overflows;

@@ -2,7 +2,7 @@
  * shown or reads into it. Private to src/proto. */
 #pragma once
 
-#include "proto/message.h"
+#include "proto/types.h"
 
 struct codec {
 	struct writer *writer; /* one of the two */

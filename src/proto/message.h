@@ -32,11 +32,6 @@ struct file_request {
 	struct span data;
 };
 
-struct space {
-	uint64_t blocks, blocks_free, blocks_available, files, files_free;
-	uint32_t block_size, name_max;
-};
-
 struct file_reply {
 	uint32_t status; /* unless it is 0, nothing else is sent */
 	union {

@@ -98,6 +98,11 @@ struct entry {
 	uint32_t name_grant_ms;
 };
 
+struct space {
+	uint64_t blocks, blocks_free, blocks_available, files, files_free;
+	uint32_t block_size, name_max;
+};
+
 enum change_bit {
 	CHANGE_MODE = BIT(0),
 	CHANGE_UID = BIT(1),

@@ -56,7 +56,8 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 
 	node->ino = ino;
 	node->type = type;
-	node->lookups = node->references = 1;
+	node->lookups = 1;
+	node->references = 1;
 	ids_add(&client->node_ids, &node->id);
 	node->handle_length = (uint8_t)entry->handle.length;
 	memcpy(node->handle, entry->handle.at, entry->handle.length);
