@@ -70,15 +70,26 @@ static void code_request(struct codec *codec, struct file_request *request)
 		code_lock(codec, &request->lock);
 	if (fields & HAS_TICKET)
 		code_span(codec, &request->ticket, 0, TICKET_MAX);
+	/* Last, so that a server without the feature refuses the request and misreads nothing. */
+	if (request->hints & HINT_CHECK_PATH) {
+		codec_check(codec, !(fields & HAS_DATA), -EPROTO);
+		code_u64(codec, &request->last_notice);
+	}
 }
 
 static void code_reply(struct codec *codec, enum op op, struct file_reply *reply)
 {
-	code_u32(codec, &reply->status);
+	uint32_t status = reply->near_full && !reply->status ? STATUS_NEAR_FULL : reply->status;
+
+	code_u32(codec, &status);
+	if (codec->reader) {
+		reply->near_full = status == STATUS_NEAR_FULL;
+		reply->status = reply->near_full ? 0 : status;
+	}
 
 	uint32_t fields = reply->status ? 0 : op_table[op].reply_fields;
 
-	if (fields & HAS_OFFSET)
+	if ((fields & HAS_OFFSET) || reply->status == STATUS_UNHEARD)
 		code_u64(codec, &reply->offset);
 	if (fields & HAS_LENGTH)
 		code_u64(codec, &reply->length);
@@ -142,7 +153,7 @@ int reply_decode(struct file_reply *reply, enum op op, const void *message, size
 	*reply = (struct file_reply){0};
 	code_reply(&codec, op, reply);
 	if (reply->status > STATUS_ERRNO_MAX)
-		codec_check(&codec, reply->status >= STATUS_LOST && reply->status <= STATUS_GRACE,
+		codec_check(&codec, reply->status >= STATUS_LOST && reply->status <= STATUS_MAX,
 		            -EPROTO);
 
 	bool has_data = !reply->status && (op_table[op].reply_fields & HAS_DATA);

@@ -13,7 +13,7 @@ struct file_request {
 	struct caller caller;
 	struct span node, name, node2, name2;
 	uint64_t file, file2;
-	/* NOTICES, OPEN and CREATE use these three fields under other names. */
+	/* NOTICES, OPEN and the checks of a path use these three fields under other names. */
 	union {
 		uint64_t offset, last_notice;
 	};
@@ -33,7 +33,10 @@ struct file_request {
 };
 
 struct file_reply {
-	uint32_t status; /* unless it is 0, nothing else is sent */
+	uint32_t status; /* unless it is 0, the operation's fields are not sent */
+	/* From OPEN, CREATE and WRITE: the file has so little room that writes should wait for us.
+	 */
+	bool near_full;
 	union {
 		uint64_t offset, last_notice, version;
 	};

@@ -15,7 +15,8 @@ enum op {
 	OP_LOOKUP, /* ESTALE in a directory that was removed */
 	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
 	 * node, or empty: a file gets a long grant only while it is there. `file` may be 0, and is
-	 * set only when the program used a descriptor. */
+	 * set only when the program used a descriptor. A GETATTR with `file` asks that the file
+	 * itself be watched, if its place does not allow a long grant. */
 	OP_GETATTR,
 	OP_SETATTR,
 	OP_READLINK,
@@ -86,6 +87,9 @@ enum {
 	WRITE_APPEND = BIT(0),
 	WRITE_SYNC_DATA = BIT(1),
 	WRITE_SYNC_ALL = BIT(2),
+	/* Not before the file has grown to `offset` less a gap, which is the flags' upper bits. */
+	WRITE_IN_ORDER = BIT(3),
+	WRITE_GAP_SHIFT = 8,
 	FSYNC_DATA_ONLY = BIT(0),
 
 	READDIR_PLUS = BIT(0),
@@ -99,6 +103,12 @@ enum {
 /* In every request's header. */
 enum hint {
 	HINT_WATCH = BIT(0), /* the client hears notices, and would like long grants */
+	/* For SETATTR and OPEN: ESTALE if the node is not at its place, or if OPEN finds it shorter
+	 * than `cached_size` and would not truncate it. */
+	HINT_CHECK_PLACE = BIT(1),
+	/* For a request without data, which then ends with `last_notice`: STATUS_UNHEARD if a later
+	 * notice says that a directory or symbolic link may have lost its name. */
+	HINT_CHECK_PATH = BIT(2),
 };
 
 /* Fields are encoded in the order of their bits. */

@@ -6,7 +6,12 @@
 
 #include "util/cursor.h"
 
-#define PROTO_FEATURES UINT64_C(0) /* none is optional yet */
+enum proto_feature {
+	FEATURE_NAME_CHECKS = BIT(0), /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
+	FEATURE_WRITE_ORDER = BIT(1), /* WRITE_IN_ORDER and STATUS_EARLY */
+	FEATURE_NEAR_FULL = BIT(2),   /* STATUS_NEAR_FULL */
+	PROTO_FEATURES = BIT(3) - 1,
+};
 
 #define HANDLE_MAX 176u
 #define TICKET_MAX 48u
@@ -20,6 +25,8 @@
 
 #define GRANT_LONG_MS 60000u
 #define GRANT_SHORT_MS 1000u
+/* How long notices follow a long grant: the grant, and time for the reply to arrive. */
+#define SUBSCRIPTION_MS (GRANT_LONG_MS + 15000u)
 
 /* A reply's status is 0, an errno, or one of these, which the client deals with itself. In each
  * case nothing was done. */
@@ -32,6 +39,14 @@ enum {
 	STATUS_NOT_OPEN = 1002,
 	/* No new lock while clients reclaim theirs: ask again shortly. */
 	STATUS_GRACE = 1003,
+	/* A path may have changed in notices that the client has yet to hear. The reply's
+	 * `last_notice` is the last of them. */
+	STATUS_UNHEARD = 1004,
+	/* The bytes that should come before this write have not: send it again after them. */
+	STATUS_EARLY = 1005,
+	STATUS_MAX = STATUS_EARLY,
+	/* On the wire only, in place of 0: see `near_full` in struct file_reply. */
+	STATUS_NEAR_FULL = BIT(16),
 };
 
 /* Bytes that belong to someone else. In a decoded message they lie in the message, and a name is

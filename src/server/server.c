@@ -135,6 +135,8 @@ static int start_service(struct server *server, struct service_config *config,
 	config->thread_count = count;
 	config->loops = server->loops;
 	config->pool_size = transport_rdma_pool_size(wanted, least, count, 0);
+	for (unsigned i = 0; i < count; i++)
+		server->io_threads[i].early_bytes_max = config->pool_size / 2;
 
 	int error = service_new(config, &server->service, failure);
 

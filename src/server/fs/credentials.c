@@ -26,11 +26,13 @@
 #define CAPS_OF_SANITIZER 0
 #endif
 
-/* glibc's setgroups() changes every thread. */
+/* glibc's wrappers change every thread. */
 #ifdef SYS_setgroups32
 #define SYS_SETGROUPS SYS_setgroups32
+#define SYS_SETRESUID SYS_setresuid32
 #else
 #define SYS_SETGROUPS SYS_setgroups
+#define SYS_SETRESUID SYS_setresuid
 #endif
 
 struct capabilities {
@@ -168,4 +170,19 @@ void credentials_use_admin(bool use)
 		return;
 	set.effective = use ? set.effective | CAP(SYS_ADMIN) : set.effective & ~CAP(SYS_ADMIN);
 	REQUIRE(set_capabilities(set) == 0 || use);
+}
+
+int credentials_call_as(uint32_t uid, uint32_t gid, int (*function)(void *), void *context)
+{
+	if (!switches)
+		return function(context);
+
+	int result = set_ids(0, current_gid, &(gid_t){gid}, 1);
+
+	if (result || syscall(SYS_SETRESUID, NO_ID, uid, NO_ID))
+		return result ? result : -errno;
+	result = function(context);
+	REQUIRE(!syscall(SYS_SETRESUID, NO_ID, 0, NO_ID));
+	credentials_use_admin(false); /* Becoming root turned every capability on. */
+	return result;
 }

@@ -22,3 +22,6 @@ int credentials_become_writer(uint32_t uid, uint32_t gid);
 void credentials_become_server(void);
 /* Turns CAP_SYS_ADMIN on or off for this thread, if the server has kept it. */
 void credentials_use_admin(bool use);
+/* Calls `function` with these as the effective ids, which is what reading their quotas takes, and
+ * leaves the thread as the server. */
+int credentials_call_as(uint32_t uid, uint32_t gid, int (*function)(void *), void *context);

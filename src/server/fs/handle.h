@@ -1,6 +1,6 @@
 /* File handles: what names an object for good, and the seal that keeps clients from making one up.
  *
- * On the wire: a byte with the file's type; the exported inode number; the kernel's own handle, or
+ * On the wire: a byte with the file's type; the inode number; the kernel's own handle, or
  * where that is no use the stamp; and the seal. */
 #pragma once
 
@@ -12,8 +12,9 @@
 #include "util/key.h"
 
 struct inode_id {
-	uint64_t ino;   /* as clients see it */
-	uint64_t stamp; /* tells apart the objects that have had this number */
+	uint64_t ino;       /* under the mount that it was reached by, whose rules apply to it */
+	uint64_t stamp;     /* tells apart the objects that have had this number */
+	uint64_t shown_ino; /* as clients see it, under any mount; not in a sealed handle */
 };
 
 union kernel_handle {

@@ -145,7 +145,8 @@ int object_stat(struct object *object)
 		return error;
 	/* The name was replaced since it was listed, or has something mounted on it. */
 	return S_ISREG(stat->stx_mode) && volume_holds(&object->volume, stat) &&
-	                       volume_ino(&object->volume, stat->stx_ino) == object->handle.id.ino
+	                       volume_ino(&object->volume, stat->stx_ino) ==
+	                               object->handle.id.shown_ino
 	               ? 0
 	               : -ESTALE;
 }
@@ -211,11 +212,13 @@ static int find(struct export *export, const struct handle *handle, struct objec
 
 	object->handle = *handle;
 	if (at_root) {
+		object->handle.id = export->root.id;
 		object->fd = export->fd;
 		object->volume = export->volume;
 		object->depth = 0;
 	} else if ((object->descriptor =
 	                    descriptors_find(export->descriptors, export->serial, handle->id))) {
+		object->handle.id = object->descriptor->id;
 		object->fd = object->descriptor->fd;
 		object->volume = object->descriptor->volume;
 		object->depth = object->descriptor->depth;

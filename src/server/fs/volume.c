@@ -1,7 +1,10 @@
 #include "server/fs/volume.h"
 
+#include <libmount.h>
 #include <linux/magic.h>
+#include <stdlib.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include "server/fs/fd.h"
 
@@ -71,6 +74,7 @@ int volume_probe(struct volume *volume, int fd, const struct statx *stat)
 	if (fstatfs(fd, &system))
 		return -errno;
 	*volume = (struct volume){
+		.export_fd = fd,
 		.device = stat_device(stat),
 		.mount = stat->stx_mnt_id,
 		.local = is_local((uint32_t)system.f_type),
@@ -80,8 +84,8 @@ int volume_probe(struct volume *volume, int fd, const struct statx *stat)
 	return 0;
 }
 
-int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
-                        const struct volume *outer, uint64_t directory_ino, const char *name)
+static int probe_mount(struct volume *volume, int fd, const struct statx *stat,
+                       const struct volume *outer, uint64_t directory_ino, const char *name)
 {
 	int error = volume_probe(volume, fd, stat);
 
@@ -95,9 +99,86 @@ int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
 		volume->id = hash_number(volume->fsid);
 	else
 		volume->id = hash_number(volume->device);
-	volume->id |= 1;
+	volume->shown_id = volume->id |= 1;
+	volume->export_fd = outer->export_fd;
 	/* Every use of a directory climbs through those above it. */
 	volume->local &= outer->local;
+	return 0;
+}
+
+static uint64_t number_in(uint64_t volume_id, uint64_t backing_ino)
+{
+	return volume_id ? hash_number(backing_ino ^ volume_id) : backing_ino;
+}
+
+/* The volume at a path below the export's root, as lookups would find it. */
+static int volume_at(struct volume *volume, int export_fd, const char *path)
+{
+	char *names = xstrdup(path), *rest = names;
+	struct statx stat;
+	int at = -1, error = stat_fd(export_fd, &stat);
+
+	if (!error)
+		error = volume_probe(volume, export_fd, &stat);
+	for (const char *name; !error && (name = strsep(&rest, "/"));) {
+		int fd = checked(
+			openat(at < 0 ? export_fd : at, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+		uint64_t directory_ino = number_in(volume->id, stat.stx_ino);
+		struct volume outer = *volume;
+
+		fd_close(at);
+		at = fd;
+		error = fd < 0 ? fd : stat_fd(fd, &stat);
+		if (!error && !volume_holds(&outer, &stat))
+			error = probe_mount(volume, fd, &stat, &outer, directory_ino, name);
+	}
+	fd_close(at);
+	free(names);
+	return error;
+}
+
+/* The mount table gives the same answer whichever mount a client meets first, and after a restart.
+ */
+static uint64_t id_of_first_mount(const struct volume *volume, const struct statx *stat)
+{
+	struct libmnt_table *table = mnt_new_table_from_file("/proc/self/mountinfo");
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
+	char *top = realpath(fd_path(volume->export_fd).text, NULL);
+	size_t length = top && strcmp(top, "/") != 0 ? strlen(top) : 0;
+	uint64_t id = volume->id;
+
+	for (struct libmnt_fs *entry; top && !mnt_table_next_fs(table, iterator, &entry);) {
+		const char *target = mnt_fs_get_target(entry);
+		struct volume first;
+
+		if (mnt_fs_get_devno(entry) == makedev(stat->stx_dev_major, stat->stx_dev_minor) &&
+		    !strncmp(target, top, length) && target[length] == '/' &&
+		    !volume_at(&first, volume->export_fd, target + length + 1) &&
+		    first.device == volume->device) {
+			id = first.id;
+			break;
+		}
+	}
+	free(top);
+	mnt_free_iter(iterator);
+	mnt_unref_table(table);
+	return id;
+}
+
+int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,
+                        const struct volume *outer, uint64_t directory_ino, const char *name)
+{
+	struct statx root;
+	int error = probe_mount(volume, fd, stat, outer, directory_ino, name);
+
+	if (error || volume->mount == outer->mount || (error = stat_fd(outer->export_fd, &root)))
+		return error;
+	if (volume->device == outer->device)
+		volume->shown_id = outer->shown_id;
+	else if (volume->device == stat_device(&root))
+		volume->shown_id = 0;
+	else
+		volume->shown_id = id_of_first_mount(volume, stat);
 	return 0;
 }
 
@@ -113,7 +194,7 @@ bool volume_holds(const struct volume *volume, const struct statx *stat)
 
 uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino)
 {
-	return volume->id ? hash_number(backing_ino ^ volume->id) : backing_ino;
+	return number_in(volume->shown_id, backing_ino);
 }
 
 int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
@@ -123,7 +204,8 @@ int volume_identify(const struct volume *volume, int fd, const char *name, const
 
 	/* With nothing better, the type at least tells a file from what had its number before. */
 	handle->type = stat->stx_mode & S_IFMT;
-	handle->id = (struct inode_id){volume_ino(volume, stat->stx_ino), handle->type};
+	handle->id = (struct inode_id){number_in(volume->id, stat->stx_ino), handle->type,
+	                               volume_ino(volume, stat->stx_ino)};
 	handle->kernel_type = handle->kernel_length = 0;
 	if (volume->stamps == STAMP_BIRTH_TIME && (stat->stx_mask & STATX_BTIME))
 		handle->id.stamp += hash_number((uint64_t)stat->stx_btime.tv_sec * NS_PER_S +

@@ -11,7 +11,9 @@ enum stamp_source {
 };
 
 struct volume {
-	uint64_t id; /* 0 for the export's own; the same after a restart */
+	uint64_t id;       /* 0 for the export's own; the same after a restart */
+	uint64_t shown_id; /* the id of this file system's first mount in the export */
+	int export_fd;
 	uint64_t device, mount;
 	uint64_t fsid;
 	bool local; /* this kernel sees every change, and its caches answer without waiting */
@@ -23,7 +25,7 @@ int stat_fd(int fd, struct statx *stat);
 int stat_at(int fd, const char *name, struct statx *stat);
 uint64_t stat_device(const struct statx *stat);
 
-/* The volume that `fd` is on, with id 0. It may block. */
+/* The volume of an export's directory. It may block, and `fd` must outlive it. */
 int volume_probe(struct volume *volume, int fd, const struct statx *stat);
 /* The same, for one that appears as `name` in a directory of `outer`. */
 int volume_probe_nested(struct volume *volume, int fd, const struct statx *stat,

@@ -17,13 +17,18 @@
  * raise no event. */
 #define NAME_LOST (IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO)
 #define CONTENTS_CHANGED (IN_MODIFY | IN_CLOSE_WRITE)
-#define EVENTS (NAME_LOST | IN_CREATE | CONTENTS_CHANGED | IN_ATTRIB | IN_DELETE_SELF)
-#define FANOTIFY_EVENTS (EVENTS | FAN_ONDIR | FAN_EVENT_ON_CHILD)
+#define EVENTS (NAME_LOST | IN_CREATE | FILE_EVENTS)
+#define FILE_EVENTS (CONTENTS_CHANGED | IN_ATTRIB | IN_DELETE_SELF)
 
 _Static_assert(EVENTS == (FAN_DELETE | FAN_MOVE | FAN_CREATE | FAN_MODIFY | FAN_CLOSE_WRITE |
                           FAN_ATTRIB | FAN_DELETE_SELF) &&
                        IN_Q_OVERFLOW == FAN_Q_OVERFLOW,
                "inotify and fanotify share their event bits");
+
+static uint64_t fanotify_events(enum fsnotify_api api)
+{
+	return api == FSNOTIFY_FANOTIFY ? EVENTS | FAN_ONDIR | FAN_EVENT_ON_CHILD : FILE_EVENTS;
+}
 
 static uint64_t fanotify_key(uint64_t fsid, uint64_t stamp)
 {
@@ -44,9 +49,9 @@ static void report(struct fsnotify *fsnotify, struct fsnotify_event change, uint
 	}
 }
 
-/* An event is its metadata, a header, the fsid, the directory's kernel handle and the name. Only
+/* An event is its metadata, a header, the fsid, a kernel handle and any name. Only
  * 4-byte alignment is promised, so each part is copied out. */
-static void parse_fanotify(struct fsnotify *fsnotify, struct reader *events)
+static void parse_fanotify(struct fsnotify *fsnotify, enum fsnotify_api api, struct reader *events)
 {
 	pid_t self = getpid();
 
@@ -72,10 +77,9 @@ static void parse_fanotify(struct fsnotify *fsnotify, struct reader *events)
 
 		const char *name = info.left ? (const char *)info.at : "";
 		uint64_t stamp = stamp_of(handle.handle_type, bytes, handle.handle_bytes);
-		struct fsnotify_event change = {
-			.mark = {FSNOTIFY_FANOTIFY, fanotify_key(fsid, stamp)},
-			.name = strcmp(name, ".") ? name : "",
-			.own = event.pid == self};
+		struct fsnotify_event change = {.mark = {api, fanotify_key(fsid, stamp)},
+		                                .name = strcmp(name, ".") ? name : "",
+		                                .own = event.pid == self};
 
 		report(fsnotify, change, event.mask);
 		if (event.mask & FAN_DELETE_SELF && !*change.name)
@@ -107,6 +111,7 @@ static void drain(struct timer *pause)
 {
 	struct fsnotify_group *group = container_of(pause, struct fsnotify_group, pause);
 	struct fsnotify *fsnotify = group->fsnotify;
+	enum fsnotify_api api = (enum fsnotify_api)(group - fsnotify->groups);
 	char buffer[BUFFER_SIZE];
 	int reads = 0;
 
@@ -115,10 +120,10 @@ static void drain(struct timer *pause)
 	     reads++) {
 		struct reader events = reader_of(buffer, (size_t)length);
 
-		if (group == &fsnotify->groups[FSNOTIFY_FANOTIFY])
-			parse_fanotify(fsnotify, &events);
-		else
+		if (api == FSNOTIFY_INOTIFY)
 			parse_inotify(fsnotify, &events);
+		else
+			parse_fanotify(fsnotify, api, &events);
 	}
 	if (reads)
 		timer_start(fsnotify->loop, pause, reads == READS_PER_TURN ? 0 : PAUSE_NS);
@@ -134,10 +139,10 @@ static void group_ready(struct watch *watch, uint32_t events)
 void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fsnotify_ops *events,
                    void *owner)
 {
+	unsigned flags = FAN_CLASS_NOTIF | FAN_NONBLOCK | FAN_CLOEXEC;
 	int fds[FSNOTIFY_API_COUNT] = {
-		[FSNOTIFY_FANOTIFY] = fanotify_init(FAN_CLASS_NOTIF | FAN_REPORT_DFID_NAME |
-	                                                    FAN_NONBLOCK | FAN_CLOEXEC,
-	                                            O_RDONLY),
+		[FSNOTIFY_FANOTIFY] = fanotify_init(flags | FAN_REPORT_DFID_NAME, O_RDONLY),
+		[FSNOTIFY_FANOTIFY_FILES] = fanotify_init(flags | FAN_REPORT_FID, O_RDONLY),
 		[FSNOTIFY_INOTIFY] = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
 	};
 
@@ -171,35 +176,37 @@ void fsnotify_fini(struct fsnotify *fsnotify)
 	}
 }
 
-int fsnotify_mark(struct fsnotify *fsnotify, int directory_fd, uint64_t fsid, uint64_t stamp,
-                  struct mark *mark)
+int fsnotify_mark(struct fsnotify *fsnotify, int fd, bool is_directory, uint64_t fsid,
+                  uint64_t stamp, struct mark *mark)
 {
-	int error = checked(fanotify_mark(fsnotify->groups[FSNOTIFY_FANOTIFY].watch.fd,
-	                                  FAN_MARK_ADD, FANOTIFY_EVENTS, directory_fd, "."));
+	enum fsnotify_api api = is_directory ? FSNOTIFY_FANOTIFY : FSNOTIFY_FANOTIFY_FILES;
+	int error = checked(fanotify_mark(fsnotify->groups[api].watch.fd, FAN_MARK_ADD,
+	                                  fanotify_events(api), AT_FDCWD, fd_path(fd).text));
 
-	*mark = (struct mark){FSNOTIFY_FANOTIFY, fanotify_key(fsid, stamp)};
+	*mark = (struct mark){api, fanotify_key(fsid, stamp)};
 	if (!error || error == -ENOSPC)
 		return error;
 
 	int watch = checked(inotify_add_watch(fsnotify->groups[FSNOTIFY_INOTIFY].watch.fd,
-	                                      fd_path(directory_fd).text, EVENTS | IN_ONLYDIR));
+	                                      fd_path(fd).text, EVENTS));
 
 	*mark = (struct mark){FSNOTIFY_INOTIFY, (uint64_t)watch};
 	return MIN(watch, 0);
 }
 
-void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int directory_fd)
+void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int fd)
 {
-	int fd = fsnotify->groups[mark.api].watch.fd;
+	int group = fsnotify->groups[mark.api].watch.fd;
 
 	if (mark.api == FSNOTIFY_INOTIFY)
-		inotify_rm_watch(fd, (int)mark.key);
-	else if (directory_fd >= 0)
-		fanotify_mark(fd, FAN_MARK_REMOVE, FANOTIFY_EVENTS, directory_fd, ".");
+		inotify_rm_watch(group, (int)mark.key);
+	else if (fd >= 0)
+		fanotify_mark(group, FAN_MARK_REMOVE, fanotify_events(mark.api), AT_FDCWD,
+		              fd_path(fd).text);
 }
 
 void fsnotify_unmark_orphans(struct fsnotify *fsnotify)
 {
-	fanotify_mark(fsnotify->groups[FSNOTIFY_FANOTIFY].watch.fd, FAN_MARK_FLUSH, 0, AT_FDCWD,
-	              NULL);
+	for (int api = 0; api < FSNOTIFY_INOTIFY; api++)
+		fanotify_mark(fsnotify->groups[api].watch.fd, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
 }

@@ -1,4 +1,4 @@
-/* How the kernel tells the server of changes in marked directories.
+/* How the kernel tells the server of changes in marked directories and files.
  *
  * fanotify comes first, since it says which changes are the server's own. inotify stands in where
  * that cannot mark; a client's own changes then come back to it, which is only slower. */
@@ -9,11 +9,12 @@
 
 enum fsnotify_api {
 	FSNOTIFY_FANOTIFY,
+	FSNOTIFY_FANOTIFY_FILES, /* a group whose events name the file, not its directory */
 	FSNOTIFY_INOTIFY,
 	FSNOTIFY_API_COUNT
 };
 
-/* How a group's events name the directory. */
+/* How a group's events name what is marked. */
 struct mark {
 	enum fsnotify_api api;
 	uint64_t key; /* for fanotify, see fsnotify_mark(); for inotify, the watch descriptor */
@@ -22,7 +23,7 @@ struct mark {
 struct fsnotify_event {
 	struct mark mark;
 	enum notice_kind kind;
-	const char *name; /* empty for the directory itself */
+	const char *name; /* empty for what is marked itself */
 	bool name_lost;   /* it was removed, or may have been replaced */
 	bool own;         /* this process is known to have done it */
 };
@@ -53,9 +54,9 @@ void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fs
 void fsnotify_fini(struct fsnotify *fsnotify);
 
 /* On a worker, with the server's credentials. -ENOSPC means that the kernel's limit is reached. */
-int fsnotify_mark(struct fsnotify *fsnotify, int directory_fd, uint64_t fsid, uint64_t stamp,
-                  struct mark *mark);
-/* Without a descriptor, a fanotify mark stays until fsnotify_unmark_strays(). */
-void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int directory_fd);
+int fsnotify_mark(struct fsnotify *fsnotify, int fd, bool is_directory, uint64_t fsid,
+                  uint64_t stamp, struct mark *mark);
+/* Without a descriptor, a fanotify mark stays until fsnotify_unmark_orphans(). */
+void fsnotify_unmark(struct fsnotify *fsnotify, struct mark mark, int fd);
 /* Only when no mark is wanted. */
 void fsnotify_unmark_orphans(struct fsnotify *fsnotify);

@@ -35,6 +35,7 @@ void interests_add(struct interests *interests, struct subscriber *subscriber)
 		if (interests->bucket_sizes[bucket] < interests->bucket_sizes[subscriber->bucket])
 			subscriber->bucket = bucket;
 	interests->bucket_sizes[subscriber->bucket]++;
+	interests->count++;
 	list_append(&interests->buckets[subscriber->bucket], &subscriber->bucket_link);
 	pthread_rwlock_unlock(&interests->lock);
 }
@@ -43,6 +44,7 @@ void interests_remove(struct interests *interests, struct subscriber *subscriber
 {
 	pthread_rwlock_wrlock(&interests->lock);
 	interests->bucket_sizes[subscriber->bucket]--;
+	interests->count--;
 	list_remove(&subscriber->bucket_link);
 	pthread_rwlock_unlock(&interests->lock);
 }
@@ -63,7 +65,8 @@ bool interests_visit(struct interests *interests,
 
 static struct words words_of(struct inode_id id, enum notice_kind kind)
 {
-	uint64_t hash = hash_number(inode_id_hash(id) + (kind == NOTICE_UNLOCKED));
+	uint64_t hash =
+		hash_number((hash_number(id.shown_ino) ^ id.stamp) + (kind == NOTICE_UNLOCKED));
 
 	return (struct words){hash % FILTER_WORDS, (hash >> 32) % FILTER_WORDS};
 }
@@ -81,7 +84,7 @@ void interest_subscribe(struct interests *interests, const struct subscriber *su
 void interest_notify(struct interests *interests, const struct subscriber *actor,
                      struct inode_id id, enum notice_kind kind)
 {
-	struct notice notice = {.kind = kind, .ino = id.ino, .name = span_of_text("")};
+	struct notice notice = {.kind = kind, .ino = id.shown_ino, .name = span_of_text("")};
 	struct words words = words_of(id, kind);
 	uint64_t buckets = 0;
 

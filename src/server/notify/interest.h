@@ -10,14 +10,14 @@
 #include "server/notify/subscriber.h"
 
 #define INTEREST_BUCKETS 64
-/* How long an interest lasts: a long grant, and time for the reply to arrive. */
-#define INTEREST_NS ((GRANT_LONG_MS + 15000) * NS_PER_MS)
+#define INTEREST_NS (SUBSCRIPTION_MS * NS_PER_MS)
 
 struct interests {
 	pthread_rwlock_t lock;
 	struct list buckets[INTEREST_BUCKETS];
 	unsigned bucket_sizes[INTEREST_BUCKETS];
 	unsigned added;
+	atomic_uint count; /* of sessions */
 
 	/* Interests go into the current filter. The other is emptied when they change places. */
 	_Atomic uint64_t *filters[2];

@@ -21,7 +21,7 @@ void notice_queue_init(struct notice_queue *queue)
 	list_init(&queue->notices);
 	/* Far from any number that the client has from an earlier queue. */
 	random_bytes(&queue->last, sizeof(queue->last));
-	queue->acknowledged = queue->last = (queue->last >> 2) + 1;
+	queue->first = queue->acknowledged = queue->last = (queue->last >> 2) + 1;
 }
 
 static void discard_through(struct notice_queue *queue, uint64_t number)
@@ -131,6 +131,18 @@ bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
 	}
 	pthread_mutex_unlock(&queue->mutex);
 	return waits;
+}
+
+uint64_t notice_queue_unheard_move(struct notice_queue *queue, uint64_t have)
+{
+	pthread_mutex_lock(&queue->mutex);
+
+	/* A number from an earlier queue says nothing of this one. */
+	uint64_t needed = MAX(queue->last_move, queue->first);
+	bool has_it = have >= needed && have <= queue->last;
+
+	pthread_mutex_unlock(&queue->mutex);
+	return has_it ? 0 : needed;
 }
 
 void notice_queue_collect(struct notice_queue *queue, struct writer *writer,

@@ -20,7 +20,7 @@ struct notice_queue {
 	struct list notices; /* in order */
 	struct hash unsent;
 	unsigned count;
-	uint64_t acknowledged, last;
+	uint64_t first, acknowledged, last;
 	uint64_t missed; /* the number that stands for what was dropped */
 	_Atomic uint64_t
 		last_move; /* of the last notice that may have changed where a path leads */
@@ -40,6 +40,9 @@ void notice_queue_post_missed(struct notice_queue *queue);
  * more, in which case `reader` waits, and one that was waiting is woken. */
 bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
                        struct notice_queue_reader *reader);
+/* The notice that a client must have, beyond `have`, to know of every path that has changed; or 0.
+ */
+uint64_t notice_queue_unheard_move(struct notice_queue *queue, uint64_t have);
 /* Writes as many notices as fit, and sets the reply's last_notice and flags. */
 void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
                           struct file_reply *reply);

@@ -8,7 +8,7 @@
 #define UNMARKS_PER_SWEEP 1000
 
 struct watched {
-	/* Enough to open the directory again, which removing a fanotify mark takes. */
+	/* Enough to open it again, which removing a fanotify mark takes. */
 	struct export *export;
 	struct handle handle;
 	uint64_t device;
@@ -19,22 +19,22 @@ struct watched {
 	/* As in struct watches, for exports that overlap through a mount made elsewhere. */
 	bool reports_own;
 	struct list subscriptions;
-	struct hash_link directory_link, mark_link;
+	struct hash_link object_link, mark_link;
 	struct list unwanted_link;
 };
 
 struct subscription {
 	struct watched *watched;
 	struct subscriber *subscriber;
-	uint64_t ino; /* the directory's, to this session */
+	uint64_t ino; /* its number, to this session */
 	uint64_t lapses_ns;
 	struct list watched_link, subscriber_link, age_link;
 };
 
 /* On the file systems that get long grants, a stamp is unique within its device. */
-static uint64_t directory_hash(const struct object *directory)
+static uint64_t object_hash(const struct object *object)
 {
-	return hash_number(directory->volume.device) ^ directory->handle.id.stamp;
+	return hash_number(object->volume.device) ^ object->handle.id.stamp;
 }
 
 static uint64_t mark_hash(struct mark mark)
@@ -42,12 +42,12 @@ static uint64_t mark_hash(struct mark mark)
 	return hash_number(mark.key) + mark.api;
 }
 
-static struct watched *find_watched(struct watches *watches, const struct object *directory)
+static struct watched *find_watched(struct watches *watches, const struct object *object)
 {
-	hash_for_each(watched, &watches->by_directory, directory_hash(directory), struct watched,
-	              directory_link)
-		if (watched->device == directory->volume.device &&
-		    watched->handle.id.stamp == directory->handle.id.stamp)
+	hash_for_each(watched, &watches->by_object, object_hash(object), struct watched,
+	              object_link)
+		if (watched->device == object->volume.device &&
+		    watched->handle.id.stamp == object->handle.id.stamp)
 			return watched;
 	return NULL;
 }
@@ -152,7 +152,7 @@ void watches_fini(struct watches *watches)
 	fsnotify_fini(&watches->fsnotify);
 	list_for_each(watched, &watches->unwanted, struct watched, unwanted_link)
 		watched_free(watched);
-	hash_fini(&watches->by_directory);
+	hash_fini(&watches->by_object);
 	hash_fini(&watches->by_mark);
 	pthread_mutex_destroy(&watches->mutex);
 	pthread_mutex_destroy(&watches->marking);
@@ -188,7 +188,7 @@ static int renew_subscription(struct watches *watches, struct watched *watched,
 		list_remove(&watched->unwanted_link);
 		subscriber->watch_count++;
 		watched->reports_own |=
-			ino != watched->handle.id.ino ||
+			ino != watched->handle.id.shown_ino ||
 			subscriber->export->volume.device != watched->export->volume.device;
 	}
 	subscription->lapses_ns = monotonic_ns() + INTEREST_NS;
@@ -197,35 +197,34 @@ static int renew_subscription(struct watches *watches, struct watched *watched,
 	return watched->limit;
 }
 
-/* With `marking` held, so that nobody else adds or removes a directory. */
+/* With `marking` held, so that nobody else adds or removes one. */
 static int mark_and_subscribe(struct watches *watches, struct subscriber *subscriber,
-                              const struct object *directory)
+                              const struct object *object)
 {
 	struct mark mark;
 
 	credentials_become_server();
 
-	int error = fsnotify_mark(&watches->fsnotify, directory->fd, directory->volume.fsid,
-	                          directory->handle.id.stamp, &mark);
+	int error = fsnotify_mark(&watches->fsnotify, object->fd, S_ISDIR(object->handle.type),
+	                          object->volume.fsid, object->handle.id.stamp, &mark);
 
 	pthread_mutex_lock(&watches->mutex);
 
-	struct watched *watched = find_watched(watches, directory);
+	struct watched *watched = find_watched(watches, object);
 
 	if (watched) {
 		lose_mark(watches, watched);
 	} else {
 		watched = xcalloc(1, sizeof(*watched));
 		watched->export = export_get(subscriber->export);
-		watched->handle = directory->handle;
-		watched->device = directory->volume.device;
+		watched->handle = object->handle;
+		watched->device = object->volume.device;
 		list_init(&watched->subscriptions);
 		list_append(&watches->unwanted, &watched->unwanted_link);
-		hash_insert(&watches->by_directory, &watched->directory_link,
-		            directory_hash(directory));
+		hash_insert(&watches->by_object, &watched->object_link, object_hash(object));
 	}
 	watched->mark = mark;
-	watched->mount = directory->volume.mount;
+	watched->mount = object->volume.mount;
 	if (error)
 		watched->limit = error == -ENOSPC ? LIMIT_WATCHES : LIMIT_NO_NOTICES;
 	else
@@ -233,32 +232,33 @@ static int mark_and_subscribe(struct watches *watches, struct subscriber *subscr
 	if (!error)
 		hash_insert(&watches->by_mark, &watched->mark_link, mark_hash(mark));
 
-	int limit = renew_subscription(watches, watched, subscriber, directory->handle.id.ino);
+	int limit = renew_subscription(watches, watched, subscriber, object->handle.id.shown_ino);
 
 	pthread_mutex_unlock(&watches->mutex);
 	return limit;
 }
 
 int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
-                      const struct object *directory)
+                      const struct object *object)
 {
 	int limit = WOULD_BLOCK;
 
-	if (!directory->volume.local || directory->volume.stamps != STAMP_KERNEL_HANDLE)
+	if (!object->volume.local || object->volume.stamps != STAMP_KERNEL_HANDLE)
 		return LIMIT_FILESYSTEM;
 	pthread_mutex_lock(&watches->mutex);
 
-	struct watched *watched = find_watched(watches, directory);
+	struct watched *watched = find_watched(watches, object);
 
 	/* Unmounting takes fanotify's marks away without a word. */
-	if (watched && watched->mount == directory->volume.mount)
-		limit = renew_subscription(watches, watched, subscriber, directory->handle.id.ino);
+	if (watched && watched->mount == object->volume.mount)
+		limit = renew_subscription(watches, watched, subscriber,
+		                           object->handle.id.shown_ino);
 	else if (!watched && !has_room(subscriber))
 		limit = LIMIT_WATCHES;
 	pthread_mutex_unlock(&watches->mutex);
 	if (limit == WOULD_BLOCK && thread_may_block()) {
 		pthread_mutex_lock(&watches->marking);
-		limit = mark_and_subscribe(watches, subscriber, directory);
+		limit = mark_and_subscribe(watches, subscriber, object);
 		pthread_mutex_unlock(&watches->marking);
 	}
 	return limit;
@@ -274,11 +274,11 @@ void watches_forget(struct watches *watches, struct subscriber *subscriber)
 }
 
 void watches_notify(struct watches *watches, const struct subscriber *actor,
-                    const struct object *directory, struct span name, bool moves_paths)
+                    const struct object *object, struct span name, bool moves_paths)
 {
 	pthread_mutex_lock(&watches->mutex);
 
-	struct watched *watched = find_watched(watches, directory);
+	struct watched *watched = find_watched(watches, object);
 
 	if (watched)
 		post_to_subscribers(watched, actor, NOTICE_NAME, name, moves_paths);
@@ -295,25 +295,25 @@ static bool remove_one_unwanted(struct watches *watches)
 
 	if (watched) {
 		lose_mark(watches, watched);
-		hash_remove(&watches->by_directory, &watched->directory_link);
+		hash_remove(&watches->by_object, &watched->object_link);
 	}
 
-	bool is_last = !watches->by_directory.count;
+	bool is_last = !watches->by_object.count;
 
 	pthread_mutex_unlock(&watches->mutex);
 	if (!watched)
 		return false;
 	if (is_marked) {
-		struct object directory;
+		struct object object;
 
-		object_init(&directory);
-		if (watched->mark.api == FSNOTIFY_FANOTIFY &&
-		    object_find(watched->export, &watched->handle, &directory)) {
+		object_init(&object);
+		if (watched->mark.api != FSNOTIFY_INOTIFY &&
+		    object_find(watched->export, &watched->handle, &object)) {
 			watches->has_orphans = true;
-			object_put(&directory);
+			object_put(&object);
 		}
-		fsnotify_unmark(&watches->fsnotify, watched->mark, directory.fd);
-		object_put(&directory);
+		fsnotify_unmark(&watches->fsnotify, watched->mark, object.fd);
+		object_put(&object);
 	}
 	if (is_last && watches->has_orphans) {
 		fsnotify_unmark_orphans(&watches->fsnotify);

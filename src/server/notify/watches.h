@@ -1,5 +1,6 @@
 /* Which sessions care about which directories, so that each hears of the changes to names there,
- * and of what local programs do to the files there. Any thread may use these. */
+ * and of what local programs do to the files there. An open file can be watched by itself too. Any
+ * thread may use these. */
 #pragma once
 
 #include "server/fs/object.h"
@@ -11,9 +12,9 @@ struct watches {
 	struct fsnotify fsnotify;
 	pthread_mutex_t marking; /* held across adding or removing a mark, and taken first */
 	pthread_mutex_t mutex;
-	struct hash by_directory, by_mark;
+	struct hash by_object, by_mark;
 	struct list subscriptions; /* the soonest to lapse first */
-	struct list unwanted;      /* directories with no subscription left */
+	struct list unwanted;      /* those with no subscription left */
 	bool has_orphans;
 	/* Set while exports overlap across file systems. They then number one file differently, so
 	 * sessions hear from the kernel even of what clients change. */
@@ -24,11 +25,11 @@ struct watches {
 void watches_init(struct watches *watches, struct loop *loop, struct interests *interests);
 void watches_fini(struct watches *watches);
 
-/* Returns LIMIT_NONE if the session will hear of every change in the directory for INTEREST_NS, or
- * why not. A new directory needs a worker, which may be switched to the server's credentials: a
+/* Returns LIMIT_NONE if the session will hear of every change in the object for INTEREST_NS, or
+ * why not. A new object needs a worker, which may be switched to the server's credentials: a
  * loop gets WOULD_BLOCK. */
 int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
-                      const struct object *directory);
+                      const struct object *object);
 void watches_forget(struct watches *watches, struct subscriber *subscriber);
 
 /* Tells the others that `actor` made, removed or replaced a name. */

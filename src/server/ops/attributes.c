@@ -8,23 +8,48 @@
 /* After a restart, only reclaiming the file can bring back an object that has lost its name. */
 static int find_node(struct server_op *op, enum grant_limit *limit)
 {
-	int error = find_placed_node(op, false, limit);
+	int error = find_placed_node(op, op->request.hints & HINT_CHECK_PLACE, limit);
 
 	return error == -STATUS_LOST && op->request.file && !op->file ? -STATUS_NOT_OPEN : error;
 }
 
+static bool is_open_here(const struct server_op *op)
+{
+	return op->file && inode_id_equal(op->file->descriptor->id, op->node.handle.id);
+}
+
+/* A file that is open here needs no place to be watched, and may have several names or none. */
+static int watch_open_file(struct server_op *op, struct attributes *attributes)
+{
+	enum grant_limit limit;
+
+	if (!is_open_here(op) ||
+	    (attributes->limit != LIMIT_LINKS && attributes->limit != LIMIT_UNPLACED))
+		return 0;
+
+	int error = watch_object(op, &op->node, &limit);
+
+	if (error || limit != LIMIT_NONE || (error = describe(op, &op->node, limit, attributes)))
+		return error;
+	attributes->limit = LIMIT_NONE;
+	attributes->grant_ms = GRANT_LONG_MS;
+	return 0;
+}
+
 int serve_getattr(struct server_op *op)
 {
+	struct attributes *attributes = &op->reply.entry.attributes;
 	enum grant_limit limit;
 	int error = find_node(op, &limit);
 
-	return error ? error : describe(op, &op->node, limit, &op->reply.entry.attributes);
+	if (error || (error = describe(op, &op->node, limit, attributes)))
+		return error;
+	return watch_open_file(op, attributes);
 }
 
 static bool has_writable_file(const struct server_op *op)
 {
-	return op->file && (op->file->access.flags & OPEN_WRITE) &&
-	       inode_id_equal(op->file->descriptor->id, op->node.handle.id);
+	return is_open_here(op) && (op->file->access.flags & OPEN_WRITE);
 }
 
 static int change_owner(int fd, uid_t uid, gid_t gid)

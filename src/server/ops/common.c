@@ -24,7 +24,7 @@ static int find_at_place(struct server_op *op, const struct handle *handle, enum
 	const char *name = op->request.name.at;
 	int error = find_directory(op, op->request.node2, &op->node2);
 
-	if (error || (error = watch_directory(op, &op->node2, limit)))
+	if (error || (error = watch_object(op, &op->node2, limit)))
 		return error;
 	/* The client has the handle already, so whether the caller may search is beside the point.
 	 * Most can, and then the thread need not switch. */
@@ -57,11 +57,11 @@ int find_placed_node(struct server_op *op, bool must_be_there, enum grant_limit 
 	return object_find(export, &handle, &op->node);
 }
 
-int watch_directory(struct server_op *op, const struct object *directory, enum grant_limit *limit)
+int watch_object(struct server_op *op, const struct object *object, enum grant_limit *limit)
 {
 	int result = op->request.hints & HINT_WATCH
 	                     ? watches_subscribe(&op->sessions->watches, &op->session->subscriber,
-	                                         directory)
+	                                         object)
 	                     : LIMIT_NO_NOTICES;
 
 	if (result == LIMIT_WATCHES)
@@ -128,7 +128,7 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 {
 	bool is_directory = S_ISDIR(object->handle.type);
 	const struct statx *stat = &object->stat;
-	int error = is_directory ? watch_directory(op, object, &limit) : 0;
+	int error = is_directory ? watch_object(op, object, &limit) : 0;
 
 	if (op->request.hints & HINT_WATCH)
 		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
@@ -140,7 +140,7 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 	else if (is_directory ? !stat->stx_nlink : stat->stx_nlink != 1)
 		limit = LIMIT_LINKS;
 	*attributes = (struct attributes){
-		.ino = object->handle.id.ino,
+		.ino = object->handle.id.shown_ino,
 		.size = MIN(stat->stx_size, INT64_MAX),
 		.blocks = stat->stx_blocks,
 		.rdev = makedev(stat->stx_rdev_major, stat->stx_rdev_minor),
@@ -190,4 +190,10 @@ void notify_name(struct server_op *op, const struct object *directory, struct sp
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind)
 {
 	interest_notify(&op->sessions->interests, &op->session->subscriber, id, kind);
+}
+
+void let_go_of_removed_files(struct server_op *op)
+{
+	descriptors_expire(op->session->export->descriptors, UINT64_MAX);
+	fds_flush();
 }

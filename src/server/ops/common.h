@@ -11,8 +11,9 @@ int find_directory(struct server_op *op, struct span handle, struct object *dire
 /* Finds op->node, at the request's place if it is still there. Sets *limit to what the place
  * allows a file's grant. With `must_be_there`, anywhere else is -ESTALE. */
 int find_placed_node(struct server_op *op, bool must_be_there, enum grant_limit *limit);
-/* Subscribes to a directory, if the client wants that, and sets *limit to what this allows. */
-int watch_directory(struct server_op *op, const struct object *directory, enum grant_limit *limit);
+/* Subscribes to a directory or an open file, if the client wants that, and sets *limit to what this
+ * allows. */
+int watch_object(struct server_op *op, const struct object *object, enum grant_limit *limit);
 
 /* After squashing. */
 bool caller_is_root(const struct server_op *op);
@@ -45,3 +46,7 @@ void describe_parent(struct server_op *op);
 void notify_name(struct server_op *op, const struct object *directory, struct span name,
                  bool moves_paths);
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind);
+
+/* On a worker, before saying that there is no room: files that the server holds for no client may
+ * have been removed. */
+void let_go_of_removed_files(struct server_op *op);

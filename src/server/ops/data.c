@@ -6,12 +6,15 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
+#include "server/ops/write_order.h"
 
 #define DIRECT_ALIGNMENT 4096u
 #define DIRECT_SIZE_MIN (64 * KIB)
 #define COPY_SIZE_MAX (64 * MIB)
+#define SPACE_CHECK_NS (100 * NS_PER_MS) /* for what others write */
 
 static bool fits_in_file(uint64_t offset, uint64_t length)
 {
@@ -72,11 +75,11 @@ static int start_transfer(struct server_op *op, enum uring_action action,
 	return uring_start(op->io_thread->uring, &op->job) ? UNDER_WAY : WOULD_BLOCK;
 }
 
-/* Whether the uring, or direct I/O, is at fault rather than the storage. */
+/* Whether the uring or direct I/O is at fault rather than the storage, or room may be made. */
 static bool worker_may_do_better(int result)
 {
 	return result == -EAGAIN || result == -EINTR || result == -ECANCELED || result == -EINVAL ||
-	       result == -EOPNOTSUPP;
+	       result == -EOPNOTSUPP || result == -ENOSPC || result == -EDQUOT;
 }
 
 static int finish_read(struct server_op *op)
@@ -149,8 +152,27 @@ static int push_to_cluster(const struct open_file *file)
 	return copy < 0 ? copy : checked(close(copy));
 }
 
+static bool is_near_full(struct server_op *op, int error)
+{
+	struct open_file *file = op->file;
+
+	file->unchecked_bytes += op->moved;
+	if (error == -ENOSPC || error == -EDQUOT) {
+		file->near_full = true;
+	} else if (thread_may_block() && (file->unchecked_bytes >= SPACE_CHECK_BYTES ||
+	                                  op->began_ns > file->checked_ns + SPACE_CHECK_NS)) {
+		file->unchecked_bytes = 0;
+		file->checked_ns = op->began_ns;
+		file->near_full = space_is_short(file->fd, op->sessions->interests.count);
+	}
+	return file->near_full;
+}
+
 static int finish_write(struct server_op *op, int error)
 {
+	write_has_ended(op->file, position(op), error);
+	if (op->session->features & FEATURE_NEAR_FULL)
+		op->reply.near_full = is_near_full(op, error);
 	/* A failed write may still have changed the file. */
 	notify_change(op, op->file->descriptor->id, NOTICE_CONTENTS);
 	if (!op->moved && error)
@@ -208,14 +230,22 @@ int serve_write(struct server_op *op)
 	if (!appends && !fits_in_file(request->offset, request->data.length))
 		return -EFBIG;
 	if (!thread_may_block())
-		return !appends && goes_direct(op) && is_local(op->file)
+		return !appends && goes_direct(op) && is_local(op->file) && !write_is_early(op)
 		               ? start_transfer(op, URING_WRITE, uring_has_written)
 		               : WOULD_BLOCK;
+	if (write_is_early(op))
+		return -STATUS_EARLY;
 
 	int error = act_as_writer(op->file);
 
 	for (struct iovec part; !error && (part = remaining(op)).iov_len;) {
 		int wrote = write_part(op, part);
+
+		/* Here too, since a write that has got part of the way reports no error. */
+		if (op->moved && (wrote == -ENOSPC || wrote == -EDQUOT)) {
+			let_go_of_removed_files(op);
+			wrote = write_part(op, part);
+		}
 
 		if (wrote > 0)
 			op->moved += (uint32_t)wrote;

@@ -14,8 +14,9 @@ struct op_counters {
 
 struct io_thread {
 	struct loop *loop;
-	struct uring *uring;               /* NULL where io_uring is forbidden */
-	const struct addresses *addresses; /* the server's, which ATTACH advertises */
+	struct uring *uring;                 /* NULL where io_uring is forbidden */
+	const struct addresses *addresses;   /* the server's, which ATTACH advertises */
+	size_t early_bytes, early_bytes_max; /* of its pool: see write_order.h */
 	struct op_counters ops[OP_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
 };

@@ -12,7 +12,7 @@ static int find_and_watch(struct server_op *op, enum grant_limit *limit)
 {
 	int error = find_directory(op, op->request.node, &op->node);
 
-	return error ? error : watch_directory(op, &op->node, limit);
+	return error ? error : watch_object(op, &op->node, limit);
 }
 
 static int reply_with(struct server_op *op, struct object *child, enum grant_limit limit)

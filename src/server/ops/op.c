@@ -1,6 +1,8 @@
 #include "server/ops/op.h"
 
+#include "server/ops/common.h"
 #include "server/ops/internal.h"
+#include "server/ops/write_order.h"
 
 /* Inline data is gathered this far into the reply, and moved up once the head's size is known. */
 #define HEAD_ROOM 1024u
@@ -61,7 +63,7 @@ static uint32_t status_of(int result)
 {
 	int status = -result;
 
-	if (status <= STATUS_ERRNO_MAX || (status >= STATUS_LOST && status <= STATUS_GRACE))
+	if (status <= STATUS_ERRNO_MAX || (status >= STATUS_LOST && status <= STATUS_MAX))
 		return (uint32_t)status;
 	return status == KERNEL_ENOTSUPP ? EOPNOTSUPP : EIO;
 }
@@ -117,8 +119,12 @@ static void run_on_worker(struct work *work)
 	struct server_op *op = container_of(work, struct server_op, work);
 
 	op->result = run(op);
+	if (op->result == -ENOSPC || op->result == -EDQUOT) {
+		let_go_of_removed_files(op);
+		op->result = run(op);
+	}
 	/* Here, a last reference closes the file before the reply leaves. */
-	if (!work->strand) {
+	if (!work->strand && op->result != -STATUS_EARLY) {
 		open_file_put(op->file);
 		op->file = NULL;
 	}
@@ -128,7 +134,7 @@ static void return_to_loop(struct post *post)
 {
 	struct server_op *op = container_of(post, struct server_op, work.done);
 
-	reply(op, op->result);
+	op_continue(op, op->result == -STATUS_EARLY ? write_await_earlier(op) : op->result);
 }
 
 static void hand_to_worker(struct server_op *op)
@@ -205,7 +211,10 @@ static int admit(struct server_op *op)
 		op->file2 = files_get(&op->session->files, request->file2);
 	if ((handlers[request->op].flags & NEEDS_FILE) && !op->file)
 		return request->file ? -STATUS_NOT_OPEN : -EBADF;
-	return 0;
+	if (request->hints & HINT_CHECK_PATH)
+		op->reply.last_notice = notice_queue_unheard_move(&op->session->subscriber.queue,
+		                                                  request->last_notice);
+	return op->reply.last_notice ? -STATUS_UNHEARD : 0;
 }
 
 void op_serve(struct io_thread *io_thread, struct service_call *net)

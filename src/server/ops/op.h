@@ -11,6 +11,12 @@
 #include "server/session/access.h"
 #include "server/session/session.h"
 
+struct early_write {
+	struct list link;
+	struct post wake;
+	struct timer patience;
+};
+
 struct server_op {
 	struct service_call *net;
 	struct sessions *sessions;
@@ -30,9 +36,11 @@ struct server_op {
 	struct open_file *file, *file2; /* NULL if the request names none, or it is not open */
 
 	int result;
-	uint32_t moved; /* the bytes that a read or write has done so far */
+	uint32_t moved;        /* the bytes that a read or write has done so far */
+	uint64_t writes_ended; /* on its file, when a write last looked at the size */
 	struct work work;
 	union {
+		struct early_write early;
 		struct uring_job job;
 		struct {
 			struct notice_queue_reader reader;

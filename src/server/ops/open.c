@@ -4,6 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
 
@@ -64,8 +65,10 @@ static void install(struct server_op *op, const struct object *object, int fd,
 {
 	struct server_session *session = op->session;
 
+	if ((access.flags & OPEN_WRITE) && (session->features & FEATURE_NEAR_FULL))
+		op->reply.near_full = space_is_short(fd, session->sessions->interests.count);
 	files_add(&session->files, op->request.file, object, fd, open_direct(op, fd, access),
-	          access);
+	          access, op->reply.near_full);
 	op->reply.ticket =
 		ticket_issue(session->export, &session->id, object->handle.id, access, op->ticket);
 }
@@ -156,6 +159,13 @@ static int add_contents(struct server_op *op, int fd)
 	return 0;
 }
 
+static bool size_is_refused(const struct file_request *request, uint64_t size)
+{
+	if (request->flags & OPEN_CHECK)
+		return size != request->cached_size;
+	return (request->hints & HINT_CHECK_PLACE) && size < request->cached_size;
+}
+
 static int open_node(struct server_op *op, enum grant_limit limit)
 {
 	const struct file_request *request = &op->request;
@@ -167,7 +177,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 
 	if (error)
 		return error;
-	if ((request->flags & OPEN_CHECK) && !truncates && attributes->size != request->cached_size)
+	if (!truncates && size_is_refused(request, attributes->size))
 		return -ESTALE;
 
 	int fd = open_as_caller(op, node, &access);
@@ -197,7 +207,7 @@ static bool path_is_in_doubt(const struct server_op *op)
 int serve_open(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
-	bool checks = request->flags & OPEN_CHECK;
+	bool checks = (request->flags & OPEN_CHECK) || (request->hints & HINT_CHECK_PLACE);
 	enum grant_limit limit;
 
 	if (!thread_may_block() &&
@@ -274,8 +284,8 @@ int serve_create(struct server_op *op)
 	int error =
 		path_is_in_doubt(op) ? -ESTALE : find_directory(op, op->request.node, &op->node);
 
-	if (error || (error = watch_directory(op, &op->node, &limit)) ||
-	    (error = act_as_caller(op)) || (error = reserve(op)))
+	if (error || (error = watch_object(op, &op->node, &limit)) || (error = act_as_caller(op)) ||
+	    (error = reserve(op)))
 		return error;
 	return settle(op, create_child(op, limit));
 }

@@ -53,7 +53,7 @@ static bool list_name(struct listing *listing, const struct dirent64 *found)
 	if (listed.name.length > FILE_NAME_MAX)
 		return true;
 	if (is_parent && !directory->depth)
-		listed.ino = directory->handle.id.ino;
+		listed.ino = directory->handle.id.shown_ino;
 	if (listing->plus && !is_parent && strcmp(found->d_name, ".") != 0)
 		listed.has_entry =
 			(found->d_type == DT_REG && look_up(listing, found, &listed, handle)) ||
@@ -95,7 +95,7 @@ int serve_readdir(struct server_op *op)
 	};
 	int result = find_directory(op, request->node, &op->node);
 
-	if (result || (result = watch_directory(op, &op->node, &listing.limit)) ||
+	if (result || (result = watch_object(op, &op->node, &listing.limit)) ||
 	    (result = act_as_caller(op)))
 		return result;
 

@@ -57,6 +57,7 @@ void open_file_put(struct open_file *file)
 	if (file && atomic_fetch_sub(&file->references, 1) == 1) {
 		descriptor_put(file->descriptor);
 		fd_close(file->direct_fd);
+		pthread_mutex_destroy(&file->mutex);
 		free(file);
 	}
 }
@@ -103,7 +104,7 @@ static void replace(struct files *files, uint64_t id, struct open_file *file)
 }
 
 void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access)
+               struct file_access access, bool near_full)
 {
 	struct open_file *file = xmalloc(sizeof(*file));
 	struct descriptor model = {
@@ -120,9 +121,13 @@ void files_add(struct files *files, uint64_t id, const struct object *object, in
 		.descriptor = descriptors_add(files->export->descriptors, &model),
 		.fd = fd,
 		.direct_fd = direct_fd,
+		.near_full = near_full,
+		.checked_ns = monotonic_ns(),
 		.references = 1,
 	};
 	strand_init(&file->strand);
+	pthread_mutex_init(&file->mutex, NULL);
+	list_init(&file->early);
 	replace(files, id, file);
 }
 

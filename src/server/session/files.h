@@ -19,6 +19,15 @@ struct open_file {
 	/* Buffered writes queue for the inode's lock anyway, and here they hold no thread. Whatever
 	 * moves the file position runs on it too. */
 	struct strand strand;
+	/* Writes that came before the ones that should extend the file first: see
+	 * ops/write_order.h. */
+	pthread_mutex_t mutex;
+	struct list early;
+	_Atomic uint64_t writes_ended;
+	bool last_write_failed;
+	/* As of the last check, which is repeated as the file is written. */
+	atomic_bool near_full;
+	_Atomic uint64_t unchecked_bytes, checked_ns;
 	atomic_uint references;
 	struct hash_link link;
 };
@@ -51,7 +60,7 @@ void files_unreserve(struct files *files);
 /* Takes over both descriptors, of which the second, if any, has been charged. A file that had this
  * id is closed. */
 void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access);
+               struct file_access access, bool near_full);
 void files_remove(struct files *files, uint64_t id);
 
 /* A reference, or NULL. */

@@ -15,6 +15,7 @@ struct server_session *server_session_new(struct sessions *sessions, const struc
 	session->sessions = sessions;
 	session->serial = ++last_serial;
 	session->id = peer->id;
+	session->features = peer->features;
 	session->target = xstrdup(peer->target);
 	session->label = xstrdup(peer->label);
 	session->subdirectory = session->target + subdirectory_at;

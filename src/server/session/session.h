@@ -33,6 +33,7 @@ struct server_session {
 	struct sessions *sessions;
 	uint64_t serial;
 	struct net_id id;
+	uint64_t features;
 	char *target, *label;
 	const char *subdirectory; /* the end of `target` */
 	struct export *export;

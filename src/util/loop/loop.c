@@ -97,6 +97,11 @@ void loop_free(struct loop *loop)
 	free(loop);
 }
 
+uint64_t loop_clock_ns(const struct loop *loop)
+{
+	return loop->virtual_ns ? *loop->virtual_ns : monotonic_ns();
+}
+
 uint64_t loop_now_ns(const struct loop *loop)
 {
 	return loop->virtual_ns ? *loop->virtual_ns : loop->now_ns;

@@ -66,6 +66,8 @@ uint64_t loop_next_due_ns(const struct loop *loop);
 
 /* The monotonic time at which this turn began. */
 uint64_t loop_now_ns(const struct loop *loop);
+/* The time now, by the same clock. From any thread. */
+uint64_t loop_clock_ns(const struct loop *loop);
 /* Unpredictable on a real loop, at the price of a system call. */
 void loop_random(struct loop *loop, void *bytes, size_t size);
 /* Says that more work is likely within microseconds, so the loop should poll before it sleeps. */
