@@ -8,6 +8,7 @@
 
 #include "client/ops/directory.h"
 #include "client/ops/notices.h"
+#include "client/ops/refresh.h"
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
 
@@ -128,6 +129,7 @@ static struct client *client_allocate(const struct client_config *config)
 	list_init(&client->files);
 	list_init(&client->directories);
 	cache_init(client);
+	refresh_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
 		list_init(&client->lanes[i].running);
@@ -239,7 +241,7 @@ void client_free(struct client *client)
 	}
 	directories_free(client);
 	list_for_each(file, &client->files, struct file, link) {
-		cache_last_close(client, file->node);
+		cache_closed(file->node);
 		file_free(client, file);
 	}
 	ids_fini(&client->file_ids);

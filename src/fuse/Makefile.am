@@ -1,12 +1,11 @@
 libplaitfuse_a_SOURCES += src/fuse/callers.c src/fuse/callers.h
+libplaitfuse_a_SOURCES += src/fuse/invalidator.c src/fuse/invalidator.h
 libplaitfuse_a_SOURCES += src/fuse/libfuse.h
 libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h
 libplaitfuse_a_SOURCES += src/fuse/negotiate.c src/fuse/negotiate.h
 libplaitfuse_a_SOURCES += src/fuse/reader.c src/fuse/reader.h
 libplaitfuse_a_SOURCES += src/fuse/request.c src/fuse/request.h
 libplaitfuse_a_SOURCES += src/fuse/state.h
-libplaitfuse_a_SOURCES += src/fuse/coherence/invalidator.c src/fuse/coherence/invalidator.h
-libplaitfuse_a_SOURCES += src/fuse/coherence/retries.c src/fuse/coherence/retries.h
 libplaitfuse_a_SOURCES += src/fuse/ops/attributes.c
 libplaitfuse_a_SOURCES += src/fuse/ops/directories.c
 libplaitfuse_a_SOURCES += src/fuse/ops/files.c

@@ -6,8 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fuse/coherence/invalidator.h"
-#include "fuse/coherence/retries.h"
+#include "fuse/invalidator.h"
 #include "fuse/negotiate.h"
 #include "fuse/ops/ops.h"
 #include "fuse/reader.h"
@@ -104,8 +103,6 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 	mount->directory = xstrdup(config->directory);
 	mount->cache = config->client.cache;
 	mount->sync = config->sync;
-	mount->retries = retries_new();
-	pthread_rwlock_init(&mount->storing, NULL);
 	sem_init(&mount->ended, 0, 0);
 	error = client_new(&config->client, &mount->client, failure);
 	if (!error) {
@@ -127,7 +124,7 @@ int mount_start(struct mount *mount, struct failure *failure)
 
 	if (error)
 		return error;
-	error = invalidator_new(mount, &mount->invalidator);
+	error = invalidator_start(mount);
 	if (!error) {
 		/* All before any starts, since each tells the others of interrupts. */
 		mount->reader_count = client_lane_count(mount->client);
@@ -165,20 +162,15 @@ int mount_free(struct mount *mount)
 	if (lost)
 		log_error("%s: unmounted with %zu written bytes that the server has not confirmed",
 		          mount->directory, lost);
-	if (mount->invalidator)
-		invalidator_stop(mount->invalidator);
+	invalidator_stop(mount);
 	for (unsigned i = 0; i < mount->reader_count; i++)
 		reader_stop(&mount->readers[i]);
 	if (mount->client)
 		client_free(mount->client);
-	if (mount->invalidator)
-		invalidator_free(mount->invalidator);
 	if (mount->mounted)
 		fuse_session_unmount(mount->session);
 	if (mount->session)
 		fuse_session_destroy(mount->session);
-	retries_free(mount->retries);
-	pthread_rwlock_destroy(&mount->storing);
 	sem_destroy(&mount->ended);
 	free(mount->readers);
 	free(mount->directory);

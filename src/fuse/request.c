@@ -1,10 +1,9 @@
 /* The kernel interrupts a request once, for the first signal of any kind. Programs do not expect
  * EINTR from a file, so we go on, and watch the caller for a signal that kills it. */
 #include "fuse/request.h"
+#include "client/ops/open.h"
 
 #include <stdlib.h>
-
-#include "fuse/coherence/retries.h"
 
 #define KILL_WATCH_NS (100 * NS_PER_MS)
 
@@ -39,25 +38,6 @@ static void request_free(struct kernel_request *request)
 	free(request);
 }
 
-static void pages_dropped(struct post *post)
-{
-	struct kernel_request *request = container_of(post, struct kernel_request, drop.done);
-
-	request->after_drop(request);
-}
-
-void request_drop_pages(struct kernel_request *request, uint64_t offset,
-                        void (*after)(struct kernel_request *))
-{
-	request->drop.node = request->node;
-	request->drop.offset = offset;
-	request->drop.loop = request->reader->loop;
-	request->drop.done.run = pages_dropped;
-	request->after_drop = after;
-	loop_expect_work(request->reader->loop);
-	invalidator_drop_pages(request->reader->mount->invalidator, &request->drop);
-}
-
 void request_end(struct kernel_request *request)
 {
 	/* A program that has its answer usually asks again at once. */
@@ -68,8 +48,6 @@ void request_end(struct kernel_request *request)
 
 void request_reply_status(struct kernel_request *request, int error)
 {
-	if (error == -ESTALE)
-		retries_expect(request->reader->mount->retries, request->tid, NULL);
 	fuse_reply_err(request->req, -error);
 	request_end(request);
 }
@@ -79,13 +57,23 @@ void reply_done(struct kernel_request *request, struct call *call)
 	request_reply_status(request, call->error);
 }
 
+/* A call can have succeeded already when its request is abandoned. */
+static void discard(struct kernel_request *request, struct call *call)
+{
+	if (call->opened)
+		client_release(call->lane, call->opened);
+	if (call->found)
+		client_forget(request->reader->mount->client, call->found->id, 1);
+	request_free(request);
+}
+
 static void call_done(struct call *call)
 {
 	struct kernel_request *request = call->context;
 
 	request->call = NULL;
 	if (!request->req)
-		request_free(request);
+		discard(request, call);
 	else if (call->error && !(request->flags & HANDLE_SEES_ERRORS))
 		request_reply_status(request, call->error);
 	else

@@ -1,7 +1,7 @@
 /* One request of the kernel's, from its arrival to its reply, on one reader's thread. */
 #pragma once
 
-#include "fuse/coherence/invalidator.h"
+#include "fuse/state.h"
 
 enum handling {
 	HANDLE_AS_CALLER = BIT(0),     /* the server checks permissions, so send the groups */
@@ -26,14 +26,9 @@ struct kernel_request {
 	struct node *node; /* referenced: the one that it is about */
 
 	/* For the handler's own use. */
-	struct file *file;
 	struct fuse_file_info info;
-	uint64_t offset, size;
-	struct lock lock;
+	uint64_t size;
 	uint32_t options;
-
-	struct page_drop drop;
-	void (*after_drop)(struct kernel_request *request);
 };
 
 /* The reader on this thread. */
@@ -50,9 +45,6 @@ request_begin(fuse_req_t req, void (*reply)(struct kernel_request *, struct call
 	return request_call(request_new(req, reply, flags));
 }
 
-/* Has the invalidator drop request->node's pages from `offset` on, and then runs `after`. */
-void request_drop_pages(struct kernel_request *request, uint64_t offset,
-                        void (*after)(struct kernel_request *));
 /* After a fuse_reply_*(). */
 void request_end(struct kernel_request *request);
 /* Replies with this error, or with plain success, and ends the request. */

@@ -4,6 +4,7 @@
 #include "client/call/call.h"
 #include "client/client.h"
 #include "fuse/callers.h"
+#include "util/loop/workers.h"
 
 /* One lane's reader of /dev/fuse. */
 struct kernel_reader {
@@ -36,8 +37,7 @@ struct mount {
 
 	struct kernel_reader *readers;
 	unsigned reader_count;
-	struct invalidator *invalidator;
-	struct retries *retries;
-	pthread_rwlock_t storing; /* shared by those who put a file's contents in the kernel */
+	struct kernel_ops kernel;
+	struct workers *invalidators;
 	sem_t ended;
 };

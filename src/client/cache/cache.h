@@ -1,11 +1,15 @@
-/* What the client's user (the kernel, on a mount) may cache, and what it must drop.
+/* What the kernel may cache, and what it must drop.
  *
  * A reply and a notice about the same object can cross. So each change, ours or another's, is
  * stamped from one counter, and a reply whose request left before the stamp is handed on with no
  * grant. Stamps are kept by hash, since the object may not be known yet; a collision costs one
- * request. */
+ * request.
+ *
+ * The rest of src/client reports events here. Unless a function says otherwise, call it with the
+ * client's lock held. */
 #pragma once
 
+#include "client/cache/kernel.h"
 #include "client/state/file.h"
 
 #define GRANT_FOR_EVER UINT32_MAX
@@ -15,43 +19,7 @@ struct asked {
 	uint64_t stamp, at_ns;
 };
 
-enum invalidation_part {
-	INVALIDATE_ATTRIBUTES = BIT(0),
-	INVALIDATE_PAGES = BIT(1),
-	INVALIDATE_NAME = BIT(2)
-};
-
-/* Something for the user to drop. */
-struct invalidation {
-	struct node *node;
-	unsigned parts;
-	/* With INVALIDATE_NAME. */
-	uint64_t parent_id;
-	char name[FILE_NAME_MAX + 1];
-	bool name_is_new; /* it was granted so lately that the user may not have stored it yet */
-};
-
-/* Call before any other call. `wake` says that client_take_invalidation() has something, and runs
- * with the client's lock held. Unless `names_expire`, names are granted for 1 s and never reported.
- */
-void client_report_invalidations(struct client *client, void (*wake)(void *owner), void *owner,
-                                 bool names_expire);
-/* From one thread at a time. After dealing with an item, hand it back. If there is none yet, but
- * will be with no `wake`, this lowers *again_ns to the time to ask again. */
-bool client_take_invalidation(struct client *client, struct invalidation *item, uint64_t *again_ns);
-void client_end_invalidation(struct client *client, struct invalidation *item);
-
-/* Attributes that the user dropped for a reason of its own (a read may change atime), while they
- * are still granted. Each is offered once, so that a user who insists reaches the server. */
-bool client_offered_attributes(struct client_lane *lane, struct node *node,
-                               struct attributes *attributes);
-
-/* Call just before dropping all of an open file, and never between taking an invalidation and
- * dropping its pages. */
-void client_delay_after_lock(struct client *client, struct node *node);
-
-/* The rest is for src/client, which reports events. All but these three need the client's lock. */
-
+/* These three need no lock. */
 void cache_init(struct client *client);
 void cache_fini(struct client *client);
 struct asked cache_ask(struct client_lane *lane);
@@ -65,24 +33,62 @@ void cache_get_stats(struct client *client, struct cache_stats *stats);
 
 /* Whether the object, or with a name that entry of it, has changed since the request left. */
 bool cache_raced(struct client *client, struct asked asked, uint64_t ino, struct span name);
+/* The size that the server last had, as far as we know. */
+uint64_t cache_server_size(const struct node *node);
 
-/* Replies. These cut the grants to what the user may have. */
+/* Replies. These cut the grants to what the kernel may have. */
 
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
                                struct entry *entry, struct asked asked);
-void cache_asking_attributes(struct node *node);
+void cache_name_is_missing(struct client *client, struct node *parent, struct span name,
+                           struct asked asked);
 void cache_got_attributes(struct client_lane *lane, struct node *node,
                           struct attributes *attributes, struct asked asked);
 /* `bits` are CHANGE_*. */
 void cache_set_attributes(struct client_lane *lane, struct node *node,
                           struct attributes *attributes, struct asked asked, uint32_t bits);
-/* The user has read something that may change the access time. */
+/* Attributes that the kernel dropped while they are still granted: a read may change atime, for
+ * one. Each is offered once, so that a program that insists reaches the server. */
+bool cache_offer_attributes(struct client_lane *lane, struct node *node,
+                            struct attributes *attributes);
+/* The kernel has read something that may change the access time. */
 void cache_accessed(struct node *node);
+
+/* Waiting. */
+
+struct cache_wait {
+	struct list link;
+	struct node *node; /* NULL to wait for notices */
+	bool invalidation_began;
+	struct loop *loop;
+	struct post *post;
+};
+
+/* Whether the attributes just stored must wait: the kernel holds a page that ends in zeros where
+ * the file now goes on. */
+bool cache_size_must_wait(const struct node *node);
+/* Posts once all that is due for the node is done, or more notices have come. Returns false if
+ * there is nothing to wait for. Unlinking `wait` takes it back. */
+bool cache_wait(struct client *client, struct cache_wait *wait);
+
+/* Open files and directories, which the cache keeps true for as long as they are open. */
+
+void cache_opened(struct client_lane *lane, struct node *node);
+void cache_closed(struct node *node);
+bool cache_is_open(const struct node *node);
+/* An open node whose attributes should be fetched now, or NULL. Report each with cache_refreshed().
+ */
+struct node *cache_take_refresh(struct client *client);
+/* `attributes` is NULL if the request failed. */
+void cache_refreshed(struct client_lane *lane, struct node *node, struct attributes *attributes,
+                     struct asked asked);
+/* On lane 0, whenever client->upkeep is posted, and again at the time that it returns. */
+uint64_t cache_do_what_is_due(struct client *client);
 
 /* Directories. */
 
 struct directory_use {
-	bool may_cache;  /* the user may keep the listing */
+	bool may_cache;  /* the kernel may keep the listing */
 	bool is_current; /* and the one that it has is still good */
 };
 
@@ -99,30 +105,52 @@ void cache_we_removed(struct client *client, struct node *directory, struct span
 void cache_we_renamed(struct client *client, struct node *from, struct span from_name,
                       struct node *to, struct span to_name, bool exchanged);
 
-/* Files. */
+/* Files. Those that return a bool say whether the kernel's answer must go through cache_wait(). */
 
-/* Fills in what an OPEN says of the user's cache. */
-void cache_describe(struct client_lane *lane, struct node *node, struct file_request *open);
-/* The last notice that no path walk predates. */
-uint64_t cache_settled_notice(struct client *client, uint64_t now_ns);
-/* Returns the parts that the user must drop. */
-unsigned cache_file_opened(struct client_lane *lane, struct node *node, struct file *file,
-                           struct file_reply *reply, struct asked asked, bool truncated);
-/* The user has finished opening it, so the pages that it caches are no older than the open. */
+/* Fills in what an OPEN says of the kernel's cache. */
+void cache_describe(struct client *client, struct node *node, struct file_request *open);
+/* Once the file is attached. It may let go of the lock for a moment. */
+bool cache_file_opened(struct client_lane *lane, struct file *file, const struct file_request *open,
+                       struct file_reply *reply, struct asked asked, bool *keep_pages);
+/* The same for a CREATE, after cache_store_entry(). */
+bool cache_file_created(struct client_lane *lane, struct node *node,
+                        const struct file_request *create, const struct file_reply *reply,
+                        struct asked asked);
+/* The kernel has finished opening it, so the pages that it caches are no older than the open. */
 void cache_file_used(struct file *file);
-void cache_read_began(struct file *file);
-void cache_write_began(struct client *client, struct node *node);
-/* The user now takes the file to be this long at least. */
+/* A request that may correct the kernel's size has come. If this returns true, invalidations wait
+ * for cache_size_answered(), since the kernel ignores an answer that crosses one. */
+bool cache_size_asked(struct client *client, struct node *node);
+void cache_size_answered(struct client *client, struct node *node);
+void cache_read_began(struct file *file, uint32_t tid, struct extent extent);
+void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked);
+/* Returns whether a read may have put the old bytes back in the kernel's cache. */
+bool cache_write_began(struct client *client, struct file *file, uint32_t tid,
+                       struct extent extent);
+/* The kernel now takes the file to be this long at least. */
 void cache_grew(struct node *node, uint64_t size);
-void cache_write_ended(struct client *client, struct node *node);
+/* The server's file is now this long at least. */
+void cache_write_ended(struct client *client, struct node *node, uint64_t size);
+/* In place of cache_grew(), for a write that the kernel's pages may lack. The kernel thinks that it
+ * went to `believed`. */
+bool cache_wrote_past_pages(struct client *client, struct node *node, struct extent believed,
+                            struct extent written);
+/* After cache_refreshed(). Both drop every page, so cache_wait() must follow. */
 void cache_lock_taken(struct client *client, struct node *node);
-void cache_last_close(struct client *client, struct node *node);
+void cache_write_back_mappings(struct client *client, struct node *node);
 
 /* Changes. */
 
-/* We changed it, and the user knows. */
+enum invalidation_part {
+	INVALIDATE_ATTRIBUTES = BIT(0),
+	INVALIDATE_PAGES = BIT(1),
+	INVALIDATE_NAME = BIT(2),
+	INVALIDATE_PATH = BIT(3), /* with the name: it may lead elsewhere now */
+};
+
+/* We changed it, and the kernel knows. */
 void cache_we_changed(struct client *client, struct node *node);
-/* Someone changed it, and the user must be told. */
+/* Someone changed it, and the kernel must be told. */
 void cache_node_changed(struct client *client, struct node *node, unsigned parts);
 void cache_name_changed(struct client *client, struct node *directory, struct span name);
 void cache_all_changed(struct client *client);
@@ -130,3 +158,9 @@ void cache_notice(struct client *client, const struct notice *notice);
 /* Everything up to this notice has been reported. */
 void cache_heard(struct client *client, uint64_t number);
 uint64_t cache_last_heard(const struct client *client);
+
+/* Paths. */
+
+bool cache_name_is_granted(const struct client *client, const struct node *node);
+/* Whether a path walk that has just reached this node may have used a name that has changed. */
+bool cache_path_is_in_doubt(struct client *client, struct node *node);

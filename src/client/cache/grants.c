@@ -1,28 +1,35 @@
-/* Grants: what a reply lets the user keep. invalidations.c takes them back. */
+/* Grants: what a reply lets the kernel keep. invalidations.c takes them back. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "client/cache/internal.h"
 
-/* The user's clock for a name starts when it gets the reply, a little after ours. */
-#define NAME_SLACK_NS (NS_PER_S / 2)
 #define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
 
 void cache_init(struct client *client)
 {
-	client->cache = xcalloc(1, sizeof(*client->cache));
+	struct cache *cache = client->cache = xcalloc(1, sizeof(*cache));
+
 	client->node_private_size = sizeof(struct cached);
-	list_init(&client->cache->delays);
+	for (size_t i = 0; i < ARRAY_SIZE(cache->delays); i++)
+		list_init(&cache->delays[i]);
+	list_init(&cache->waits);
+	list_init(&cache->retries_by_age);
+	list_init(&cache->open);
+	list_init(&cache->to_refresh);
+	cache->upkeep_ns = cache->next_renewal_ns = UINT64_MAX;
 }
 
 void cache_fini(struct client *client)
 {
+	delays_free(client);
+	retries_free(client->cache);
 	free(client->cache);
 }
 
 struct asked cache_ask(struct client_lane *lane)
 {
-	return (struct asked){lane->client->cache->clock, loop_now_ns(lane->loop)};
+	return (struct asked){++lane->client->cache->clock, loop_now_ns(lane->loop)};
 }
 
 static uint64_t *stamp_of(struct client *client, uint64_t ino, struct span name)
@@ -38,6 +45,11 @@ bool cache_raced(struct client *client, struct asked asked, uint64_t ino, struct
 uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name)
 {
 	return *stamp_of(client, ino, name) = ++client->cache->clock;
+}
+
+uint64_t cache_server_size(const struct node *node)
+{
+	return cached(node)->attributes.size;
 }
 
 /* What is left of a grant, which began no earlier than the request. */
@@ -56,7 +68,7 @@ static uint32_t remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct
 static uint64_t deadline_ns(struct client_lane *lane, uint32_t grant_ms)
 {
 	if (grant_ms == GRANT_FOR_EVER)
-		return UINT64_MAX - NAME_SLACK_NS;
+		return UINT64_MAX - LATE_WAKE_NS;
 	return grant_ms ? loop_now_ns(lane->loop) + grant_ms * NS_PER_MS : 0;
 }
 
@@ -69,36 +81,86 @@ static void count_grant(struct client_lane *lane, struct attributes *attributes)
 	cache->limited_ns[attributes->limit] = loop_now_ns(lane->loop);
 }
 
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+static bool differ(const struct attributes *a, const struct attributes *b)
+{
+	return a->size != b->size || is_later(a->ctime, b->ctime) || is_later(b->ctime, a->ctime) ||
+	       is_later(a->mtime, b->mtime) || is_later(b->mtime, a->mtime);
+}
+
+/* Replies overtake each other. What came of a later request is as good an answer to this one. */
+static bool has_newer(const struct cached *known, const struct attributes *attributes,
+                      struct asked asked)
+{
+	return known->stored_stamp > asked.stamp &&
+	       (known->asked_stamp > asked.stamp ||
+	        is_later(known->attributes.ctime, attributes->ctime));
+}
+
+/* New attributes decide about old ones and old pages, whether or not a notice comes. */
+static void replace_attributes(struct client *client, struct node *node,
+                               const struct attributes *attributes, struct asked asked)
+{
+	struct cached *known = cached(node);
+
+	if (!known->changed_by_us && known->stored_stamp &&
+	    differ(attributes, &known->attributes) && client->cache_mode != CACHE_STATIC) {
+		known->listing_until_ns = 0;
+		if (known->shown_until_ns > now_ns(client))
+			invalidate_attributes_now(client, node);
+		if (known->open) {
+			known->open->may_change_unseen = true;
+			invalidate(client, node, INVALIDATE_PAGES);
+		}
+	}
+	known->attributes = *attributes;
+	known->asked_stamp = asked.stamp;
+	known->stored_stamp = ++client->cache->clock;
+	if (known->open && S_ISREG(node->type))
+		known->open->size_due = attributes->size;
+	if (cache_size_must_wait(node))
+		invalidate(client, node, INVALIDATE_DUE);
+}
+
 static void store_attributes(struct client_lane *lane, struct node *node,
                              struct attributes *attributes, struct asked asked, bool raced)
 {
-	struct activity *activity = node->activity;
-	bool behind =
-		(activity && activity->write_count) || cached(node)->written_stamp > asked.stamp;
+	struct client *client = lane->client;
+	struct cached *known = cached(node);
+	bool behind = (node->activity && node->activity->write_count) ||
+	              known->written_stamp > asked.stamp;
 
-	raced |= !after_lock_note_attributes(node);
-	raced = raced || behind || cache_raced(lane->client, asked, node->ino, NO_NAME);
+	sweep_catch_up(client, node);
 	count_grant(lane, attributes);
-	attributes->ino = node->ino;
-	attributes->grant_ms = remaining_ms(lane, attributes->grant_ms, asked, raced);
-	/* The server has not seen our latest writes, and a smaller size would cut them off. */
-	if (behind)
-		attributes->size = MAX(attributes->size, cached(node)->shown_size);
-	if (raced) {
-		cached(node)->attributes_until_ns = 0;
-		return;
+	/* Its file system was mounted anew, and notices now use another number. */
+	if (attributes->ino != node->ino) {
+		attributes->ino = node->ino;
+		attributes->limit = LIMIT_UNPLACED;
+		attributes->grant_ms = MIN(attributes->grant_ms, GRANT_SHORT_MS);
 	}
-
-	const struct timespec *was = &cached(node)->attributes.mtime, *is = &attributes->mtime;
-	bool modified = was->tv_sec != is->tv_sec || was->tv_nsec != is->tv_nsec;
-
-	/* With no notices, this is how a file that stays open comes to show another's writes. */
-	if (modified && !cached(node)->changed_by_us && attributes->limit && activity &&
-	    activity->file_count)
-		cache_node_changed(lane->client, node, INVALIDATE_PAGES);
-	cached(node)->changed_by_us = false;
-	cached(node)->attributes = *attributes;
-	cached(node)->attributes_until_ns = deadline_ns(lane, attributes->grant_ms);
+	if (known->open)
+		open_node_granted(client, known->open, attributes, asked);
+	raced = raced || behind || cache_raced(client, asked, node->ino, NO_NAME);
+	attributes->grant_ms = remaining_ms(lane, attributes->grant_ms, asked, raced);
+	if (has_newer(known, attributes, asked)) {
+		if (differ(attributes, &known->attributes)) {
+			*attributes = known->attributes;
+			attributes->grant_ms = 0;
+		}
+	} else {
+		/* The server has not seen our latest writes, which its size must not undo. */
+		if (known->written_stamp > asked.stamp)
+			attributes->size = MAX(attributes->size, known->attributes.size);
+		replace_attributes(client, node, attributes, asked);
+		known->changed_by_us = behind;
+		known->attributes_until_ns = deadline_ns(lane, attributes->grant_ms);
+	}
+	if (behind)
+		attributes->size = MAX(attributes->size, known->size_min);
 }
 
 void cache_store_attributes(struct client_lane *lane, struct node *node,
@@ -110,27 +172,119 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 	store_attributes(lane, node, attributes, asked, raced);
 }
 
-void cache_show_size(struct node *node, uint64_t size)
+/* The kernel is about to be given these. */
+static void show(struct client_lane *lane, struct node *node, const struct attributes *attributes)
 {
-	cached(node)->size_in_doubt |= size != cached(node)->shown_size;
-	cached(node)->shown_size = size;
+	struct cached *known = cached(node);
+
+	known->size_min = MIN(known->size_min, attributes->size);
+	known->size_max = MAX(known->size_max, attributes->size);
+	known->attributes_on_offer = false;
+	if (attributes->grant_ms)
+		known->shown_until_ns = MAX(known->shown_until_ns,
+		                            deadline_ns(lane, attributes->grant_ms) + LATE_WAKE_NS);
+	if (known->size_is_owed)
+		known->quiet_until_ns = loop_now_ns(lane->loop) + WAKE_NS;
+	known->size_is_owed = false;
+}
+
+void cache_got_attributes(struct client_lane *lane, struct node *node,
+                          struct attributes *attributes, struct asked asked)
+{
+	cache_store_attributes(lane, node, attributes, asked);
+	show(lane, node, attributes);
+}
+
+void cache_set_attributes(struct client_lane *lane, struct node *node,
+                          struct attributes *attributes, struct asked asked, uint32_t bits)
+{
+	struct cached *known = cached(node);
+
+	known->changed_by_us = true;
+	/* Whatever else was on its way may predate the truncation. */
+	if (bits & CHANGE_SIZE) {
+		size_was_set(lane->client, node, attributes->size);
+		known->attributes = *attributes;
+	}
+	cache_got_attributes(lane, node, attributes, asked);
+	known->inode_forced_ns = loop_now_ns(lane->loop);
+	cache_we_changed(lane->client, node);
+}
+
+bool cache_offer_attributes(struct client_lane *lane, struct node *node,
+                            struct attributes *attributes)
+{
+	struct cached *known = cached(node);
+	uint64_t now = loop_now_ns(lane->loop);
+
+	sweep_catch_up(lane->client, node);
+	if (!known->attributes_on_offer || known->attributes_until_ns <= now ||
+	    cache_size_must_wait(node))
+		return false;
+	*attributes = known->attributes;
+	attributes->grant_ms =
+		(uint32_t)MIN((known->attributes_until_ns - now) / NS_PER_MS, GRANT_FOR_EVER);
+	show(lane, node, attributes);
+	return true;
+}
+
+void cache_accessed(struct node *node)
+{
+	cached(node)->attributes_on_offer = true;
+}
+
+bool cache_name_is_granted(const struct client *client, const struct node *node)
+{
+	return cached(node)->name_until_ns > now_ns(client);
+}
+
+/* The kernel drops the name itself, when it wakes with the reply that says so. */
+static void displace(struct client *client, struct node *node)
+{
+	if (!node || !node->parent)
+		return;
+	name_lost_until(client, node, now_ns(client) + WAKE_NS);
+	node_unplace(client, node);
+}
+
+void cache_name_is_missing(struct client *client, struct node *parent, struct span name,
+                           struct asked asked)
+{
+	if (!cache_raced(client, asked, parent->ino, name))
+		displace(client, node_at(client, parent, name));
 }
 
 /* Returns whether this is now the node's place. */
-static bool store_place(struct client_lane *lane, struct node *node, struct node *parent,
-                        struct span name)
+static bool store_place(struct client *client, struct node *node, struct node *parent,
+                        struct span name, bool raced)
 {
-	struct client *client = lane->client;
 	struct node *there = node_at(client, parent, name);
 
-	if (!node->parent)
-		cached(node)->name_until_ns = 0;
-	/* The user keeps one name for a directory, but may still trust a file's other name. */
-	if (there == node || S_ISDIR(node->type) ||
-	    cached(node)->name_until_ns <= loop_now_ns(lane->loop))
-		return node_place(client, node, parent, name);
-	node_unplace(client, there);
-	return false;
+	if (there == node) {
+		cached(node)->name_forced_ns = now_ns(client);
+		return true;
+	}
+	/* An outdated reply must not hide a name that the next notice has to expire. */
+	if (raced && there && cache_name_is_granted(client, there))
+		return false;
+	displace(client, there);
+	/* The kernel keeps one name for a directory, but may still trust a file's other name. */
+	if (!S_ISDIR(node->type) && node->parent && cache_name_is_granted(client, node))
+		return false;
+	if (node->parent)
+		name_lost_until(client, node, now_ns(client) + WAKE_NS);
+	if (!node_place(client, node, parent, name))
+		return false;
+	cache_note_place(node);
+	return true;
+}
+
+void cache_note_place(struct node *node)
+{
+	if (!S_ISLNK(node->type) && !cached(node)->has_links_below)
+		return;
+	for (; node; node = node->parent)
+		cached(node)->has_links_below = true;
 }
 
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
@@ -138,47 +292,32 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
 {
 	struct client *client = lane->client;
 	struct node *node = node_look_up(client, entry);
+	struct cached *known = cached(node);
 	bool raced = cache_raced(client, asked, parent->ino, name);
-	bool placed = store_place(lane, node, parent, name);
 
-	if (!client->cache->names_expire)
+	/* The kernel has no inode yet, so there is nothing that an invalidation could reach. */
+	if (node->lookups == 1) {
+		known->sweep = client->cache->sweep;
+		known->size_min = known->size_max = entry->attributes.size;
+		known->inode_forced_ns = loop_now_ns(lane->loop);
+	}
+	sweep_catch_up(client, node);
+
+	bool placed = store_place(client, node, parent, name, raced);
+
+	if (!names_expire(client))
 		entry->name_grant_ms = MIN(entry->name_grant_ms, GRANT_SHORT_MS);
 	entry->name_grant_ms = remaining_ms(lane, entry->name_grant_ms, asked, raced || !placed);
 	if (placed && entry->name_grant_ms) {
-		cached(node)->name_until_ns =
-			deadline_ns(lane, entry->name_grant_ms) + NAME_SLACK_NS;
-		cached(node)->name_expiring = false;
+		known->name_until_ns = deadline_ns(lane, entry->name_grant_ms) + LATE_WAKE_NS;
+		known->name_expiring = false;
 	}
 	/* A notice about a name that is not its place would never reach the node. */
 	if (!placed)
 		entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
 	store_attributes(lane, node, &entry->attributes, asked, raced);
-	if (node->lookups == 1)
-		cached(node)->shown_size = entry->attributes.size;
-	cache_show_size(node, entry->attributes.size);
-	cached(node)->attributes_on_offer = false;
+	show(lane, node, &entry->attributes);
 	return node;
-}
-
-bool client_offered_attributes(struct client_lane *lane, struct node *node,
-                               struct attributes *attributes)
-{
-	uint64_t now_ns = loop_now_ns(lane->loop);
-
-	client_lock(lane->client);
-
-	bool offered =
-		cached(node)->attributes_on_offer && cached(node)->attributes_until_ns > now_ns;
-
-	if (offered) {
-		*attributes = cached(node)->attributes;
-		attributes->grant_ms = (uint32_t)MIN(
-			(cached(node)->attributes_until_ns - now_ns) / NS_PER_MS, GRANT_FOR_EVER);
-		cache_show_size(node, attributes->size);
-	}
-	cached(node)->attributes_on_offer = false;
-	client_unlock(lane->client);
-	return offered;
 }
 
 static const char *fallback_reason(const struct client *client)
@@ -195,9 +334,9 @@ static const char *fallback_reason(const struct client *client)
 		return "";
 	for (int limit = 0; limit < LIMIT_COUNT; limit++)
 		if (reasons[limit] && cache->grants[limit] &&
-		    monotonic_ns() < cache->limited_ns[limit] + FALLBACK_SHOWN_NS)
+		    now_ns(client) < cache->limited_ns[limit] + FALLBACK_SHOWN_NS)
 			return reasons[limit];
-	return cache->wake && !cache->names_expire ? "this kernel cannot expire names" : "";
+	return cache->kernel && !names_expire(client) ? "this kernel cannot expire names" : "";
 }
 
 void cache_get_stats(struct client *client, struct cache_stats *stats)

@@ -6,39 +6,101 @@
 #define CACHE_STAMPS 16384
 #define NO_NAME ((struct span){0})
 
+/* Beside enum invalidation_part. */
+enum {
+	INVALIDATE_AGAIN = BIT(4), /* in case the last one overtook a reply */
+	INVALIDATE_LINKS = BIT(5), /* with the path: it may have led through a symbolic link */
+	INVALIDATE_DUE = BIT(6),   /* whatever struct open_node says, if anything */
+};
+
+/* The two kinds of work wait for different locks, so a node can be in both queues. */
+enum work_kind {
+	WORK_INODE,
+	WORK_NAME,
+	WORK_KIND_COUNT
+};
+
 struct cache {
 	_Atomic uint64_t clock;
 	uint64_t stamps[CACHE_STAMPS];
-	uint64_t all_changed;
+	uint64_t all_changed, heard;
 
-	void (*wake)(void *owner);
+	const struct kernel_ops *kernel;
 	void *owner;
-	bool names_expire, item_is_out;
-	struct node *first_invalid, *last_invalid;
-	struct list delays; /* that have postponed something */
+	bool is_woken, names_turn;
+	struct {
+		struct node *first, *last;
+	} queues[WORK_KIND_COUNT];
+	struct list delays[2]; /* of WAKE_NS and of LATE_WAKE_NS */
+	struct list waits;
+	uint64_t upkeep_ns; /* when lane 0 will next call cache_do_what_is_due() */
 
-	/* The numbers of the last notice that has arrived, that the user has acted on, and that was
-	 * acted on long enough ago for no path walk to predate it. */
-	uint64_t heard, applied, settling, settled;
-	uint64_t applied_ns, settling_ns;
+	/* After everything has changed, two passes over the nodes: see changes.c. */
+	uint32_t sweep, sweep_passes_left, sweep_index;
+	/* Names that may have led through a symbolic link: see struct cached. */
+	unsigned lost_links;
+	uint64_t links_lost_until_ns;
+
+	struct hash retries;
+	struct list retries_by_age;
+
+	struct list open, to_refresh;
+	uint64_t next_renewal_ns;
 
 	uint64_t grants[LIMIT_COUNT];
 	uint64_t limited_ns[LIMIT_COUNT];
 };
 
+/* What a node needs only while it is open. */
+struct open_node {
+	struct node *node;
+	unsigned count;
+	struct list link, refresh_link;
+
+	struct extent pages; /* to drop */
+	uint64_t size_due;   /* the newest known, which the kernel is to have */
+
+	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
+	uint64_t renew_ns;         /* when their grant ends */
+	uint64_t watched_until_ns; /* we hear of every change until then */
+	bool is_refreshing;
+	bool may_change_unseen; /* within the same tick of the server's clock */
+
+	/* Since the last write. The thread is 0 if there were several. */
+	struct extent read;
+	uint32_t reader_tid;
+};
+
 struct cached {
-	struct node *next_invalid;
-	struct after_lock *after_lock; /* from a lock until the file's last close */
-	uint8_t invalid;               /* enum invalidation_part */
-	bool attributes_on_offer, name_expiring, changed_by_us;
-	/* A reply changed shown_size, and the user ignores one that crossed an invalidation. */
-	bool size_in_doubt;
+	struct node *next[WORK_KIND_COUNT];
+	struct node *waiting_names; /* of a directory in which another is being expired */
+	struct open_node *open;
+	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
+	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
+	bool name_expiring : 1, child_expiring : 1, has_links_below : 1;
+	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
+	uint8_t lost_names; /* expiries with INVALIDATE_PATH that have not ended */
+	uint32_t size_queries, sweep;
+
+	/* The newest known. */
 	struct attributes attributes;
+	uint64_t asked_stamp, stored_stamp;
 	uint64_t attributes_until_ns, listing_until_ns;
-	uint64_t name_until_ns; /* while the node has a place */
-	uint64_t shown_size;    /* what the user believes */
 	uint64_t written_stamp; /* when a write of ours last ended */
 	uint64_t pages_version;
+
+	/* The kernel silently ignores attributes that crossed others or an invalidation, so all
+	 * that we know of its size is that it lies between these. */
+	uint64_t size_min, size_max;
+	uint64_t shown_until_ns; /* it may trust attributes until then */
+	uint64_t invalidated_stamp;
+	uint64_t quiet_until_ns; /* see cache_owe_size() */
+
+	uint64_t name_until_ns;
+	uint64_t
+		lost_until_ns; /* a path walk may still be under way that used a name it has lost */
+	/* When we last gave a reply that the kernel takes even after an invalidation. */
+	uint64_t name_forced_ns, inode_forced_ns;
 };
 
 static inline struct cached *cached(const struct node *node)
@@ -46,24 +108,69 @@ static inline struct cached *cached(const struct node *node)
 	return node_private(node, sizeof(struct cached));
 }
 
-static inline uint64_t name_until_ns(const struct node *node)
+static inline uint64_t now_ns(const struct client *client)
 {
-	return node->parent ? cached(node)->name_until_ns : 0;
+	return loop_clock_ns(client->lanes[0].loop);
+}
+
+static inline bool names_expire(const struct client *client)
+{
+	return client->cache->kernel && client->cache->kernel->expire_name;
 }
 
 /* grants.c */
+
 uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name);
+/* The node has just been given its place. */
+void cache_note_place(struct node *node);
+/* Keeps attributes that the kernel is not being given. */
 void cache_store_attributes(struct client_lane *lane, struct node *node,
                             struct attributes *attributes, struct asked asked);
-/* The user is about to be given this size. */
-void cache_show_size(struct node *node, uint64_t size);
 
-/* after_lock.c */
-/* The user is about to cache pages of an open file. */
-void after_lock_note_pages(struct node *node);
-/* Attributes have come. Returns whether they may have a grant. */
-bool after_lock_note_attributes(struct node *node);
-/* Returns those of the parts that the user must drop now. */
-unsigned after_lock_filter(struct client *client, struct node *node, unsigned parts);
-/* Reports again what was postponed by delays that are over. */
-void after_lock_end_due(struct client *client);
+/* invalidations.c */
+
+/* Has `parts` dropped soon. */
+void invalidate(struct client *client, struct node *node, unsigned parts);
+void invalidate_pages(struct client *client, struct node *node, struct extent pages);
+void invalidate_attributes_now(struct client *client, struct node *node);
+/* For a file that nobody else has open, so that no page is locked. It lets go of the lock. With
+ * `contents`, returns whether the kernel has them. */
+bool invalidate_size_now(struct client *client, struct node *node, struct span contents);
+/* A name of the node has just stopped leading to it, or will have by then. */
+void name_lost_until(struct client *client, struct node *node, uint64_t until_ns);
+void invalidations_wake(struct client *client);
+void waits_end(struct client *client, const struct node *node);
+/* Returns when it next has work. */
+uint64_t delays_run(struct client *client);
+void delays_free(struct client *client);
+
+/* changes.c */
+
+/* Call before trusting anything that is cached of the node. */
+void sweep_catch_up(struct client *client, struct node *node);
+/* Goes on until it has queued something, or for a while. */
+void sweep_continue(struct client *client);
+
+/* retries.c */
+
+void retries_free(struct cache *cache);
+
+/* open_nodes.c */
+
+void upkeep_by(struct client *client, uint64_t due_ns);
+void open_node_changed(struct client *client, struct open_node *open);
+void open_node_renew_by(struct client *client, struct open_node *open, uint64_t due_ns);
+/* The kernel's pages and size are about to be as new as this reply. */
+void open_node_begin_grant(struct client *client, struct open_node *open, uint32_t grant_ms,
+                           struct asked asked);
+/* Any other reply, before its grant is cut. */
+void open_node_granted(struct client *client, struct open_node *open,
+                       const struct attributes *attributes, struct asked asked);
+
+/* files.c */
+
+/* The kernel's size is about to become this, whatever it was. */
+void size_was_set(struct client *client, struct node *node, uint64_t size);
+/* For a file that is shorter than the kernel may think. Nothing lowers its size for sure, so
+ * invalidations wait until it has had the time to ask and to take the answer. */
+void cache_owe_size(struct client *client, struct node *node);

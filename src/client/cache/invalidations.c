@@ -1,188 +1,432 @@
-/* The queue of what the user must drop. It is threaded through the nodes, so it is bounded by them,
- * and any number of changes to one node cost one visit. */
+/* Telling the kernel what to drop.
+ *
+ * The queues are threaded through the nodes, so they are bounded by them, and any number of changes
+ * to one node cost one visit. One thread at a time works on an inode, and one on a directory's
+ * names, so whatever waits for a kernel lock holds up only its own object. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "client/cache/internal.h"
 
-/* A path walk that began before a name was expired has surely reached us by now. */
-#define SETTLE_NS (20 * NS_PER_MS)
-#define NEW_NAME_NS NS_PER_S
-#define DELAY_POLL_NS (5 * NS_PER_MS)
+struct delay {
+	struct list link;
+	struct node *node; /* referenced */
+	uint64_t due_ns;
+	unsigned parts;
+};
 
-void client_report_invalidations(struct client *client, void (*wake)(void *owner), void *owner,
-                                 bool names_expire)
-{
-	client_lock(client);
-	client->cache->wake = wake;
-	client->cache->owner = owner;
-	client->cache->names_expire = names_expire;
-	client_unlock(client);
-}
+static const uint64_t delays_ns[] = {WAKE_NS, LATE_WAKE_NS};
 
-static void enqueue(struct client *client, struct node *node, unsigned parts)
+void invalidations_wake(struct client *client)
 {
 	struct cache *cache = client->cache;
 
-	if (!parts || !cache->wake)
+	if (cache->is_woken || !cache->kernel)
 		return;
-	if (!cached(node)->invalid) {
-		cached(node)->next_invalid = NULL;
-		if (cache->first_invalid) {
-			cached(cache->last_invalid)->next_invalid = node;
-		} else {
-			cache->first_invalid = node;
-			cache->wake(cache->owner);
-		}
-		cache->last_invalid = node_get(node);
-	}
-	cached(node)->invalid |= parts;
+	cache->is_woken = true;
+	cache->kernel->wake(cache->owner);
 }
 
-void cache_node_changed(struct client *client, struct node *node, unsigned parts)
+/* The queue takes over a reference. */
+static void enqueue(struct client *client, struct node *node, enum work_kind kind)
 {
-	cache_stamp(client, node->ino, NO_NAME);
-	cached(node)->attributes_until_ns = 0;
-	if (parts & INVALIDATE_PAGES) {
-		cached(node)->pages_version = 0;
-		cached(node)->listing_until_ns = 0;
-		/* A file that nobody has open loses its pages at the next open. */
-		if (!S_ISDIR(node->type) && !(node->activity && node->activity->file_count))
-			parts &= ~INVALIDATE_PAGES;
-	}
-	if (!name_until_ns(node) || !client->cache->names_expire)
-		parts &= ~INVALIDATE_NAME;
-	enqueue(client, node, parts | INVALIDATE_ATTRIBUTES);
+	struct cache *cache = client->cache;
+
+	cached(node)->next[kind] = NULL;
+	if (cache->queues[kind].first)
+		cached(cache->queues[kind].last)->next[kind] = node;
+	else
+		cache->queues[kind].first = node;
+	cache->queues[kind].last = node;
+	invalidations_wake(client);
 }
 
-void cache_name_changed(struct client *client, struct node *directory, struct span name)
+static struct node *dequeue(struct cache *cache, enum work_kind kind)
 {
-	struct node *node = node_at(client, directory, name);
+	struct node *node = cache->queues[kind].first;
 
-	cache_stamp(client, directory->ino, name);
 	if (node)
-		cache_node_changed(client, node, INVALIDATE_NAME);
-	cache_node_changed(client, directory, INVALIDATE_PAGES);
-}
-
-static void change_wholly(struct hash_link *link, void *client)
-{
-	cache_node_changed(client, container_of(link, struct node, by_ino),
-	                   INVALIDATE_PAGES | INVALIDATE_NAME);
-}
-
-void cache_all_changed(struct client *client)
-{
-	if (client->cache_mode == CACHE_STATIC)
-		return;
-	hash_visit(&client->nodes_by_ino, change_wholly, client);
-	client->cache->all_changed = ++client->cache->clock;
-}
-
-static void apply_to_node(struct client *client, struct node *node, const struct notice *notice)
-{
-	if (notice->kind == NOTICE_NAME) {
-		cache_name_changed(client, node, notice->name);
-		return;
-	}
-	if (notice->name.length)
-		node = node_at(client, node, notice->name);
-	if (node)
-		cache_node_changed(client, node,
-		                   notice->kind == NOTICE_CONTENTS ? INVALIDATE_PAGES
-		                                                   : INVALIDATE_ATTRIBUTES);
-}
-
-void cache_notice(struct client *client, const struct notice *notice)
-{
-	cache_stamp(client, notice->ino, notice->name);
-	if (notice->kind == NOTICE_NAME)
-		cache_stamp(client, notice->ino, NO_NAME);
-	node_for_each(node, client, notice->ino)
-		apply_to_node(client, node, notice);
-}
-
-uint64_t cache_last_heard(const struct client *client)
-{
-	return client->cache->heard;
-}
-
-uint64_t cache_settled_notice(struct client *client, uint64_t now_ns)
-{
-	struct cache *cache = client->cache;
-
-	while (cache->settled != cache->applied && now_ns >= cache->settling_ns + SETTLE_NS) {
-		cache->settled = cache->settling;
-		cache->settling = cache->applied;
-		cache->settling_ns = cache->applied_ns;
-	}
-	return cache->settled;
-}
-
-static void note_if_drained(struct client *client)
-{
-	struct cache *cache = client->cache;
-
-	if (cache->first_invalid || cache->item_is_out || cache->applied == cache->heard)
-		return;
-	cache->applied = cache->heard;
-	cache->applied_ns = monotonic_ns();
-	cache_settled_notice(client, cache->applied_ns);
-}
-
-void cache_heard(struct client *client, uint64_t number)
-{
-	struct cache *cache = client->cache;
-
-	if (number < cache->heard)
-		cache->applied = cache->settling = cache->settled = 0;
-	cache->heard = number;
-	note_if_drained(client);
-}
-
-bool client_take_invalidation(struct client *client, struct invalidation *item, uint64_t *again_ns)
-{
-	struct cache *cache = client->cache;
-
-	client_lock(client);
-	after_lock_end_due(client);
-	if (!list_is_empty(&cache->delays))
-		*again_ns = MIN(*again_ns, monotonic_ns() + DELAY_POLL_NS);
-
-	struct node *node = cache->first_invalid;
-
-	if (node) {
-		cache->first_invalid = cached(node)->next_invalid;
-		cache->item_is_out = true;
-		item->node = node;
-		item->parts =
-			after_lock_filter(client, node,
-		                          node->parent ? cached(node)->invalid
-		                                       : cached(node)->invalid & ~INVALIDATE_NAME);
-		cached(node)->invalid = 0;
-	}
-	if (node && (item->parts & INVALIDATE_NAME)) {
-		item->parent_id = node->parent->id;
-		snprintf(item->name, sizeof(item->name), "%s", node->name);
-		item->name_is_new = cached(node)->name_until_ns + NEW_NAME_NS >
-		                    monotonic_ns() + GRANT_LONG_MS * NS_PER_MS;
-		cached(node)->name_expiring = true;
-	}
-	client_unlock(client);
+		cache->queues[kind].first = cached(node)->next[kind];
 	return node;
 }
 
-void client_end_invalidation(struct client *client, struct invalidation *item)
+static void schedule_inode(struct client *client, struct node *node)
 {
-	struct node *node = item->node;
+	struct cached *known = cached(node);
+
+	if (!known->due[WORK_INODE] || known->is_queued || known->is_invalidating ||
+	    known->size_queries)
+		return;
+	known->is_queued = true;
+	enqueue(client, node_get(node), WORK_INODE);
+}
+
+static void schedule_name(struct client *client, struct node *node, unsigned parts)
+{
+	struct cached *known = cached(node);
+	unsigned was_due = known->due[WORK_NAME];
+
+	if ((parts & INVALIDATE_PATH) && known->has_links_below)
+		parts |= INVALIDATE_LINKS;
+	known->lost_names += !!(parts & ~was_due & INVALIDATE_PATH);
+	client->cache->lost_links += !!(parts & ~was_due & INVALIDATE_LINKS);
+	known->due[WORK_NAME] |= parts;
+	if (!was_due)
+		enqueue(client, node_get(node), WORK_NAME);
+}
+
+void name_lost_until(struct client *client, struct node *node, uint64_t until_ns)
+{
+	struct cached *known = cached(node);
+	struct cache *cache = client->cache;
+
+	if (!cache_name_is_granted(client, node))
+		return;
+	known->name_until_ns = MIN(known->name_until_ns, until_ns);
+	known->lost_until_ns = MAX(known->lost_until_ns, until_ns);
+	if (known->has_links_below)
+		cache->links_lost_until_ns = MAX(cache->links_lost_until_ns, until_ns);
+}
+
+void invalidate(struct client *client, struct node *node, unsigned parts)
+{
+	struct cached *known = cached(node);
+
+	if (!client->cache->kernel)
+		return;
+	if ((parts & INVALIDATE_NAME) && node->parent && cache_name_is_granted(client, node)) {
+		if (names_expire(client))
+			schedule_name(client, node, parts & (INVALIDATE_NAME | INVALIDATE_PATH));
+		else if (parts & INVALIDATE_PATH)
+			name_lost_until(client, node, known->name_until_ns);
+	}
+	/* What nobody has open loses its pages at the next open. */
+	if ((parts & INVALIDATE_PAGES) && known->open && known->has_pages)
+		invalidate_pages(client, node, ALL_BYTES);
+	if (known->shown_until_ns <= now_ns(client))
+		parts &= ~INVALIDATE_ATTRIBUTES;
+	known->due[WORK_INODE] |= parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_DUE);
+	schedule_inode(client, node);
+}
+
+void invalidate_pages(struct client *client, struct node *node, struct extent pages)
+{
+	cached(node)->open->pages = extent_union(cached(node)->open->pages, pages);
+	invalidate(client, node, INVALIDATE_DUE);
+}
+
+static void delay(struct client *client, struct node *node, unsigned parts, size_t which)
+{
+	struct delay *delay = xmalloc(sizeof(*delay));
+
+	*delay = (struct delay){.node = node_get(node),
+	                        .due_ns = now_ns(client) + delays_ns[which],
+	                        .parts = parts};
+	list_append(&client->cache->delays[which], &delay->link);
+	upkeep_by(client, delay->due_ns);
+}
+
+/* Returns whether a reply was given so lately that the kernel may yet act on it. */
+static bool repeat_if_overtaking(struct client *client, struct node *node, unsigned part,
+                                 uint64_t forced_ns)
+{
+	if (!forced_ns || forced_ns + LATE_WAKE_NS <= now_ns(client))
+		return false;
+	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++)
+		delay(client, node, part, which);
+	return true;
+}
+
+/* A reply that was overtaken may have set the size too, or have filled in a listing. */
+static void repeat_inode(struct client *client, struct node *node)
+{
+	struct cached *known = cached(node);
+
+	known->size_min = 0;
+	known->listing_until_ns = 0;
+	known->due[WORK_INODE] |= INVALIDATE_AGAIN;
+	if (known->open && S_ISDIR(node->type))
+		known->open->pages = ALL_BYTES;
+}
+
+uint64_t delays_run(struct client *client)
+{
+	uint64_t now = now_ns(client), next_ns = UINT64_MAX;
+
+	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++) {
+		list_for_each(delay, &client->cache->delays[which], struct delay, link) {
+			if (delay->due_ns > now) {
+				next_ns = MIN(next_ns, delay->due_ns);
+				break;
+			}
+			if (delay->parts & INVALIDATE_NAME)
+				schedule_name(client, delay->node, INVALIDATE_AGAIN);
+			if (delay->parts & INVALIDATE_ATTRIBUTES)
+				repeat_inode(client, delay->node);
+			schedule_inode(client, delay->node);
+			list_remove(&delay->link);
+			node_put(client, delay->node);
+			free(delay);
+		}
+	}
+	return next_ns;
+}
+
+void delays_free(struct client *client)
+{
+	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++)
+		list_for_each(delay, &client->cache->delays[which], struct delay, link)
+			free(delay);
+}
+
+static void drop_attributes(struct client *client, struct node *node)
+{
+	struct cache *cache = client->cache;
+
+	cached(node)->shown_until_ns = 0;
+	cached(node)->invalidated_stamp = ++cache->clock;
+	cache->kernel->drop_attributes(cache->owner, node);
+}
+
+void invalidate_attributes_now(struct client *client, struct node *node)
+{
+	if (!client->cache->kernel)
+		return;
+	drop_attributes(client, node);
+	repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, cached(node)->inode_forced_ns);
+}
+
+bool cache_size_asked(struct client *client, struct node *node)
+{
+	struct cached *known = cached(node);
+
+	/* Later requests do not count, or a stream of them would put it off for ever. */
+	if (!known->size_is_owed && (!known->open || known->due[WORK_INODE]))
+		return false;
+	known->size_queries++;
+	return true;
+}
+
+void cache_size_answered(struct client *client, struct node *node)
+{
+	cached(node)->size_queries--;
+	schedule_inode(client, node);
+}
+
+bool cache_wait(struct client *client, struct cache_wait *wait)
+{
+	if (wait->node && !client->cache->kernel)
+		return false;
+	wait->invalidation_began = !wait->node;
+	list_append(&client->cache->waits, &wait->link);
+	if (wait->node) {
+		cached(wait->node)->is_awaited = true;
+		invalidate(client, wait->node, INVALIDATE_DUE);
+	}
+	return true;
+}
+
+void waits_end(struct client *client, const struct node *node)
+{
+	list_for_each(wait, &client->cache->waits, struct cache_wait, link) {
+		if (!client->cache->kernel || (wait->node == node && wait->invalidation_began)) {
+			list_remove(&wait->link);
+			loop_post(wait->loop, wait->post);
+		}
+	}
+}
+
+void client_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner)
+{
+	client_lock(client);
+	client->cache->kernel = ops;
+	client->cache->owner = owner;
+	waits_end(client, NULL);
+	client_unlock(client);
+}
+
+/* Lets go of the lock meanwhile. Returns whether the kernel has the contents. */
+static bool tell_kernel(struct client *client, struct node *node, struct extent pages,
+                        uint64_t size, struct span contents)
+{
+	const struct kernel_ops *kernel = client->cache->kernel;
+	struct cached *known = cached(node);
+	void *owner = client->cache->owner;
+
+	known->is_invalidating = true;
+	client_unlock(client);
+	if (pages.end)
+		kernel->drop_pages(owner, node, pages);
+
+	bool stored = contents.length && kernel->store(owner, node, contents);
+
+	if (size && !stored)
+		kernel->extend(owner, node, size);
+	client_lock(client);
+	known->is_invalidating = false;
+	known->size_max = MAX(known->size_max, size);
+	/* Unless the file has been found shorter since. */
+	if (known->open)
+		known->size_min = MAX(known->size_min, MIN(size, known->open->size_due));
+	if (pages.end || size)
+		known->invalidated_stamp = ++client->cache->clock;
+	return stored;
+}
+
+bool invalidate_size_now(struct client *client, struct node *node, struct span contents)
+{
+	uint64_t size = cache_size_must_wait(node) ? cached(node)->open->size_due : 0;
+
+	if (!client->cache->kernel || (!size && !contents.length))
+		return false;
+
+	bool stored = tell_kernel(client, node, NO_BYTES, size, contents);
+
+	if (size)
+		repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES,
+		                     cached(node)->inode_forced_ns);
+	schedule_inode(client, node);
+	return stored;
+}
+
+static void work_on_inode(struct client *client, struct node *node)
+{
+	struct cached *known = cached(node);
+	struct open_node *open = known->open;
+	unsigned parts = known->due[WORK_INODE];
+	bool is_awaited = known->is_awaited;
+	struct extent pages = open ? open->pages : NO_BYTES;
+	uint64_t size = cache_size_must_wait(node) ? open->size_due : 0;
+
+	known->due[WORK_INODE] = 0;
+	known->is_awaited = false;
+	if (is_awaited)
+		list_for_each(wait, &client->cache->waits, struct cache_wait, link)
+			wait->invalidation_began |= wait->node == node;
+	/* The page that held the old end goes first, or its zeros would be read as the file's. */
+	if (size && known->has_pages)
+		pages = extent_union(pages, (struct extent){known->size_min, ALL_BYTES.end});
+	if (open)
+		open->pages = NO_BYTES;
+	known->has_pages &= pages.start || pages.end != ALL_BYTES.end;
+	if (parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_AGAIN))
+		drop_attributes(client, node);
+	if (pages.end || size)
+		tell_kernel(client, node, pages, size, NO_NAME);
+	if (parts != INVALIDATE_AGAIN && (pages.end || size || (parts & INVALIDATE_ATTRIBUTES)))
+		repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, known->inode_forced_ns);
+	if (is_awaited)
+		waits_end(client, node);
+	schedule_inode(client, node);
+}
+
+static void take_inode(struct client *client, struct node *node)
+{
+	struct cached *known = cached(node);
+
+	known->is_queued = false;
+	/* Whichever holds it up queues it again. */
+	if (known->is_invalidating || known->size_queries)
+		;
+	else if (known->quiet_until_ns > now_ns(client) && !known->is_awaited)
+		delay(client, node, 0, 0);
+	else
+		work_on_inode(client, node);
+	node_put(client, node);
+}
+
+static void work_on_name(struct client *client, struct node *node)
+{
+	struct cache *cache = client->cache;
+	const struct kernel_ops *kernel = cache->kernel;
+	struct cached *known = cached(node);
+	unsigned parts = known->due[WORK_NAME];
+	struct node *parent = node->parent;
+	char name[FILE_NAME_MAX + 1];
+	void *owner = cache->owner;
+
+	known->due[WORK_NAME] = 0;
+	if (parent && kernel) {
+		snprintf(name, sizeof(name), "%s", node->name);
+		known->name_expiring = true;
+		client_unlock(client);
+		kernel->expire_name(owner, parent, name);
+		client_lock(client);
+	}
+
+	bool repeats = (parts & INVALIDATE_NAME) &&
+	               repeat_if_overtaking(client, node, INVALIDATE_NAME, known->name_forced_ns);
+	uint64_t until_ns = now_ns(client) + (repeats ? 2 * WAKE_NS : WAKE_NS);
+
+	if (known->name_expiring)
+		known->name_until_ns = MIN(known->name_until_ns, until_ns);
+	known->name_expiring = false;
+	if (parts & INVALIDATE_PATH) {
+		known->lost_names--;
+		known->lost_until_ns = until_ns;
+	}
+	if (parts & INVALIDATE_LINKS) {
+		cache->lost_links--;
+		cache->links_lost_until_ns = MAX(cache->links_lost_until_ns, until_ns);
+	}
+	node_put(client, node);
+}
+
+static void take_name(struct client *client, struct node *node)
+{
+	if (!node->parent) {
+		work_on_name(client, node);
+		return;
+	}
+
+	struct node *parent = node->parent;
+	struct cached *directory = cached(parent);
+
+	cached(node)->next[WORK_NAME] = directory->waiting_names;
+	directory->waiting_names = node;
+	if (directory->child_expiring)
+		return;
+	directory->child_expiring = true;
+	node_get(parent);
+	while ((node = directory->waiting_names)) {
+		directory->waiting_names = cached(node)->next[WORK_NAME];
+		if (node->parent == parent)
+			work_on_name(client, node);
+		else
+			enqueue(client, node, WORK_NAME);
+	}
+	directory->child_expiring = false;
+	node_put(client, parent);
+}
+
+static bool has_work(const struct cache *cache)
+{
+	return cache->queues[WORK_INODE].first || cache->queues[WORK_NAME].first;
+}
+
+void client_invalidate(struct client *client)
+{
+	struct cache *cache = client->cache;
 
 	client_lock(client);
-	if (cached(node)->name_expiring)
-		cached(node)->name_until_ns =
-			MIN(cached(node)->name_until_ns, monotonic_ns() + SETTLE_NS);
-	cached(node)->name_expiring = false;
-	node_put(client, node);
-	client->cache->item_is_out = false;
-	note_if_drained(client);
+	if (cache->kernel && !has_work(cache))
+		sweep_continue(client);
+
+	/* In turns, so that neither kind starves the other. */
+	enum work_kind kind = cache->names_turn ? WORK_NAME : WORK_INODE;
+
+	if (!cache->queues[kind].first)
+		kind = kind == WORK_NAME ? WORK_INODE : WORK_NAME;
+	cache->names_turn = kind == WORK_INODE;
+
+	struct node *node = cache->kernel ? dequeue(cache, kind) : NULL;
+
+	/* Another thread goes on with the rest, in case this one has to wait. */
+	cache->is_woken = false;
+	if (has_work(cache) || cache->sweep_passes_left)
+		invalidations_wake(client);
+	if (node)
+		(kind == WORK_NAME ? take_name : take_inode)(client, node);
 	client_unlock(client);
 }

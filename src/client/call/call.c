@@ -10,6 +10,8 @@ static void resumed(struct post *post)
 {
 	struct call *call = container_of(post, struct call, post);
 
+	if (call->state == CALL_AWAITING_CACHE)
+		timer_stop(call->lane->loop, &call->timer);
 	call->state = CALL_WORKING;
 	call->resume(call);
 }
@@ -34,6 +36,11 @@ struct call *call_new(struct client_lane *lane, void (*done)(struct call *), voi
 	return call;
 }
 
+static void released(struct call *call)
+{
+	call->lane->client->releases--;
+}
+
 void file_put(struct client_lane *lane, struct file *file)
 {
 	if (!file)
@@ -44,14 +51,16 @@ void file_put(struct client_lane *lane, struct file *file)
 	bool last = atomic_fetch_sub(&file->references, 1) == 1;
 	uint64_t id = last && file->was_sent ? file->id : 0;
 
-	if (last && file->node && file->node->activity->file_count == 1)
-		cache_last_close(lane->client, file->node);
+	if (last && file->node)
+		cache_closed(file->node);
 	if (last)
 		file_free(lane->client, file);
 	client_unlock(lane->client);
 	if (id) {
-		struct call *release = call_new(lane, NULL, NULL);
+		struct call *release = call_new(lane, released, NULL);
 
+		lane->client->releases++;
+		release->is_ours = true;
 		release->request.op = OP_RELEASE;
 		release->request.file = id;
 		release->no_timeout = true;
@@ -59,13 +68,28 @@ void file_put(struct client_lane *lane, struct file *file)
 	}
 }
 
+/* Lets go of what an invalidation may be waiting for. */
+static void let_go(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	if (call->memory)
+		pool_put(call->lane->pool, call->memory, call->memory_size);
+	call->memory = NULL;
+	if (call->size_asked_of) {
+		client_lock(client);
+		cache_size_answered(client, call->size_asked_of);
+		client_unlock(client);
+	}
+	call->size_asked_of = NULL;
+}
+
 static void call_free(struct call *call)
 {
 	struct client_lane *lane = call->lane;
 
 	REQUIRE(list_is_empty(&call->children));
-	if (call->memory)
-		pool_put(lane->pool, call->memory, call->memory_size);
+	let_go(call);
 	free(call->held_data);
 	file_put(lane, call->file);
 	file_put(lane, call->file2);
@@ -160,6 +184,32 @@ void call_resume(struct call *call, void (*resume)(struct call *))
 {
 	call->resume = resume;
 	loop_post(call->lane->loop, &call->post);
+}
+
+static void stop_waiting(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+
+	client_lock(call->lane->client);
+	if (list_is_linked(&call->wait.link)) /* or else it has been posted */
+		loop_post(call->lane->loop, &call->post);
+	list_remove(&call->wait.link);
+	client_unlock(call->lane->client);
+}
+
+bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
+               void (*resume)(struct call *))
+{
+	call->wait =
+		(struct cache_wait){.node = node, .loop = call->lane->loop, .post = &call->post};
+	call->resume = resume;
+	if (!cache_wait(call->lane->client, &call->wait))
+		return false;
+	call->state = CALL_AWAITING_CACHE;
+	call->timer.fire = stop_waiting;
+	if (timeout_ns)
+		timer_start(call->lane->loop, &call->timer, timeout_ns);
+	return true;
 }
 
 void call_dispatch(struct call *call)
@@ -275,6 +325,24 @@ static void report_doubt(struct call *call)
 	client_unlock(client);
 }
 
+void call_conclude(struct call *call)
+{
+	call_answer_early(call);
+	call_free(call);
+}
+
+static void conclude_after_invalidation(struct call *call)
+{
+	let_go(call);
+	client_lock(call->lane->client);
+
+	bool waits = call_wait(call, call->awaited, call->patience_ns, call_conclude);
+
+	client_unlock(call->lane->client);
+	if (!waits)
+		call_conclude(call);
+}
+
 void call_end(struct call *call, int error)
 {
 	/* Whoever cancelled it has stopped listening, so a success would be one that nobody undoes.
@@ -293,8 +361,13 @@ void call_end(struct call *call, int error)
 	if (call->subject)
 		order_leave(call);
 	list_remove(&call->child_link);
-	call_answer_early(call);
-	call_free(call);
+	if (call->error == -ESTALE && !call->parent && !call->raw && !call->recovers &&
+	    !call->is_ours)
+		checks_conclude_stale(call);
+	else if (call->awaited)
+		conclude_after_invalidation(call);
+	else
+		call_conclude(call);
 }
 
 void call_cancel(struct call *call)
@@ -325,6 +398,7 @@ void call_cancel(struct call *call)
 		break;
 	case CALL_WORKING:
 	case CALL_AWAITING_GRACE:
+	case CALL_AWAITING_CACHE:
 		break;
 	}
 }

@@ -13,17 +13,13 @@
 
 struct directory;
 
-/* Half open. */
-struct extent {
-	uint64_t start, end;
-};
-
 enum call_state {
 	CALL_WORKING,
 	CALL_AWAITING_MEMORY,
 	CALL_AWAITING_TURN,
 	CALL_AWAITING_RECOVERY,
 	CALL_AWAITING_GRACE,
+	CALL_AWAITING_CACHE,
 	CALL_AWAITING_LOCK,
 	CALL_AWAITING_PARTS,
 	CALL_SENT,
@@ -45,7 +41,7 @@ struct call {
 	struct asked asked;
 	struct node *found;  /* with one more lookup counted */
 	struct file *opened; /* to be given to client_release() */
-	bool pages_are_current, attributes_changed;
+	bool keep_pages;     /* that the kernel has of the opened file */
 
 	/* The rest is private to src/client. */
 	enum call_state state;
@@ -54,6 +50,8 @@ struct call {
 	bool raw;        /* sent as it is, and its status is not acted on */
 	bool recovers;   /* part of reopening its file, so it must not wait for that */
 	bool unsure;     /* it may or may not have taken effect */
+	bool is_ours;    /* no program asked for it */
+	bool releases_were_pending, has_waited_for_room;
 	unsigned recoveries;
 	uint64_t started_ns;
 	struct node *node, *node2; /* referenced, as are the files */
@@ -67,6 +65,15 @@ struct call {
 	void (*resume)(struct call *call);       /* see call_resume() */
 	void (*stop_waiting)(struct call *call); /* ends CALL_AWAITING_LOCK */
 
+	unsigned checks;              /* enum name_check */
+	uint64_t unheard, refused_ns; /* see checks.c */
+	struct node *size_asked_of;   /* see cache_size_asked() */
+	/* Set by `finish`: its invalidations come before `done`, for up to this long unless it is
+	 * 0. */
+	struct node *awaited;
+	uint64_t patience_ns;
+	struct cache_wait wait;
+
 	struct node *subject; /* whose order it is in: see order.h */
 	struct extent awaits, holds;
 	bool blocked;
@@ -78,7 +85,8 @@ struct call {
 	/* Reads and writes. */
 	struct extent extent;
 	uint64_t moved, writes_done;
-	bool is_split, is_behind, must_be_whole;
+	uint64_t after; /* the size that earlier writes must have given the file, or 0 */
+	bool is_split, is_behind, may_be_behind, must_be_whole, extends, was_early, crossed_read;
 	unsigned children_left;
 	int child_error;
 	struct directory *directory; /* Listings. */
@@ -121,6 +129,10 @@ bool call_set_name2(struct call *call, const char *name);
 /* Says where `node` was last seen, if anywhere. With the client's lock held. */
 void call_set_place(struct call *call);
 
+/* Has the call fail with -ESTALE if the kernel came to it by a name that has changed. With the
+ * client's lock held, after its nodes and names are set. */
+void call_check_names(struct call *call);
+
 /* Drops a reference, and with the last tells the server. Takes NULL, and the lock. */
 void file_put(struct client_lane *lane, struct file *file);
 /* request.data need only be valid until call_start() returns. */
@@ -134,6 +146,10 @@ void call_end(struct call *call, int error);
 void call_answer_early(struct call *call);
 /* From any thread: has the call's own lane run `resume`. */
 void call_resume(struct call *call, void (*resume)(struct call *));
+/* With the client's lock held. Runs `resume` once the node's invalidations are done, or with NULL
+ * once notices come, or after the timeout unless that is 0. Returns false if it need not wait. */
+bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
+               void (*resume)(struct call *));
 
 /* The session has met a server: reclaims the open files if it is a new incarnation. */
 void calls_recover(struct client_lane *lane, const struct server_identity *identity);

@@ -6,6 +6,17 @@
 /* How often a call is sent again after the server had lost its node or file. */
 #define RECOVERIES_MAX 8
 
+/* Runs `done` and frees the call. */
+void call_conclude(struct call *call);
+
+/* checks.c */
+
+/* Puts call->checks in the request. Returns false if they fail here already. */
+bool checks_add(struct call *call);
+/* These take the call: after STATUS_UNHEARD, and in place of call_conclude() after -ESTALE. */
+void checks_await_notices(struct call *call);
+void checks_conclude_stale(struct call *call);
+
 /* send.c */
 
 /* The size of the data that the request carries, or the most that its reply may. */

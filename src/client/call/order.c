@@ -5,8 +5,10 @@ static bool is_held_up(const struct call *call, const struct activity *activity)
 	list_for_each(earlier, &activity->order, struct call, order_link) {
 		if (earlier == call)
 			break;
-		if (earlier->holds.start < call->awaits.end &&
-		    call->awaits.start < earlier->holds.end)
+		if (extents_overlap(earlier->holds, call->awaits))
+			return true;
+		/* At the server it would only wait for that one, and keep a slot from it. */
+		if (call->after && earlier->blocked && earlier->holds.end == call->after)
 			return true;
 	}
 	return false;
@@ -29,6 +31,29 @@ void order_join(struct call *call, struct node *node, struct extent awaits, stru
 	list_append(&activity->order, &call->order_link);
 }
 
+void order_join_write(struct call *call, bool may_be_behind)
+{
+	struct node *node = call->file->node;
+	uint64_t size = cache_server_size(node);
+	struct extent awaits = call->extent;
+
+	call->may_be_behind = may_be_behind;
+	call->extends = call->extent.end > size;
+	list_for_each(earlier, &node->activity->order, struct call, order_link) {
+		if (!call->extends)
+			break;
+		if (earlier->request.op != OP_WRITE || earlier->holds.end <= size ||
+		    earlier->holds.end > call->extent.start)
+			continue;
+		/* The server orders the writes of one open file. */
+		if (earlier->file == call->file)
+			call->after = MAX(call->after, earlier->holds.end);
+		else if (earlier->may_be_behind)
+			awaits.start = MIN(awaits.start, earlier->holds.start);
+	}
+	order_join(call, node, awaits, call->extent);
+}
+
 static void unblock(struct call *call)
 {
 	call->blocked = false;
@@ -48,8 +73,9 @@ void order_leave_locked(struct call *call)
 	list_for_each(later, &activity->order, struct call, order_link) {
 		if (!activity->blocked_count || !call->holds.end)
 			break;
-		if (later->blocked && later->awaits.start < call->holds.end &&
-		    call->holds.start < later->awaits.end && !is_held_up(later, activity)) {
+		if (later->blocked &&
+		    (later->after || extents_overlap(later->awaits, call->holds)) &&
+		    !is_held_up(later, activity)) {
 			unblock(later);
 			call_resume(later, call_dispatch);
 		}

@@ -8,14 +8,15 @@
 
 #include "client/call/call.h"
 
-#define NO_BYTES ((struct extent){0, 0})
-#define ALL_BYTES ((struct extent){0, UINT64_C(1) << 63})
 /* Locks lie past the last byte, so that they are ordered among themselves and hold up no I/O. */
 #define ALL_LOCKS ((struct extent){UINT64_C(1) << 63, UINT64_MAX})
 #define EVERYTHING ((struct extent){0, UINT64_MAX})
 
 /* With the client's lock held, before call_start(). */
 void order_join(struct call *call, struct node *node, struct extent awaits, struct extent holds);
+/* The same for a write that is not an append. If it would extend the file over earlier writes that
+ * are still pending, this sets call->after or has it await them. */
+void order_join_write(struct call *call, bool may_be_behind);
 void order_leave_locked(struct call *call);
 
 /* These take the lock. */

@@ -284,6 +284,7 @@ void calls_recover(struct client_lane *lane, const struct server_identity *ident
 	client_lock(client);
 	if (!client->epoch || identity->incarnation != client->server.incarnation)
 		files = note_incarnation(client, identity, &count);
+	lane->features = identity->features;
 	lane->epoch = client->epoch;
 	lane->boot_epoch = client->boot_epoch;
 	client_unlock(client);

@@ -17,13 +17,35 @@ static void grace_may_be_over(struct timer *timer)
 	call_dispatch(container_of(timer, struct call, timer));
 }
 
+/* A removed file keeps its room until the server has its release. */
+static bool room_may_come(struct call *call, uint32_t status)
+{
+	if ((status != ENOSPC && status != EDQUOT) || !call->releases_were_pending ||
+	    call->has_waited_for_room)
+		return false;
+	return call->has_waited_for_room = true;
+}
+
+/* The request was made for a newer server than the one that got it. */
+static bool was_too_new(const struct call *call, uint32_t status)
+{
+	return status == EPROTO && (call->request.hints & HINT_CHECK_PATH) &&
+	       !(call->lane->features & FEATURE_NAME_CHECKS);
+}
+
 static void act_on_status(struct call *call)
 {
 	uint32_t status = call->reply.status;
 
 	if (call->raw) {
 		call_end(call, 0);
-	} else if (status == STATUS_GRACE) {
+	} else if (status == STATUS_UNHEARD && (call->request.hints & HINT_CHECK_PATH)) {
+		checks_await_notices(call);
+	} else if (status == STATUS_EARLY && call->after) {
+		call_end(call, -STATUS_EARLY);
+	} else if (was_too_new(call, status)) {
+		call_dispatch(call);
+	} else if (status == STATUS_GRACE || room_may_come(call, status)) {
 		call->state = CALL_AWAITING_GRACE;
 		call->timer.fire = grace_may_be_over;
 		timer_start(call->lane->loop, &call->timer, GRACE_RETRY_NS);
@@ -40,7 +62,9 @@ static void act_on_status(struct call *call)
 		call_dispatch(call);
 	} else {
 		/* The kernel would take ENOSYS to mean that it need never ask again. */
-		call_end(call, status == ENOSYS ? -EOPNOTSUPP : -(int)status);
+		call_end(call, status == ENOSYS            ? -EOPNOTSUPP
+		               : status > STATUS_ERRNO_MAX ? -EIO
+		                                           : -(int)status);
 	}
 }
 
@@ -138,6 +162,18 @@ static bool ensure_open(struct call *call, struct file *file, unsigned *opens)
 	return false;
 }
 
+/* Returns false if the server cannot hold the write back, so that we must. */
+static bool add_write_order(struct call *call)
+{
+	uint64_t gap = call->request.offset - call->after;
+
+	call->request.flags &= WRITE_IN_ORDER - 1;
+	if (!call->after)
+		return true;
+	call->request.flags |= WRITE_IN_ORDER | (uint32_t)gap << WRITE_GAP_SHIFT;
+	return (call->lane->features & FEATURE_WRITE_ORDER) && gap <= UINT32_MAX >> WRITE_GAP_SHIFT;
+}
+
 static void submit(struct call *call)
 {
 	struct client_lane *lane = call->lane;
@@ -146,8 +182,17 @@ static void submit(struct call *call)
 	if (!ensure_open(call, call->file, &call->file_opens) ||
 	    !ensure_open(call, call->file2, &call->file2_opens))
 		return;
-	if (!call->raw && lane->client->cache_mode == CACHE_AUTO)
-		call->request.hints |= HINT_WATCH;
+	if (!call->raw)
+		call->request.hints = lane->client->cache_mode == CACHE_AUTO ? HINT_WATCH : 0;
+	if (call->checks && !checks_add(call)) {
+		call_end(call, -ESTALE);
+		return;
+	}
+	if (call->request.op == OP_WRITE && !call->raw && !add_write_order(call)) {
+		call_end(call, -STATUS_EARLY);
+		return;
+	}
+	call->releases_were_pending = lane->client->releases;
 	request_encode(&head, &call->request);
 	if (head.failed) {
 		call_end(call, -ENAMETOOLONG);

@@ -9,7 +9,10 @@ static size_t part_size(const struct call *call, size_t length)
 	size_t paths = MAX(lane_usable_paths(call->lane->net), 1);
 
 	/* Each part of a synchronous write would wait for the disk on its own. */
-	if (call->parent || call->request.flags)
+	if (call->parent || (call->request.flags & (WRITE_IN_ORDER - 1)))
+		return most;
+	/* These would have to go one after another. */
+	if (call->extends && !(call->lane->features & FEATURE_WRITE_ORDER))
 		return most;
 	return MIN(MIN(MAX(ROUND_UP(length / paths, POOL_UNIT), PART_MIN), PART_MAX), most);
 }
@@ -21,6 +24,7 @@ static void part_done(struct call *part)
 	uint64_t reached = part->extent.start + part->moved;
 
 	call->unsure |= part->unsure;
+	call->reply.near_full |= part->reply.near_full;
 	if (reached < part->extent.end && reached - call->extent.start < call->moved) {
 		call->moved = reached - call->extent.start;
 		call->child_error = part->error;
@@ -42,6 +46,8 @@ static void start_part(struct call *call, size_t skip, size_t length)
 		part->request.data = span_of(part->bulk, length);
 	else
 		part->request.length = length;
+	part->extends = call->extends;
+	part->after = !skip ? call->after : call->extends ? part->request.offset : 0;
 	part->prepare = split_call;
 	part->finish = split_finish;
 	call->children_left++;
@@ -60,6 +66,7 @@ bool split_call(struct call *call)
 		return true;
 	}
 	call->is_split = true;
+	call->asked = cache_ask(call->lane);
 	call->state = CALL_AWAITING_PARTS;
 	call->moved = call->extent.end - call->extent.start;
 	call->child_error = 0;
@@ -69,6 +76,30 @@ bool split_call(struct call *call)
 	if (!--call->children_left)
 		call_end(call, call->child_error);
 	return false;
+}
+
+static void skip_what_moved(struct call *call)
+{
+	struct file_request *request = &call->request;
+	uint64_t length = call->extent.start + call->moved - request->offset;
+
+	request->offset += length;
+	request->data = span_of(request->data.at + length, request->data.length - length);
+	if (call->bulk)
+		call->bulk += length;
+	call->after = 0;
+}
+
+/* It goes again from where it stopped, once no write before it is pending. */
+static void await_earlier_writes(struct call *call)
+{
+	client_lock(call->lane->client);
+	skip_what_moved(call);
+	call->awaits.start = 0;
+	client_unlock(call->lane->client);
+	call->is_split = false;
+	call->was_early = true;
+	call_take_turn(call);
 }
 
 static bool finish_write(struct call *call)
@@ -85,10 +116,9 @@ static bool finish_write(struct call *call)
 		return true;
 
 	/* The rest will be written, or will bring the error that stopped this part. */
-	request->offset += written;
-	request->data = span_of(request->data.at + written, request->data.length - written);
-	if (call->bulk)
-		call->bulk += written;
+	client_lock(call->lane->client);
+	skip_what_moved(call);
+	client_unlock(call->lane->client);
 	call_dispatch(call);
 	return false;
 }
@@ -97,6 +127,10 @@ bool split_finish(struct call *call)
 {
 	struct span *data = &call->reply.data;
 
+	if (call->error == -STATUS_EARLY && !call->parent) {
+		await_earlier_writes(call);
+		return false;
+	}
 	if (call->request.op == OP_WRITE)
 		return call->error || call->is_split || finish_write(call);
 	if (call->is_split) {

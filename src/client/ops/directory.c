@@ -36,6 +36,7 @@ void directory_free(struct client *client, struct directory *directory)
 	client_lock(client);
 	list_remove(&directory->link);
 	ids_remove(&client->directory_ids, directory->fh);
+	cache_closed(directory->node);
 	node_put(client, directory->node);
 	client_unlock(client);
 	free(directory->batch);
@@ -157,6 +158,11 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
 	if (!overtaken)
 		node = cache_store_entry(lane, directory->node, listed->name, &listed->entry,
 		                         asked);
+	/* A listing waits for no file. This one is open, so it has other lookups. */
+	if (node && cache_size_must_wait(node) && node->lookups > 1) {
+		node->lookups--;
+		node = NULL;
+	}
 	client_unlock(client);
 	return node;
 }

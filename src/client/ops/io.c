@@ -19,6 +19,20 @@ static void start_in_order(struct call *call, struct file *file, struct extent h
 	call_start(call);
 }
 
+static bool has_read(struct call *call)
+{
+	split_finish(call);
+
+	uint64_t end = call->extent.start + call->moved;
+
+	if (!call->error && end < call->extent.end) {
+		client_lock(call->lane->client);
+		cache_read_met_end(call->lane->client, call->file->node, end, call->asked);
+		client_unlock(call->lane->client);
+	}
+	return true;
+}
+
 void client_read(struct call *call, struct file *file, uint64_t offset, size_t length)
 {
 	call_set_file(call, OP_READ, file);
@@ -27,13 +41,15 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	call->extent = (struct extent){offset, offset + length};
 
 	client_lock(call->lane->client);
-	cache_read_began(file);
+	cache_read_began(file, call->tid, call->extent);
+	if (!file->direct && cache_size_asked(call->lane->client, file->node))
+		call->size_asked_of = file->node;
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
 	client_unlock(call->lane->client);
 
 	call->prepare = split_call;
-	call->finish = split_finish;
+	call->finish = has_read;
 	call_start(call);
 }
 
@@ -112,14 +128,13 @@ static bool fsync_at_turn(struct call *call)
 }
 
 /* An fsync speaks for the whole file, whichever descriptor the bytes went through. */
-static int error_of_any_writer(struct client *client, struct file *file)
+static int error_of_any_writer(struct file *file)
 {
 	int error = file_write_error(file);
 
-	if (!error && file->node->activity->file_count > 1)
-		list_for_each(other, &client->files, struct file, link)
-			if (other->node == file->node && other->error && !other->closed)
-				return other->error;
+	list_for_each(other, &file->node->activity->files, struct file, node_link)
+		if (!error && !other->closed)
+			error = other->error;
 	return error;
 }
 
@@ -130,7 +145,7 @@ static bool synced(struct call *call)
 
 	client_lock(client);
 
-	int error = error_of_any_writer(client, file);
+	int error = error_of_any_writer(file);
 
 	if (error)
 		call->error = error;
@@ -159,7 +174,7 @@ void client_fsync_directory(struct call *call, struct node *node, bool data_only
 static void record_change(struct call *call, struct file *file, uint64_t least_size)
 {
 	client_lock(call->lane->client);
-	cache_write_ended(call->lane->client, file->node);
+	cache_write_ended(call->lane->client, file->node, call->error ? 0 : least_size);
 	if (!call->error) {
 		cache_grew(file->node, least_size);
 		file->node->activity->writes_done++;

@@ -3,8 +3,9 @@
 
 #include "client/call/call.h"
 
-/* With the protocol's WRITE_* flags: the call may be answered before the server has the bytes. If
- * they then cannot be written, the file's later writes, fsyncs and flushes fail with that error. */
+/* With the protocol's WRITE_* flags: the call may be answered before the server has the bytes,
+ * unless its disk is nearly full. If they then cannot be written, the file's later writes, fsyncs
+ * and flushes fail with that error. */
 #define WRITE_BEHIND BIT(31)
 /* A write that stops short fails, with the error that stopped it. */
 #define WRITE_WHOLE BIT(30)
@@ -16,10 +17,6 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
  * is copied, unless `in_pool`: then it is a buffer of the lane's pool, and becomes the call's. */
 void client_write(struct call *call, struct file *file, uint64_t offset, struct span data,
                   bool in_pool, uint32_t flags);
-/* Whether the file's node is open more than once. */
-bool client_file_is_shared(struct client *client, struct file *file);
-/* Has the user drop the node's pages, soon. */
-void client_distrust_pages(struct client *client, struct node *node);
 
 /* What closing a descriptor does: waits for the file's writes, and drops this owner's byte locks.
  */

@@ -1,6 +1,7 @@
 #include "client/ops/lock.h"
 
 #include "client/call/order.h"
+#include "client/ops/refresh.h"
 #include "client/state/held.h"
 
 /* A program on the server releases its lock without a notice, so waiters also ask now and then. */
@@ -128,10 +129,27 @@ static void record(struct call *call)
 	held_apply(activity, &lock, file, is_flock(call));
 	if (lock.type != LOCK_TYPE_WRITE)
 		lock_wake_waiters(file->node);
-	if (lock.type != LOCK_TYPE_NONE) {
+	if (lock.type != LOCK_TYPE_NONE)
 		file->closed = false;
-		cache_lock_taken(call->lane->client, file->node);
-	}
+}
+
+static void size_is_known(struct call *refresh)
+{
+	struct call *call = refresh->parent;
+
+	client_lock(call->lane->client);
+	cache_lock_taken(call->lane->client, call->file->node);
+	client_unlock(call->lane->client);
+	call->awaited = call->file->node;
+	call->finish = NULL;
+	call_end(call, 0);
+}
+
+/* A lock is also a promise about data: its taker sees what its last holder wrote. */
+static void catch_up_with_holder(struct call *call)
+{
+	call->state = CALL_AWAITING_PARTS;
+	refresh_node(call_new_child(call, OP_GETATTR, size_is_known), call->file->node, call->file);
 }
 
 static bool locked(struct call *call)
@@ -160,25 +178,50 @@ static bool locked(struct call *call)
 	if (waits)
 		wait_for_release(call);
 	client_unlock(client);
+
+	bool catches_up =
+		!call->error && lock->type != LOCK_TYPE_NONE && client->cache_mode != CACHE_STATIC;
+
 	if (is_void)
 		call_dispatch(call);
-	return !waits && !is_void;
+	else if (catches_up)
+		catch_up_with_holder(call);
+	return !waits && !is_void && !catches_up;
+}
+
+static bool holds_write_lock(const struct file *file, uint64_t owner)
+{
+	list_for_each(held, &file->node->activity->held, struct held, link)
+		if (held->lock.owner == owner && held->lock.type == LOCK_TYPE_WRITE)
+			return true;
+	return false;
 }
 
 void client_lock_range(struct call *call, struct file *file, const struct lock *lock,
                        uint32_t flags)
 {
+	struct client *client = call->lane->client;
+
 	call_set_file(call, OP_LOCK, file);
 	call->request.lock = *lock;
 	call->request.flags = flags;
 	call->prepare = lock_at_turn;
 	call->finish = locked;
-	if (is_flock(call) && lock->type != LOCK_TYPE_NONE) {
-		client_lock(call->lane->client);
-		call->converts = held_by(file->node->activity, lock->owner, true);
-		client_unlock(call->lane->client);
-	}
-	try_lock(call);
+	client_lock(client);
+	call->converts = is_flock(call) && lock->type != LOCK_TYPE_NONE &&
+	                 held_by(file->node->activity, lock->owner, true);
+
+	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
+	 * Closing a descriptor has done that already. */
+	bool writes_back = !call->parent && lock->type != LOCK_TYPE_WRITE &&
+	                   holds_write_lock(file, lock->owner);
+
+	if (writes_back)
+		cache_write_back_mappings(client, file->node);
+	writes_back = writes_back && call_wait(call, file->node, 0, try_lock);
+	client_unlock(client);
+	if (!writes_back)
+		try_lock(call);
 }
 
 static bool test_at_turn(struct call *call)
@@ -205,17 +248,6 @@ void client_test_lock(struct call *call, struct file *file, const struct lock *l
 	order_join(call, file->node, ALL_LOCKS, NO_BYTES);
 	client_unlock(call->lane->client);
 	call_start(call);
-}
-
-bool client_holds_write_lock(struct client *client, struct file *file, uint64_t owner)
-{
-	bool holds = false;
-
-	client_lock(client);
-	list_for_each(held, &file->node->activity->held, struct held, link)
-		holds |= held->lock.owner == owner && held->lock.type == LOCK_TYPE_WRITE;
-	client_unlock(client);
-	return holds;
 }
 
 /* Unlocks the next of what the file holds. That is chosen at the call's turn, because the user may

@@ -9,8 +9,6 @@ void client_lock_range(struct call *call, struct file *file, const struct lock *
                        uint32_t flags);
 /* Gives call->reply.lock. */
 void client_test_lock(struct call *call, struct file *file, const struct lock *lock);
-/* Whether the owner has a lock under which it may have written. */
-bool client_holds_write_lock(struct client *client, struct file *file, uint64_t owner);
 
 /* The rest is private to src/client. */
 void lock_release_file(struct client_lane *lane, struct file *file);

@@ -3,6 +3,7 @@
 #include <linux/fs.h>
 #include <sys/stat.h>
 
+#include "client/cache/retries.h"
 #include "client/call/order.h"
 
 /* Starts the call once the writes that are pending on `subject`, if any, have reached the server.
@@ -25,17 +26,29 @@ static bool begin_on_name(struct call *call, enum op op, struct node *parent, co
 	return true;
 }
 
+static void store_entry(struct call *call)
+{
+	call->found = cache_store_entry(call->lane, call->node, call->request.name,
+	                                &call->reply.entry, call->asked);
+	if (cache_size_must_wait(call->found))
+		call->awaited = call->found;
+}
+
 static bool looked_up(struct call *call)
 {
 	struct client *client = call->lane->client;
+	struct entry *entry = &call->reply.entry;
 	struct span name = call->request.name;
 
 	client_lock(client);
+	retries_note_lookup(client, call->tid, call->node, name, call->error ? NULL : entry);
 	if (!call->error)
-		call->found = cache_store_entry(call->lane, call->node, name, &call->reply.entry,
-		                                call->asked);
-	else if (call->error == -ENOENT && !cache_raced(client, call->asked, call->node->ino, name))
-		node_unplace(client, node_at(client, call->node, name));
+		store_entry(call);
+	else if (call->error == -ENOENT)
+		cache_name_is_missing(client, call->node, name, call->asked);
+	else if ((call->found = retries_defer_error(client, call->tid, call->request.caller.uid,
+	                                            call->node, name, call->error, entry)))
+		call->error = 0;
 	client_unlock(client);
 	return true;
 }
@@ -68,25 +81,43 @@ static bool got_attributes(struct call *call)
 		                     call->request.change.bits);
 	else
 		cache_got_attributes(call->lane, call->node, attributes, call->asked);
+	if (cache_size_must_wait(call->node) && !(call->request.change.bits & CHANGE_SIZE))
+		call->awaited = call->node;
 	client_unlock(client);
 	return true;
 }
 
-static void start_on_attributes(struct call *call, struct extent holds)
-{
-	call->finish = got_attributes;
-	client_lock(call->lane->client);
-	call_set_place(call);
-	cache_asking_attributes(call->node);
-	order_join(call, call->node, ALL_BYTES, holds);
-	client_unlock(call->lane->client);
-	call_start(call);
-}
-
 void client_getattr(struct call *call, struct node *node)
 {
+	struct client *client = call->lane->client;
+
 	call_set_node(call, OP_GETATTR, node);
-	start_on_attributes(call, NO_BYTES);
+	client_lock(client);
+
+	int error = retries_take_error(client, call->tid, call->request.caller.uid, node);
+	bool is_answered =
+		error || cache_offer_attributes(call->lane, node, &call->reply.entry.attributes);
+
+	if (!is_answered) {
+		call->finish = got_attributes;
+		call->size_asked_of = cache_size_asked(client, node) ? node : NULL;
+		call_set_place(call);
+		order_join(call, node, ALL_BYTES, NO_BYTES);
+	}
+	client_unlock(client);
+	if (is_answered)
+		call_end(call, error);
+	else
+		call_start(call);
+}
+
+/* The kernel names the descriptor only of a truncation, and gives fchmod no second try. */
+static bool came_by_name(const struct node *node, const struct file *file,
+                         const struct change *change)
+{
+	if (change->bits & CHANGE_SIZE)
+		return !file;
+	return (S_ISREG(node->type) || S_ISDIR(node->type)) && node->parent && !cache_is_open(node);
 }
 
 void client_setattr(struct call *call, struct node *node, struct file *file,
@@ -96,7 +127,14 @@ void client_setattr(struct call *call, struct node *node, struct file *file,
 	if (file)
 		call_set_file(call, OP_SETATTR, file);
 	call->request.change = *change;
-	start_on_attributes(call, change->bits & CHANGE_SIZE ? ALL_BYTES : NO_BYTES);
+	call->finish = got_attributes;
+	client_lock(call->lane->client);
+	call_set_place(call);
+	if (came_by_name(node, file, change))
+		call_check_names(call);
+	order_join(call, node, ALL_BYTES, change->bits & CHANGE_SIZE ? ALL_BYTES : NO_BYTES);
+	client_unlock(call->lane->client);
+	call_start(call);
 }
 
 static bool read_link(struct call *call)
@@ -133,8 +171,7 @@ static void store_changed_directory(struct call *call)
 
 void names_store_new_entry(struct call *call)
 {
-	call->found = cache_store_entry(call->lane, call->node, call->request.name,
-	                                &call->reply.entry, call->asked);
+	store_entry(call);
 	store_changed_directory(call);
 }
 
@@ -203,16 +240,24 @@ static bool removed_name(struct call *call)
 	return true;
 }
 
+static void remove_name(struct call *call, enum op op, struct node *parent, const char *name)
+{
+	if (!begin_on_name(call, op, parent, name, removed_name))
+		return;
+	client_lock(call->lane->client);
+	call_check_names(call);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
 void client_unlink(struct call *call, struct node *parent, const char *name)
 {
-	if (begin_on_name(call, OP_UNLINK, parent, name, removed_name))
-		call_start(call);
+	remove_name(call, OP_UNLINK, parent, name);
 }
 
 void client_rmdir(struct call *call, struct node *parent, const char *name)
 {
-	if (begin_on_name(call, OP_RMDIR, parent, name, removed_name))
-		call_start(call);
+	remove_name(call, OP_RMDIR, parent, name);
 }
 
 static bool renamed(struct call *call)
@@ -248,6 +293,7 @@ void client_rename(struct call *call, struct node *parent, const char *name,
 
 	if (source)
 		order_join(call, source, ALL_BYTES, NO_BYTES);
+	call_check_names(call);
 	client_unlock(client);
 	call_start(call);
 }

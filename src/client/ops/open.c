@@ -9,6 +9,7 @@
 static void new_file(struct call *call, uint32_t flags)
 {
 	call->opened = file_new(call->lane->client, &call->request.caller, flags);
+	call->opened->direct = flags & OPEN_DIRECT;
 	call->request.file = call->opened->id;
 }
 
@@ -33,51 +34,37 @@ static struct file *take_opened(struct call *call)
 	return file;
 }
 
+static void attach(struct call *call, struct node *node)
+{
+	file_attach(call->lane->client, call->opened, node);
+	call->opened->near_full = call->reply.near_full;
+	cache_opened(call->lane, node);
+}
+
 static bool opened(struct call *call)
 {
 	struct client *client = call->lane->client;
-	struct attributes *attributes = &call->reply.entry.attributes;
 	struct file *file = take_opened(call);
 	struct node *node = call->node;
-	uint64_t size = attributes->size;
-	bool truncated = call->request.flags & OPEN_TRUNCATE;
 
 	if (!file)
 		return true;
 	client_lock(client);
-
-	unsigned invalid =
-		cache_file_opened(call->lane, node, file, &call->reply, call->asked, truncated);
-
-	call->attributes_changed = invalid & INVALIDATE_ATTRIBUTES;
-	call->pages_are_current = !(invalid & INVALIDATE_PAGES);
-	if (truncated)
+	if (call->request.flags & OPEN_TRUNCATE)
 		node->unsynced = node->lost_writes = false;
-	file_attach(client, file, node);
-	if (!(call->request.flags & OPEN_CONTENTS) || call->reply.data.length != size ||
-	    node->activity->file_count > 1)
-		call->reply.data.length = 0;
+	attach(call, node);
+	if (cache_file_opened(call->lane, file, &call->request, &call->reply, call->asked,
+	                      &call->keep_pages))
+		call->awaited = node;
 	client_unlock(client);
 	return true;
-}
-
-bool client_contents_are_outdated(struct call *call)
-{
-	struct client *client = call->lane->client;
-
-	client_lock(client);
-
-	bool outdated = cache_raced(client, call->asked, call->node->ino, (struct span){0});
-
-	client_unlock(client);
-	return outdated;
 }
 
 /* At the call's turn, since the writes that it waited for have changed the size. */
 static bool describe_cached(struct call *call)
 {
 	client_lock(call->lane->client);
-	cache_describe(call->lane, call->node, &call->request);
+	cache_describe(call->lane->client, call->node, &call->request);
 	client_unlock(call->lane->client);
 	return true;
 }
@@ -88,19 +75,20 @@ void client_open(struct call *call, struct node *node, uint32_t flags)
 	bool asks = client->cache_mode != CACHE_STATIC || (flags & (OPEN_WRITE | OPEN_TRUNCATE));
 
 	call_set_node(call, OP_OPEN, node);
-	call->request.flags = flags;
+	call->request.flags = flags & ~OPEN_DIRECT;
 	client_lock(client);
 	new_file(call, flags);
 	if (asks) {
 		call_set_place(call);
+		call_check_names(call);
 		order_join(call, node, ALL_BYTES, flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
 	} else {
-		file_attach(client, call->opened, node); /* The server opens it at its first use. */
+		attach(call, node); /* The server opens it at its first use. */
 	}
 	client_unlock(client);
 
 	if (!asks) {
-		call->pages_are_current = true;
+		call->keep_pages = true;
 		call_end(call, 0);
 		return;
 	}
@@ -118,9 +106,9 @@ static bool created(struct call *call)
 		return true;
 	client_lock(client);
 	names_store_new_entry(call);
-	if (!(call->reply.flags & CREATED))
-		cache_we_changed(client, call->found);
-	file_attach(client, file, call->found);
+	attach(call, call->found);
+	if (cache_file_created(call->lane, call->found, &call->request, &call->reply, call->asked))
+		call->awaited = call->found;
 	client_unlock(client);
 	return true;
 }
@@ -131,13 +119,12 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 	call_set_node(call, OP_CREATE, parent);
 	if (!call_set_name(call, name))
 		return;
-	call->request.flags = flags;
+	call->request.flags = flags & ~OPEN_DIRECT;
 	call->request.mode = mode;
 	call->request.umask = umask;
 	call->finish = created;
 	client_lock(call->lane->client);
-	call->request.last_notice =
-		cache_settled_notice(call->lane->client, loop_now_ns(call->lane->loop));
+	call_check_names(call);
 	new_file(call, flags);
 	client_unlock(call->lane->client);
 	call_start(call);

@@ -38,6 +38,21 @@ static void answer_what_fits(struct client_lane *lane)
 	}
 }
 
+/* With the client's lock held. */
+static void update_pages(struct call *call, struct extent believed, struct extent written)
+{
+	struct file *file = call->file;
+	bool goes_round = (call->request.flags & WRITE_APPEND) && file->direct;
+
+	if (!goes_round && !call->crossed_read && believed.start == written.start) {
+		cache_grew(file->node, believed.end);
+	} else if (cache_wrote_past_pages(call->lane->client, file->node, believed, written)) {
+		call->awaited = file->node;
+		/* The writer itself may hold the last page locked, until it has our answer. */
+		call->patience_ns = file->direct ? 0 : call->crossed_read ? WAKE_NS : 1;
+	}
+}
+
 /* The kernel keeps the pages. Dropping them behind a stream makes writing a fifth faster, and
  * reading it back three times as slow. */
 static void record_outcome(struct call *call)
@@ -45,20 +60,40 @@ static void record_outcome(struct call *call)
 	struct client *client = call->lane->client;
 	struct file *file = call->file;
 	struct node *node = file->node;
+	bool appends = call->request.flags & WRITE_APPEND;
+	uint64_t start = appends ? call->reply.offset : call->extent.start;
+	struct extent written = {start, start + call->moved};
+	struct extent believed = {call->extent.start, call->extent.start + call->moved};
 
 	client_lock(client);
-	cache_write_ended(client, node);
+	cache_write_ended(client, node, call->moved ? written.end : 0);
+	file->near_full = call->reply.near_full || call->error == -ENOSPC || call->error == -EDQUOT;
 	node->activity->writes_done++;
 	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
 		file_note_unsynced(call->lane, file);
 	if (call->moved && !call->is_behind)
-		cache_grew(node, call->extent.start + call->moved);
+		update_pages(call, believed, written);
 	if (call->error && call->is_behind) {
 		file->error = file->error ? file->error : call->error;
 		client->lost_bytes += client->closing ? length_of(call) - call->moved : 0;
 		cache_node_changed(client, node, INVALIDATE_PAGES);
 	}
 	client_unlock(client);
+}
+
+/* If the writes that it waited for have failed, it would leave zeros in their place. */
+static bool write_at_turn(struct call *call)
+{
+	int error = 0;
+
+	if (call->was_early) {
+		client_lock(call->lane->client);
+		error = call->file->error;
+		client_unlock(call->lane->client);
+	}
+	if (error)
+		call_end(call, error);
+	return !error && split_call(call);
 }
 
 static bool written(struct call *call)
@@ -103,42 +138,30 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 		call->memory_size = data.length;
 	}
 
-	struct extent extent = flags & WRITE_APPEND ? ALL_BYTES : call->extent;
-
 	client_lock(client);
 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
-		order_join(call, file->node, extent, extent);
-		cache_write_began(client, file->node);
+		/* A mapped page is not dropped until it is written. */
+		call->crossed_read = cache_write_began(client, file, call->tid, call->extent) &&
+		                     !(flags & WRITE_WHOLE);
+		if (call->crossed_read || file->near_full)
+			flags &= ~WRITE_BEHIND;
+		if (flags & WRITE_APPEND)
+			order_join(call, file->node, ALL_BYTES, ALL_BYTES);
+		else
+			order_join_write(call, flags == WRITE_BEHIND);
 	}
 	client_unlock(client);
 	if (error || !data.length) {
 		call_end(call, error);
 		return;
 	}
-	call->prepare = split_call;
+	call->prepare = write_at_turn;
 	call->finish = written;
 	if (flags == WRITE_BEHIND)
 		list_append(&lane->unanswered, &call->behind_link);
 	call_start(call);
 	answer_what_fits(lane);
-}
-
-bool client_file_is_shared(struct client *client, struct file *file)
-{
-	client_lock(client);
-
-	bool shared = file->node->activity->file_count > 1;
-
-	client_unlock(client);
-	return shared;
-}
-
-void client_distrust_pages(struct client *client, struct node *node)
-{
-	client_lock(client);
-	cache_node_changed(client, node, INVALIDATE_PAGES);
-	client_unlock(client);
 }

@@ -24,7 +24,7 @@ struct file *file_new(struct client *client, const struct caller *caller, uint32
 void file_attach(struct client *client, struct file *file, struct node *node)
 {
 	file->node = node_get(node);
-	activity_get(node)->file_count++;
+	list_append(&activity_get(node)->files, &file->node_link);
 	list_append(&client->files, &file->link);
 	ids_add(&client->file_ids, &file->fh);
 	client->file_count++;
@@ -34,7 +34,7 @@ void file_free(struct client *client, struct file *file)
 {
 	if (file->node) {
 		held_drop_file(file->node->activity, file);
-		file->node->activity->file_count--;
+		list_remove(&file->node_link);
 		activity_put(file->node);
 		node_put(client, file->node);
 		list_remove(&file->link);

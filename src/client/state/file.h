@@ -10,8 +10,8 @@ struct file {
 	struct node *node;
 	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND */
 	atomic_uint references;
-	struct list link;
-	bool direct; /* the user's: its I/O bypasses the user's cache */
+	struct list link, node_link;
+	bool direct; /* its I/O bypasses the kernel's cache */
 
 	/* The server's side of it. */
 	unsigned epoch; /* of the incarnation that has it open, or 0 */
@@ -23,9 +23,10 @@ struct file {
 	bool recovering;
 	struct list recovery_waiters;
 
-	bool dead;   /* it could not be had back, or its locks could not */
-	bool closed; /* a descriptor of it was closed since it last took a lock */
-	int error;   /* the first of a write that was answered early */
+	bool dead;      /* it could not be had back, or its locks could not */
+	bool closed;    /* a descriptor of it was closed since it last took a lock */
+	bool near_full; /* so its writes wait for the server */
+	int error;      /* the first of a write that was answered early */
 
 	uint64_t version; /* of the contents at the open, until cache_file_used() */
 };

@@ -55,3 +55,10 @@ void *ids_find(const struct ids *ids, uint64_t id, size_t offset)
 
 	return slot->free & FREE || *slot->id != id ? NULL : (char *)slot->id - offset;
 }
+
+void *ids_at(const struct ids *ids, uint32_t index, size_t offset)
+{
+	const union id_slot *slot = slot_of(ids, index);
+
+	return slot->free & FREE ? NULL : (char *)slot->id - offset;
+}

@@ -16,6 +16,8 @@ void ids_add(struct ids *ids, uint64_t *id);
 void ids_remove(struct ids *ids, uint64_t id);
 /* The object that holds this id at `offset`, or NULL. */
 void *ids_find(const struct ids *ids, uint64_t id, size_t offset);
+/* The same by index, from 1 to `count`. */
+void *ids_at(const struct ids *ids, uint32_t index, size_t offset);
 
 static inline uint32_t id_generation(uint64_t id)
 {

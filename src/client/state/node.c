@@ -107,6 +107,7 @@ struct activity *activity_get(struct node *node)
 	if (!node->activity) {
 		node->activity = xcalloc(1, sizeof(*node->activity));
 		list_init(&node->activity->order);
+		list_init(&node->activity->files);
 		list_init(&node->activity->held);
 		list_init(&node->activity->lock_waiters);
 	}

@@ -5,6 +5,7 @@
  * the server has lost it. Unless a function says otherwise, call it with the client's lock held. */
 #pragma once
 
+#include "client/state/extent.h"
 #include "client/state/state.h"
 
 /* What a node needs only while it is open or being written. */
@@ -13,7 +14,7 @@ struct activity {
 	struct list order; /* calls: see order.h */
 	unsigned blocked_count, write_count, lock_call_count;
 	uint64_t writes_done;
-	unsigned file_count;
+	struct list files;
 	struct list held;         /* locks: see held.h */
 	struct list lock_waiters; /* calls */
 	uint64_t lock_wakes;
@@ -63,8 +64,8 @@ void node_put(struct client *client, struct node *node);
 struct node *node_look_up(struct client *client, const struct entry *entry);
 struct node *node_at(struct client *client, const struct node *parent, struct span name);
 /* Visits each node with this number: several, if the server has reused it. */
-#define node_for_each(node, client, number) \
-	hash_for_each(node, &(client)->nodes_by_ino, hash_number(number), struct node, by_ino)
+#define node_for_each(item, client, number) \
+	hash_for_each(item, &(client)->nodes_by_ino, hash_number(number), struct node, by_ino)
 
 /* Unplaces whatever was there. Returns false if that would put a directory inside itself. */
 bool node_place(struct client *client, struct node *node, struct node *parent, struct span name);

@@ -15,6 +15,7 @@ struct client_lane {
 	struct lane *net;
 	struct pool *pool;
 	unsigned epoch, boot_epoch; /* of the server that this lane's replies come from */
+	uint64_t features;          /* that it has */
 
 	struct list running, spare; /* calls */
 	size_t spare_count;
@@ -42,8 +43,9 @@ struct client {
 	bool running;             /* every lane has its thread */
 	atomic_bool closing;
 	_Atomic size_t behind_bytes;
+	atomic_uint releases; /* that the server has yet to answer */
 
-	/* Guards what follows, and every node and file. Never held while calling out. */
+	/* Guards what follows, and every node and file.  */
 	pthread_mutex_t lock;
 	pthread_cond_t changed; /* a path changed, or closing made progress */
 	uint64_t changes;
@@ -66,6 +68,9 @@ struct client {
 	/* Lane 0's. */
 	struct call *notices_call;
 	struct timer notices_retry;
+	struct post upkeep; /* see cache_do_what_is_due() */
+	struct timer upkeep_timer;
+	unsigned refreshes;
 };
 
 static inline void client_lock(struct client *client)

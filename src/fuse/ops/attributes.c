@@ -41,32 +41,19 @@ void entry_to_kernel(struct fuse_entry_param *out, const struct node *node,
 	stat_from_attributes(&out->attr, &entry->attributes);
 }
 
-static void send_attributes(fuse_req_t req, const struct attributes *attributes)
+static void reply_attributes(struct kernel_request *request, struct call *call)
 {
+	const struct attributes *attributes = &call->reply.entry.attributes;
 	struct stat stat;
 
 	stat_from_attributes(&stat, attributes);
-	fuse_reply_attr(req, &stat, grant_seconds(attributes->grant_ms));
-}
-
-static void reply_attributes(struct kernel_request *request, struct call *call)
-{
-	send_attributes(request->req, &call->reply.entry.attributes);
+	fuse_reply_attr(request->req, &stat, grant_seconds(attributes->grant_ms));
 	request_end(request);
 }
 
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct kernel_reader *reader = current_reader;
-	struct node *node = current_node();
-	struct attributes attributes;
-
-	if (client_offered_attributes(reader->lane, node, &attributes)) {
-		send_attributes(req, &attributes);
-		loop_expect_work(reader->loop);
-	} else {
-		client_getattr(request_begin(req, reply_attributes, HANDLE_AS_CALLER), node);
-	}
+	client_getattr(request_begin(req, reply_attributes, 0), current_node());
 }
 
 static uint32_t change_bits(int to_set)

@@ -3,21 +3,11 @@
 
 #include "client/ops/io.h"
 #include "client/ops/open.h"
-#include "fuse/coherence/retries.h"
 #include "fuse/negotiate.h"
 #include "fuse/ops/internal.h"
 
 /* The kernel's __FMODE_EXEC, which execve() leaves among the open flags. */
 #define O_FOR_EXEC 0x20
-
-static uint32_t open_flags(int flags)
-{
-	int access = flags & O_ACCMODE;
-	uint32_t reading = flags & O_FOR_EXEC ? OPEN_EXECUTE : OPEN_READ;
-
-	return (access != O_WRONLY ? reading : 0) | (access != O_RDONLY ? OPEN_WRITE : 0) |
-	       (flags & O_TRUNC ? OPEN_TRUNCATE : 0) | (flags & O_APPEND ? OPEN_APPEND : 0);
-}
 
 /* Through the page cache, an append that crosses a page arrives in two parts, and the kernel's own
  * direct I/O cannot be killed. But older kernels cannot map a file that bypasses the cache.
@@ -33,74 +23,29 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 	return appends && access == O_WRONLY;
 }
 
-/* Another lane may be storing older contents, which must not land on what this opener caches. */
-static void await_stores(struct mount *mount, struct file *file)
+static uint32_t open_flags(int flags)
 {
-	if (mount->reader_count > 1 && client_file_is_shared(mount->client, file)) {
-		pthread_rwlock_wrlock(&mount->storing);
-		pthread_rwlock_unlock(&mount->storing);
-	}
+	int access = flags & O_ACCMODE;
+	uint32_t reading = flags & O_FOR_EXEC ? OPEN_EXECUTE : OPEN_READ;
+
+	return (access != O_WRONLY ? reading : 0) | (access != O_RDONLY ? OPEN_WRITE : 0) |
+	       (flags & O_TRUNC ? OPEN_TRUNCATE : 0) | (flags & O_APPEND ? OPEN_APPEND : 0) |
+	       (bypasses_cache(current_reader->mount, flags) ? OPEN_DIRECT : 0);
 }
 
 static void describe_open(struct kernel_request *request, struct call *call)
 {
 	request->info.fh = call->opened->fh;
-	request->info.keep_cache = call->pages_are_current;
-	request->info.direct_io = call->opened->direct =
-		bypasses_cache(request->reader->mount, request->info.flags);
+	request->info.keep_cache = call->keep_pages;
+	request->info.direct_io = call->opened->direct;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 	request->info.parallel_direct_writes = request->info.direct_io;
 #endif
 }
 
-static void send_stale(struct kernel_request *request)
-{
-	fuse_reply_err(request->req, ESTALE);
-	request_end(request);
-}
-
-static void refuse_open(struct kernel_request *request, int error)
-{
-	if (error != -ESTALE)
-		request_reply_status(request, error);
-	else if (retries_expect(request->reader->mount->retries, request->tid, request->node))
-		send_stale(request);
-	else
-		request_drop_pages(request, NO_PAGES, send_stale);
-}
-
-/* Saves the kernel asking for them. With no other opener, no read can be holding the page. */
-static void store_contents(struct kernel_request *request, struct call *call)
-{
-	struct mount *mount = request->reader->mount;
-	struct fuse_bufvec contents = FUSE_BUFVEC_INIT(call->reply.data.length);
-
-	contents.buf[0].mem = (void *)call->reply.data.at;
-	pthread_rwlock_rdlock(&mount->storing);
-
-	bool stored =
-		!client_file_is_shared(mount->client, call->opened) &&
-		!fuse_lowlevel_notify_store(mount->session, request->node->id, 0, &contents, 0);
-
-	pthread_rwlock_unlock(&mount->storing);
-	/* Checked afterwards, since an invalidation may have run just before. */
-	call->pages_are_current = stored && !client_contents_are_outdated(call);
-	call->attributes_changed |= !call->pages_are_current;
-}
-
 static void reply_open(struct kernel_request *request, struct call *call)
 {
-	if (call->error) {
-		refuse_open(request, call->error);
-		return;
-	}
-	if (call->reply.data.length)
-		store_contents(request, call);
-	else
-		await_stores(request->reader->mount, call->opened);
 	describe_open(request, call);
-	if (call->attributes_changed)
-		invalidate_attributes(request->reader->mount, request->node);
 	if (fuse_reply_open(request->req, &request->info))
 		client_release(request->reader->lane, call->opened);
 	request_end(request);
@@ -108,36 +53,22 @@ static void reply_open(struct kernel_request *request, struct call *call)
 
 static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct kernel_request *request =
-		request_new(req, reply_open, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
-	uint32_t flags = open_flags(info->flags);
+	struct kernel_request *request = request_new(req, reply_open, HANDLE_AS_CALLER);
 
 	request->info = *info;
-	if (!retries_take(request->reader->mount->retries, request->tid, request->node))
-		flags |= OPEN_CHECK | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS);
-	client_open(request_call(request), request->node, flags);
+	client_open(request_call(request), request->node,
+	            open_flags(info->flags) | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS));
 }
 
 static void reply_create(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = request->reader->mount;
 	struct fuse_entry_param entry;
 
-	if (call->error == -ESTALE) {
-		retries_expect_creation(mount->retries, request->tid);
-		send_stale(request);
-		return;
-	}
-	if (call->error) {
-		request_reply_status(request, call->error);
-		return;
-	}
-	await_stores(mount, call->opened);
 	describe_open(request, call);
 	entry_to_kernel(&entry, call->found, &call->reply.entry);
 	if (fuse_reply_create(request->req, &entry, &request->info)) {
 		client_release(request->reader->lane, call->opened);
-		client_forget(mount->client, call->found->id, 1);
+		client_forget(request->reader->mount->client, call->found->id, 1);
 	}
 	request_end(request);
 }
@@ -145,13 +76,10 @@ static void reply_create(struct kernel_request *request, struct call *call)
 static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
-	struct kernel_request *request =
-		request_new(req, reply_create, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
+	struct kernel_request *request = request_new(req, reply_create, HANDLE_AS_CALLER);
 	uint32_t flags = open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0);
 
 	request->info = *info;
-	if (!retries_take(request->reader->mount->retries, request->tid, NULL))
-		flags |= OPEN_CHECK;
 	client_create(request_call(request), current_node(), name, flags, mode,
 	              fuse_req_ctx(req)->umask);
 }
@@ -180,35 +108,10 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 	client_read(request_begin(req, reply_data, 0), file_of(info), (uint64_t)offset, size);
 }
 
-static void send_written(struct kernel_request *request)
-{
-	fuse_reply_write(request->req, request->size);
-	request_end(request);
-}
-
 static void reply_written(struct kernel_request *request, struct call *call)
 {
-	request->size = call->reply.length;
-	send_written(request);
-}
-
-/* The kernel believes that the bytes went to request->offset, and that its pages there are right.
- */
-static void reply_appended(struct kernel_request *request, struct call *call)
-{
-	struct client *client = request->reader->mount->client;
-	struct file *file = request->file;
-	bool moved = call->reply.offset != request->offset;
-
-	request->size = call->reply.length;
-	if (file->direct && client_file_is_shared(client, file)) {
-		request_drop_pages(request, MIN(request->offset, call->reply.offset), send_written);
-		return;
-	}
-	/* These pages are locked until we reply, so they can only be dropped afterwards. */
-	if (!file->direct && moved)
-		client_distrust_pages(client, request->node);
-	send_written(request);
+	fuse_reply_write(request->req, call->reply.length);
+	request_end(request);
 }
 
 static uint32_t write_flags(const struct mount *mount, const struct file *file,
@@ -232,15 +135,9 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 {
 	struct file *file = file_of(info);
 	uint32_t flags = write_flags(fuse_req_userdata(req), file, info);
-	struct kernel_request *request =
-		request_new(req, flags & WRITE_APPEND ? reply_appended : reply_written, 0);
+	const char *pooled = reader_take_payload(current_reader);
 
-	request->file = file;
-	request->offset = (uint64_t)offset;
-
-	const char *pooled = reader_take_payload(request->reader);
-
-	client_write(request_call(request), file, request->offset,
+	client_write(request_begin(req, reply_written, 0), file, (uint64_t)offset,
 	             span_of(pooled ? pooled : data, size), pooled, flags);
 }
 

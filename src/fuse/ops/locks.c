@@ -1,9 +1,8 @@
-/* Lock requests. A lock is also a promise about data: its taker sees what its last holder wrote. */
+/* Lock requests. */
 #include <fcntl.h>
 #include <sys/file.h>
 
 #include "client/ops/lock.h"
-#include "client/ops/open.h"
 #include "fuse/ops/internal.h"
 
 static struct lock lock_from_kernel(const struct flock *lock, uint64_t owner)
@@ -44,50 +43,13 @@ static void on_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
 	client_test_lock(request_begin(req, reply_conflict, 0), file_of(info), &lock);
 }
 
-static void send_granted(struct kernel_request *request)
-{
-	request_reply_status(request, 0);
-}
-
-static void reply_locked(struct kernel_request *request, struct call *call)
-{
-	if (request->lock.type == LOCK_TYPE_NONE || request->reader->mount->cache == CACHE_STATIC) {
-		send_granted(request);
-		return;
-	}
-	request->drop.follows_lock = true;
-	request_drop_pages(request, 0, send_granted);
-}
-
-static void ask(struct kernel_request *request)
-{
-	if (request->interrupted && (request->flags & HANDLE_INTERRUPTIBLE))
-		request_reply_status(request, -EINTR);
-	else
-		client_lock_range(request_call(request), request->file, &request->lock,
-		                  request->options);
-}
-
 static void set_lock(fuse_req_t req, struct fuse_file_info *info, struct lock lock, uint32_t flags)
 {
-	struct file *file = file_of(info);
-
 	if (lock.type == LOCK_TYPE_NONE)
 		flags &= ~LOCK_WAITING;
-
-	struct kernel_request *request =
-		request_new(req, reply_locked, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0);
-
-	request->file = file;
-	request->lock = lock;
-	request->options = flags;
-	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
-	 */
-	if (lock.type != LOCK_TYPE_WRITE &&
-	    client_holds_write_lock(request->reader->mount->client, file, lock.owner))
-		request_drop_pages(request, 0, ask);
-	else
-		ask(request);
+	client_lock_range(
+		request_begin(req, reply_done, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0),
+		file_of(info), &lock, flags);
 }
 
 static void on_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,

@@ -1,6 +1,5 @@
 /* Requests that find, make and remove names. */
 #include "client/ops/names.h"
-#include "fuse/coherence/retries.h"
 #include "fuse/ops/internal.h"
 
 static void reply_entry(struct kernel_request *request, struct call *call)
@@ -18,7 +17,6 @@ static void reply_lookup(struct kernel_request *request, struct call *call)
 {
 	struct mount *mount = request->reader->mount;
 
-	retries_note_lookup(mount->retries, request->tid, call->node, call->name, call->found);
 	if (!call->error) {
 		reply_entry(request, call);
 	} else if (call->error == -ENOENT && mount->cache == CACHE_STATIC) {

@@ -1,0 +1,127 @@
+/* What a change means for the nodes that it touches, whoever made it. */
+#include <sys/stat.h>
+
+#include "client/cache/internal.h"
+
+#define SWEEP_STEP 256
+
+static void outdate(struct client *client, struct node *node, unsigned parts)
+{
+	struct cached *known = cached(node);
+
+	known->attributes_until_ns = 0;
+	if (parts & INVALIDATE_PAGES)
+		known->pages_version = known->listing_until_ns = 0;
+	if (known->open)
+		open_node_changed(client, known->open);
+	invalidate(client, node, parts | INVALIDATE_ATTRIBUTES);
+}
+
+void cache_node_changed(struct client *client, struct node *node, unsigned parts)
+{
+	cache_stamp(client, node->ino, NO_NAME);
+	outdate(client, node, parts);
+}
+
+void cache_name_changed(struct client *client, struct node *directory, struct span name)
+{
+	struct node *node = node_at(client, directory, name);
+
+	cache_stamp(client, directory->ino, name);
+	if (node)
+		cache_node_changed(client, node, INVALIDATE_NAME | INVALIDATE_PATH);
+	cache_node_changed(client, directory, INVALIDATE_PAGES);
+}
+
+static void apply_to_node(struct client *client, struct node *node, const struct notice *notice)
+{
+	if (notice->kind == NOTICE_NAME) {
+		cache_name_changed(client, node, notice->name);
+		return;
+	}
+	if (notice->name.length)
+		node = node_at(client, node, notice->name);
+	if (node)
+		cache_node_changed(client, node,
+		                   notice->kind == NOTICE_CONTENTS ? INVALIDATE_PAGES
+		                                                   : INVALIDATE_ATTRIBUTES);
+}
+
+void cache_notice(struct client *client, const struct notice *notice)
+{
+	cache_stamp(client, notice->ino, notice->name);
+	if (notice->kind == NOTICE_NAME)
+		cache_stamp(client, notice->ino, NO_NAME);
+	node_for_each(node, client, notice->ino)
+		apply_to_node(client, node, notice);
+}
+
+void cache_heard(struct client *client, uint64_t number)
+{
+	client->cache->heard = number;
+	waits_end(client, NULL);
+}
+
+uint64_t cache_last_heard(const struct client *client)
+{
+	return client->cache->heard;
+}
+
+/* Millions of nodes take seconds to invalidate. So what is open or in use goes at once, and a sweep
+ * does the rest whenever no notice is waiting: first directories and links, then files. */
+void cache_all_changed(struct client *client)
+{
+	struct cache *cache = client->cache;
+
+	if (client->cache_mode == CACHE_STATIC)
+		return;
+	cache->all_changed = ++cache->clock;
+	cache->sweep++;
+	cache->sweep_passes_left = 2;
+	cache->sweep_index = 0;
+	list_for_each(open, &cache->open, struct open_node, link)
+		sweep_catch_up(client, open->node);
+	invalidations_wake(client);
+}
+
+void sweep_catch_up(struct client *client, struct node *node)
+{
+	if (cached(node)->sweep == client->cache->sweep)
+		return;
+	cached(node)->sweep = client->cache->sweep;
+	outdate(client, node, INVALIDATE_PAGES | INVALIDATE_NAME | INVALIDATE_PATH);
+}
+
+void sweep_continue(struct client *client)
+{
+	struct cache *cache = client->cache;
+
+	for (int step = 0; step < SWEEP_STEP && cache->sweep_passes_left; step++) {
+		if (cache->sweep_index++ == client->node_ids.count) {
+			cache->sweep_index = 0;
+			cache->sweep_passes_left--;
+			continue;
+		}
+
+		struct node *node =
+			ids_at(&client->node_ids, cache->sweep_index, offsetof(struct node, id));
+
+		if (node && (cache->sweep_passes_left == 1 || !S_ISREG(node->type)))
+			sweep_catch_up(client, node);
+	}
+}
+
+bool cache_path_is_in_doubt(struct client *client, struct node *node)
+{
+	struct cache *cache = client->cache;
+	uint64_t now = now_ns(client);
+	/* Nothing says which symbolic links a walk has followed. */
+	bool in_doubt = cache->lost_links || cache->links_lost_until_ns > now ||
+	                (cache->sweep_passes_left == 2 && cache->kernel);
+
+	for (; node; node = node->parent) {
+		sweep_catch_up(client, node);
+		in_doubt |= cached(node)->lost_names || cached(node)->lost_until_ns > now;
+	}
+	return in_doubt;
+}

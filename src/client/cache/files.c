@@ -1,0 +1,211 @@
+/* What opening, reading, writing and locking a file mean for its pages and its size in the kernel.
+ */
+#include <sys/stat.h>
+
+#include "client/cache/internal.h"
+
+bool cache_size_must_wait(const struct node *node)
+{
+	return cached(node)->open && cached(node)->open->size_due > cached(node)->size_min;
+}
+
+void size_was_set(struct client *client, struct node *node, uint64_t size)
+{
+	struct cached *known = cached(node);
+
+	known->size_min = known->size_max = known->attributes.size = size;
+	known->asked_stamp = known->stored_stamp = ++client->cache->clock;
+	known->inode_forced_ns = now_ns(client);
+	if (known->open)
+		known->open->size_due = size;
+}
+
+void cache_owe_size(struct client *client, struct node *node)
+{
+	invalidate_attributes_now(client, node);
+	cached(node)->size_is_owed = true;
+	cached(node)->quiet_until_ns = now_ns(client) + WAKE_NS;
+}
+
+void cache_describe(struct client *client, struct node *node, struct file_request *open)
+{
+	struct cached *known = cached(node);
+
+	sweep_catch_up(client, node);
+	if (known->size_max > INLINE_DATA_MAX || (open->flags & (OPEN_WRITE | OPEN_TRUNCATE)))
+		open->flags &= ~OPEN_CONTENTS;
+	open->cached_size = known->size_max;
+	open->cached_version = client->cache_mode == CACHE_AUTO ? known->pages_version : 0;
+}
+
+static bool is_busy(const struct node *node)
+{
+	return cached(node)->is_invalidating || cache_size_must_wait(node);
+}
+
+static void begin_watching(struct client *client, struct node *node, uint32_t grant_ms,
+                           struct asked asked)
+{
+	struct open_node *open = cached(node)->open;
+
+	if (open->count > 1)
+		return;
+	/* A change that was reported before the node was open has asked for no refresh. */
+	if (cache_raced(client, asked, node->ino, NO_NAME))
+		open->noticed_stamp = ++client->cache->clock;
+	open_node_begin_grant(client, open, grant_ms, asked);
+}
+
+bool cache_file_opened(struct client_lane *lane, struct file *file, const struct file_request *open,
+                       struct file_reply *reply, struct asked asked, bool *keep_pages)
+{
+	struct attributes *attributes = &reply->entry.attributes;
+	struct client *client = lane->client;
+	struct node *node = file->node;
+	struct cached *known = cached(node);
+	bool is_alone = known->open->count == 1 && !known->is_invalidating;
+	bool raced = cache_raced(client, asked, node->ino, NO_NAME);
+	bool is_whole = (open->flags & OPEN_CONTENTS) && reply->data.length == attributes->size;
+
+	*keep_pages = client->cache_mode == CACHE_AUTO && reply->version &&
+	              reply->version == known->pages_version;
+	/* The kernel is about to drop them. */
+	if (!*keep_pages) {
+		known->pages_version = 0;
+		known->has_pages &= !is_alone;
+	}
+	known->open->may_change_unseen |= !reply->version;
+	begin_watching(client, node, attributes->grant_ms, asked);
+	if (open->flags & OPEN_TRUNCATE) {
+		size_was_set(client, node, 0);
+		known->attributes = *attributes;
+		cache_we_changed(client, node);
+		return is_busy(node);
+	}
+
+	cache_store_attributes(lane, node, attributes, asked);
+	known->open->size_due = known->attributes.size;
+	known->attributes_on_offer = true;
+	file->version = reply->version;
+	if (known->size_max > attributes->size)
+		cache_owe_size(client, node);
+	if (!is_alone)
+		return is_busy(node);
+
+	/* Contents that came with the reply save the kernel asking for them. */
+	bool stores = is_whole && !raced && reply->data.length == attributes->size &&
+	              known->size_max <= attributes->size;
+
+	known->has_pages |= stores;
+	*keep_pages |= invalidate_size_now(client, node, stores ? reply->data : NO_NAME);
+	return false;
+}
+
+bool cache_file_created(struct client_lane *lane, struct node *node,
+                        const struct file_request *create, const struct file_reply *reply,
+                        struct asked asked)
+{
+	struct client *client = lane->client;
+	struct cached *known = cached(node);
+	uint8_t limit = reply->entry.attributes.limit;
+
+	begin_watching(client, node, limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS, asked);
+	if (reply->flags & CREATED)
+		return false;
+	known->inode_forced_ns = now_ns(client);
+	known->open->may_change_unseen = true;
+	if (create->flags & OPEN_TRUNCATE)
+		size_was_set(client, node, 0);
+	cache_we_changed(client, node);
+	return is_busy(node);
+}
+
+void cache_file_used(struct file *file)
+{
+	if (file->version)
+		cached(file->node)->pages_version = file->version;
+	file->version = 0;
+}
+
+void cache_read_began(struct file *file, uint32_t tid, struct extent extent)
+{
+	struct open_node *open = cached(file->node)->open;
+
+	cache_file_used(file);
+	cache_accessed(file->node);
+	cached(file->node)->has_pages = true;
+	open->reader_tid = !open->read.end || open->reader_tid == tid ? tid : 0;
+	open->read = extent_union(open->read, extent);
+}
+
+void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked)
+{
+	struct cached *known = cached(node);
+
+	if (node->activity->write_count || known->written_stamp > asked.stamp)
+		return;
+	known->size_min = MIN(known->size_min, end);
+	if (known->stored_stamp < asked.stamp)
+		known->open->size_due = MIN(known->open->size_due, end);
+	if (cache_size_must_wait(node))
+		invalidate(client, node, INVALIDATE_DUE);
+}
+
+/* The kernel copies a write into its pages and unlocks them before it tells us. If one is dropped
+ * in between, another thread can read it afresh from a server that has yet to see the write. */
+bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent)
+{
+	struct cached *known = cached(file->node);
+	struct open_node *open = known->open;
+	bool crossed = extents_overlap(open->read, extent) && (!tid || tid != open->reader_tid);
+
+	open->read = NO_BYTES;
+	known->has_pages |= !file->direct;
+	known->changed_by_us = true;
+	known->attributes_until_ns = known->pages_version = 0;
+	cache_stamp(client, file->node->ino, NO_NAME);
+	return crossed;
+}
+
+void cache_grew(struct node *node, uint64_t size)
+{
+	cached(node)->size_min = MAX(cached(node)->size_min, size);
+	cached(node)->size_max = MAX(cached(node)->size_max, size);
+}
+
+void cache_write_ended(struct client *client, struct node *node, uint64_t size)
+{
+	struct cached *known = cached(node);
+
+	cache_we_changed(client, node);
+	known->written_stamp = client->cache->clock;
+	known->attributes.size = MAX(known->attributes.size, size);
+}
+
+bool cache_wrote_past_pages(struct client *client, struct node *node, struct extent believed,
+                            struct extent written)
+{
+	struct cached *known = cached(node);
+
+	if (!known->has_pages && !known->is_invalidating) {
+		cache_grew(node, believed.end);
+		return false;
+	}
+	known->size_max = MAX(known->size_max, believed.end);
+	known->open->size_due = MAX(known->open->size_due, written.end);
+	invalidate_pages(client, node, extent_union(believed, written));
+	return true;
+}
+
+void cache_write_back_mappings(struct client *client, struct node *node)
+{
+	invalidate_pages(client, node, ALL_BYTES);
+}
+
+/* Its last holder may have written, and the notice may be on its way. */
+void cache_lock_taken(struct client *client, struct node *node)
+{
+	if (cached(node)->size_max > cached(node)->attributes.size)
+		cache_owe_size(client, node);
+	invalidate_pages(client, node, ALL_BYTES);
+}

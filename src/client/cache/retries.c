@@ -1,0 +1,187 @@
+#include "client/cache/retries.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "client/cache/internal.h"
+
+/* A second try that fails in the kernel never reaches us. */
+#define RECORD_LIFE_NS (5 * NS_PER_S)
+
+struct retry {
+	struct hash_link by_thread;
+	struct list link;
+	uint64_t until_ns;
+
+	/* The ESTALE may have been for a call that needs no checks, such as stat, and then the
+	 * thread's next open is a first try. So that it walks afresh too, it is granted no names.
+	 */
+	bool is_unsure, is_expected;
+	/* A path through /proc/self/fd leads to the same node again, with no lookup. */
+	uint64_t refused_id, refused_stamp;
+	/* The walk's last step. */
+	uint64_t place, found_ino, found_size;
+	bool is_missing, may_repeat;
+
+	uint64_t denied_id;
+	uint32_t denied_uid;
+	int error;
+};
+
+static void drop(struct cache *cache, struct retry *retry)
+{
+	hash_remove(&cache->retries, &retry->by_thread);
+	list_remove(&retry->link);
+	free(retry);
+}
+
+void retries_free(struct cache *cache)
+{
+	list_for_each(retry, &cache->retries_by_age, struct retry, link)
+		drop(cache, retry);
+	hash_fini(&cache->retries);
+}
+
+static struct retry *find(struct client *client, uint32_t tid)
+{
+	struct cache *cache = client->cache;
+
+	list_for_each(old, &cache->retries_by_age, struct retry, link) {
+		if (old->until_ns > now_ns(client))
+			break;
+		drop(cache, old);
+	}
+	return hash_item_at(hash_first(&cache->retries, hash_number(tid)),
+	                    offsetof(struct retry, by_thread));
+}
+
+static struct retry *find_or_add(struct client *client, uint32_t tid)
+{
+	struct retry *retry = find(client, tid);
+
+	if (!retry) {
+		retry = xcalloc(1, sizeof(*retry));
+		hash_insert(&client->cache->retries, &retry->by_thread, hash_number(tid));
+	}
+	retry->until_ns = now_ns(client) + RECORD_LIFE_NS;
+	list_remove(&retry->link);
+	list_append(&client->cache->retries_by_age, &retry->link);
+	return retry;
+}
+
+static uint64_t place_of(const struct node *parent, struct span name)
+{
+	return hash_bytes(parent->id, name.at, name.length);
+}
+
+void retries_expect(struct client *client, uint32_t tid, struct node *refused, unsigned checks)
+{
+	struct retry *retry = find_or_add(client, tid);
+
+	if (refused && S_ISREG(refused->type) && (checks & CHECK_SIZE))
+		cache_owe_size(client, refused);
+	if (refused && !S_ISDIR(refused->type) && !tid)
+		invalidate(client, refused, INVALIDATE_NAME | INVALIDATE_PATH);
+	retry->is_expected = true;
+	retry->is_unsure = !tid || !checks;
+	retry->refused_id = refused ? refused->id : 0;
+	retry->refused_stamp = client->cache->clock;
+	retry->place = retry->found_ino = 0;
+	retry->is_missing = false;
+}
+
+void retries_note_lookup(struct client *client, uint32_t tid, const struct node *parent,
+                         struct span name, struct entry *entry)
+{
+	struct retry *retry = find(client, tid);
+
+	if (!retry || !retry->is_expected)
+		return;
+
+	uint64_t place = place_of(parent, name);
+
+	/* A walk ends at a missing name, which it asks for twice if it had it cached. */
+	if (tid && retry->is_missing && !(retry->may_repeat && place == retry->place)) {
+		drop(client->cache, retry);
+		return;
+	}
+	if (entry && retry->is_unsure && (tid || !S_ISDIR(entry->attributes.mode)))
+		entry->name_grant_ms = 0;
+	retry->may_repeat = !retry->is_missing && node_at(client, parent, name);
+	retry->is_missing = !entry;
+	retry->place = place;
+	retry->found_ino = entry ? entry->attributes.ino : 0;
+	retry->found_size = entry ? entry->attributes.size : 0;
+	if (!entry)
+		retry->refused_id = 0;
+}
+
+/* The thread has taken its lookup's size by now, unless an invalidation crossed that. */
+static void confirm_size(const struct retry *retry, struct node *node)
+{
+	struct cached *known = cached(node);
+
+	if (retry->refused_id == node->id && retry->found_ino == node->ino &&
+	    known->invalidated_stamp <= retry->refused_stamp && !known->is_invalidating &&
+	    known->attributes.size == retry->found_size && known->size_min <= retry->found_size)
+		known->size_max = retry->found_size;
+}
+
+unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
+                               struct span name)
+{
+	unsigned path = client->cache_mode == CACHE_AUTO ? CHECK_PATH | CHECK_UNHEARD : 0;
+	struct retry *retry = find(client, tid);
+	bool is_expected = retry && retry->is_expected;
+	/* With no name granted, this very call has looked it up, or has come by no name. */
+	unsigned place = (name.length ? !is_expected : cache_name_is_granted(client, node))
+	                         ? CHECK_PLACE
+	                         : 0;
+
+	if (!tid)
+		return place | path;
+
+	unsigned checks = CHECK_PLACE | CHECK_SIZE | path;
+
+	if (is_expected &&
+	    (name.length ? retry->place == place_of(node, name)
+	                 : retry->refused_id == node->id || retry->found_ino == node->ino)) {
+		checks = retry->is_unsure ? place : 0;
+		if (!name.length)
+			confirm_size(retry, node);
+	}
+	if (retry)
+		drop(client->cache, retry);
+	return checks;
+}
+
+struct node *retries_defer_error(struct client *client, uint32_t tid, uint32_t uid,
+                                 struct node *parent, struct span name, int error,
+                                 struct entry *entry)
+{
+	struct node *node = node_at(client, parent, name);
+
+	if (!node || !S_ISDIR(node->type) || !node->lookups || error == -ENOENT ||
+	    error == -ESTALE || error == -EINTR)
+		return NULL;
+
+	struct retry *retry = find_or_add(client, tid);
+
+	retry->denied_id = node->id;
+	retry->denied_uid = uid;
+	retry->error = error;
+	*entry = (struct entry){.attributes = cached(node)->attributes};
+	entry->attributes.grant_ms = 0;
+	node->lookups++;
+	return node;
+}
+
+int retries_take_error(struct client *client, uint32_t tid, uint32_t uid, const struct node *node)
+{
+	struct retry *retry = find(client, tid);
+
+	if (!retry || retry->denied_id != node->id || retry->denied_uid != uid)
+		return 0;
+	retry->denied_id = 0;
+	return retry->error;
+}

@@ -1,0 +1,124 @@
+/* Checking that a call reaches what its path names now, and not what the kernel has cached. */
+#include "client/cache/retries.h"
+#include "client/call/internal.h"
+
+static bool is_on_name(const struct call *call)
+{
+	return op_table[call->request.op].request_fields & HAS_NAME;
+}
+
+void call_check_names(struct call *call)
+{
+	struct client *client = call->lane->client;
+	const struct file_request *request = &call->request;
+
+	/* The last name of a rename's walk is its target. */
+	if (request->op == OP_RENAME)
+		call->checks =
+			retries_choose_checks(client, call->tid, call->node2, request->name2);
+	else
+		call->checks =
+			retries_choose_checks(client, call->tid, call->node,
+		                              is_on_name(call) ? request->name : (struct span){0});
+}
+
+static bool path_is_in_doubt(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	if (!is_on_name(call))
+		return cache_path_is_in_doubt(client, call->node->parent);
+	return cache_path_is_in_doubt(client, call->node) ||
+	       (call->node2 && cache_path_is_in_doubt(client, call->node2));
+}
+
+bool checks_add(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct file_request *request = &call->request;
+	bool opens = request->op == OP_OPEN || request->op == OP_CREATE;
+	unsigned checks = call->checks;
+
+	client_lock(client);
+
+	bool in_doubt = (checks & CHECK_PATH) && path_is_in_doubt(call);
+
+	request->last_notice = cache_last_heard(client);
+	client_unlock(client);
+	if (opens)
+		request->flags &= ~(uint32_t)OPEN_CHECK;
+	if (call->lane->features & FEATURE_NAME_CHECKS) {
+		request->hints |= checks & CHECK_UNHEARD ? HINT_CHECK_PATH : 0;
+		request->hints |=
+			(checks & CHECK_PLACE) && !is_on_name(call) ? HINT_CHECK_PLACE : 0;
+		if (!(checks & CHECK_SIZE))
+			request->cached_size = 0;
+	} else if ((checks & CHECK_PLACE) && opens) {
+		request->flags |= OPEN_CHECK;
+	}
+	return !in_doubt;
+}
+
+static bool has_heard(struct call *call)
+{
+	client_lock(call->lane->client);
+
+	bool heard = cache_last_heard(call->lane->client) >= call->unheard;
+
+	client_unlock(call->lane->client);
+	return heard;
+}
+
+/* What changes after the call began is no concern of its. */
+static void heard_more(struct call *call)
+{
+	if (has_heard(call))
+		call->checks &= ~CHECK_UNHEARD;
+	call_dispatch(call);
+}
+
+void checks_await_notices(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	if (!call->unheard)
+		call->unheard = call->reply.last_notice;
+	client_lock(client);
+
+	bool waits = cache_last_heard(client) == call->request.last_notice &&
+	             call_wait(call, NULL, LATE_WAKE_NS, heard_more);
+
+	client_unlock(client);
+	if (!waits)
+		heard_more(call);
+}
+
+/* Its second try will be checked too, so the kernel must have dropped what is outdated by then. */
+static void await_certainty(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	client_lock(client);
+
+	bool waits = !call->cancelled && !client->closing &&
+	             loop_now_ns(call->lane->loop) < call->refused_ns + 3 * LATE_WAKE_NS &&
+	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node)) &&
+	             call_wait(call, NULL, WAKE_NS / 2, await_certainty);
+
+	client_unlock(client);
+	if (!waits)
+		call_conclude(call);
+}
+
+void checks_conclude_stale(struct call *call)
+{
+	client_lock(call->lane->client);
+	retries_expect(call->lane->client, call->tid,
+	               call->checks && !is_on_name(call) ? call->node : NULL, call->checks);
+	client_unlock(call->lane->client);
+	call->refused_ns = loop_now_ns(call->lane->loop);
+	if (call->checks && !call->tid)
+		await_certainty(call);
+	else
+		call_conclude(call);
+}

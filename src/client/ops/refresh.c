@@ -1,0 +1,100 @@
+#include "client/ops/refresh.h"
+
+#include <sys/stat.h>
+
+#include "client/call/order.h"
+
+#define REFRESHES_MAX 32
+
+static bool refreshed(struct call *call)
+{
+	struct attributes *attributes = &call->reply.entry.attributes;
+	bool is_sound = !call->error && (attributes->mode & S_IFMT) == call->node->type;
+
+	client_lock(call->lane->client);
+	cache_refreshed(call->lane, call->node, is_sound ? attributes : NULL, call->asked);
+	client_unlock(call->lane->client);
+	return true;
+}
+
+void refresh_node(struct call *call, struct node *node, struct file *file)
+{
+	call_set_node(call, OP_GETATTR, node);
+	if (file)
+		call_set_file(call, OP_GETATTR, file);
+	call->finish = refreshed;
+	client_lock(call->lane->client);
+	call_set_place(call);
+	/* A part of another call waits for no turn. */
+	if (!call->parent)
+		order_join(call, node, ALL_BYTES, NO_BYTES);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
+static void refresh_done(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	client->refreshes--;
+	loop_post(call->lane->loop, &client->upkeep);
+}
+
+static struct file *get_live_file(struct node *node)
+{
+	if (node->activity)
+		list_for_each(file, &node->activity->files, struct file, node_link)
+			if (!file->dead)
+				return file_get(file);
+	return NULL;
+}
+
+static bool start_next(struct client *client)
+{
+	client_lock(client);
+
+	struct node *node = cache_take_refresh(client);
+	struct file *file = node ? get_live_file(node_get(node)) : NULL;
+
+	client_unlock(client);
+	if (!node)
+		return false;
+
+	struct call *call = call_new(&client->lanes[0], refresh_done, NULL);
+
+	client->refreshes++;
+	call->is_ours = true;
+	refresh_node(call, node, file);
+	file_put(&client->lanes[0], file);
+	client_put_node(client, node);
+	return true;
+}
+
+static void keep_up(struct post *post)
+{
+	struct client *client = container_of(post, struct client, upkeep);
+	struct loop *loop = client->lanes[0].loop;
+
+	client_lock(client);
+
+	uint64_t due_ns = cache_do_what_is_due(client);
+
+	client_unlock(client);
+	if (due_ns == UINT64_MAX)
+		timer_stop(loop, &client->upkeep_timer);
+	else
+		timer_start(loop, &client->upkeep_timer, due_ns - MIN(due_ns, loop_now_ns(loop)));
+	while (!client->closing && client->refreshes < REFRESHES_MAX && start_next(client))
+		;
+}
+
+static void upkeep_is_due(struct timer *timer)
+{
+	keep_up(&container_of(timer, struct client, upkeep_timer)->upkeep);
+}
+
+void refresh_init(struct client *client)
+{
+	client->upkeep.run = keep_up;
+	client->upkeep_timer.fire = upkeep_is_due;
+}

@@ -1,0 +1,25 @@
+/* Ranges of a file's bytes. */
+#pragma once
+
+#include "util/base.h"
+
+/* Half open. */
+struct extent {
+	uint64_t start, end;
+};
+
+#define NO_BYTES ((struct extent){0, 0})
+#define ALL_BYTES ((struct extent){0, UINT64_C(1) << 63})
+
+static inline bool extents_overlap(struct extent a, struct extent b)
+{
+	return a.start < b.end && b.start < a.end;
+}
+
+/* With whatever lies between. */
+static inline struct extent extent_union(struct extent a, struct extent b)
+{
+	if (!a.end || !b.end)
+		return a.end ? a : b;
+	return (struct extent){MIN(a.start, b.start), MAX(a.end, b.end)};
+}

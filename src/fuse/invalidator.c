@@ -1,0 +1,97 @@
+#include "fuse/invalidator.h"
+
+#include <stdlib.h>
+
+#include "client/cache/kernel.h"
+#include "fuse/negotiate.h"
+
+/* One for each object whose invalidation is waiting, and one for all the others. */
+#define THREADS_MAX 256
+
+struct invalidation {
+	struct work work;
+	struct client *client;
+};
+
+static void drop_attributes(void *owner, const struct node *node)
+{
+	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node->id, -1, 0);
+}
+
+static void drop_pages(void *owner, const struct node *node, struct extent pages)
+{
+	off_t length = pages.end < ALL_BYTES.end ? (off_t)(pages.end - pages.start) : 0;
+
+	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node->id,
+	                                 (off_t)pages.start, length);
+}
+
+static bool store_at(struct mount *mount, const struct node *node, uint64_t offset,
+                     struct span data)
+{
+	struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(data.length);
+
+	buffer.buf[0].mem = (void *)data.at;
+	return !fuse_lowlevel_notify_store(mount->session, node->id, (off_t)offset, &buffer, 0);
+}
+
+static bool store(void *owner, const struct node *node, struct span contents)
+{
+	return store_at(owner, node, 0, contents);
+}
+
+/* A store is the one message that sets a size whatever it crosses. The kernel raises the size first
+ * and then copies, so a last byte that it cannot read changes the size and no page. */
+static void extend(void *owner, const struct node *node, uint64_t size)
+{
+	store_at(owner, node, size - 1, span_of(NULL, 1));
+}
+
+/* Invalidating a name instead would break getcwd and detach mounts below it. */
+static void expire_name(void *owner, const struct node *parent, const char *name)
+{
+	struct fuse_session *session = ((struct mount *)owner)->session;
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 16)
+	fuse_lowlevel_notify_expire_entry(session, parent->id, name, strlen(name));
+#else
+	fuse_lowlevel_notify_expire_entry(session, parent->id, name, strlen(name),
+	                                  FUSE_LL_EXPIRE_ONLY);
+#endif
+}
+
+static void run(struct work *work)
+{
+	struct invalidation *invalidation = container_of(work, struct invalidation, work);
+
+	client_invalidate(invalidation->client);
+	free(invalidation);
+}
+
+static void wake(void *owner)
+{
+	struct invalidation *invalidation = xmalloc(sizeof(*invalidation));
+	struct mount *mount = owner;
+
+	*invalidation = (struct invalidation){{.run = run}, mount->client};
+	workers_submit(mount->invalidators, &invalidation->work);
+}
+
+int invalidator_start(struct mount *mount)
+{
+	int error = workers_new(THREADS_MAX, &mount->invalidators);
+
+	mount->kernel = (struct kernel_ops){
+		drop_attributes, wake,  drop_pages,
+		extend,          store, kernel_expires_names(mount) ? expire_name : NULL};
+	if (!error)
+		client_set_kernel(mount->client, &mount->kernel, mount);
+	return error;
+}
+
+void invalidator_stop(struct mount *mount)
+{
+	if (mount->invalidators)
+		client_set_kernel(mount->client, NULL, NULL);
+	workers_free(mount->invalidators);
+}
