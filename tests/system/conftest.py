@@ -35,6 +35,10 @@ With --release DIR --old server|client, that side of every test is an earlier re
 runs the tests of data, names, locks, notices and failover so. Mark one that needs something newer
 not_in_release("0.1.0").
 
+With --bystanders, other processes stat, list and read everything in the mounts. scripts/check runs
+the tests of sharing so. They rest while sharing.py pauses a daemon or counts requests. Mark a test
+that cannot work beside them no_bystanders("why").
+
 Threads, descriptors and processes come and go: list them in /proc with read_each().
 
 Starting a program closes its copies of this process's descriptors, and closing a file in a mount
@@ -49,7 +53,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import BUILD, IN_GUEST, SLOWDOWN, Lab, forbid_io_uring, sandbox
+from harness import BUILD, IN_GUEST, SLOWDOWN, Lab, bystanders, forbid_io_uring, sandbox
 from harness.watchdog import Watchdog
 
 TIMEOUT_S = 60
@@ -59,6 +63,9 @@ open_labs = []
 def pytest_addoption(parser):
     parser.addoption("--lanes", default="1,4", help="values of the lanes fixture (default: 1,4)")
     parser.addoption("--slow", action="store_true", help="run the tests marked slow too")
+    parser.addoption("--idle", action="store_true", help="run the tests that idle for minutes too")
+    parser.addoption("--bystanders", action="store_true",
+                     help="have other processes stat, list and read in the mounts all the while")
     parser.addoption("--forbid-io-uring", action="store_true", help="test the thread pool")
     parser.addoption("--release", type=Path, metavar="DIR",
                      help="the build of an earlier release, in a directory named for its version")
@@ -87,6 +94,8 @@ def pytest_configure(config):
         sandbox.add_libraries(config.option.libfuse)
     config.option.basetemp = config.work / "tmp"
     config.watchdog = Watchdog(config.work)
+    if config.option.bystanders:
+        bystanders.start()
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
     if config.option.forbid_io_uring:
         forbid_io_uring()
@@ -105,6 +114,8 @@ def pytest_generate_tests(metafunc):
 def runs_here(item):
     marks = {mark.name for mark in item.iter_markers()}
     if "slow" in marks and not item.config.option.slow:
+        return False
+    if "no_bystanders" in marks and item.config.option.bystanders:
         return False
     if not all(item.config.getoption(mark.args[0]) for mark in item.iter_markers("only_with")):
         return False

@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import mmap
 import os
 import signal
 import struct
 import tempfile
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +18,8 @@ from types import SimpleNamespace
 import pytest
 
 from conftest import lane_counts, open_lab
-from harness import SLOWDOWN, kernel, opened, wait_until
+from harness import SLOWDOWN, USER, bystanders, kernel, opened, wait_until
+from harness.program import Program
 from harness.sandbox import PRIVATE
 
 CONNECTIONS = PRIVATE / "connections"
@@ -33,15 +36,24 @@ def pair_lab(request):
 @pytest.fixture
 def pair(pair_lab):
     """A new directory as mounts A and B see it (a, b), and as the server does (stored)."""
+    yield from open_pair(pair_lab)
+
+
+def open_pair(pair_lab, **options_of_b):
     if not pair_lab.mounts or not all(m.mounted for m in pair_lab.mounts[-2:]):
         server = pair_lab.server()
         pair_lab.mount(server)
-        pair_lab.mount(server)
+        pair_lab.mount(server, **options_of_b)
     a, b = pair_lab.mounts[-2:]
     stored = Path(tempfile.mkdtemp(dir=a.server.directory))
     stored.chmod(0o755)
+    for mount in (a, b):
+        bystanders.leave(mount.path)
+        bystanders.visit(mount / stored.name)
     yield SimpleNamespace(a=a / stored.name, b=b / stored.name, stored=stored,
                           mount_a=a, mount_b=b, server=a.server)
+    for mount in (a, b):
+        bystanders.leave(mount.path)
     assert a.running and b.running and a.server.running, "\n".join(pair_lab.faults())
 
 
@@ -71,11 +83,12 @@ def on_each(items, function, timeout=40):
 
 @contextlib.contextmanager
 def paused(daemon):
-    daemon.pause()
-    try:
-        yield
-    finally:
-        daemon.resume()
+    with bystanders.resting():
+        daemon.pause()
+        try:
+            yield
+        finally:
+            daemon.resume()
 
 
 def waiting_calls(mount):
@@ -89,7 +102,8 @@ def waiting_calls(mount):
 
 
 def wait_until_idle(mount):
-    wait_until(lambda: not waiting_calls(mount), "the mount to answer all requests")
+    with bystanders.resting():
+        wait_until(lambda: not waiting_calls(mount), "the mount to answer all requests")
 
 
 def start_waiting(mount, function, *args, **keywords):
@@ -102,18 +116,81 @@ def start_waiting(mount, function, *args, **keywords):
 
 def before_the_notice(mount, change, look):
     """Return look(), begun after change() but before the mount can have heard of it."""
-    wait_until_idle(mount)
-    with paused(mount):
-        change()
-        call = start_waiting(mount, look)
+    with bystanders.resting():
+        wait_until_idle(mount)
+        with paused(mount):
+            change()
+            call = start_waiting(mount, look)
     return call.result()
 
 
 def requests_for(mount, action):
-    before = mount.ops()
-    action()
-    wait_until_idle(mount)
-    return mount.ops() - before
+    with bystanders.resting():
+        before = mount.ops()
+        action()
+        wait_until_idle(mount)
+        return mount.ops() - before
+
+
+def warm(path):
+    for _ in range(2):
+        path.read_bytes()
+        path.stat()
+
+
+def as_user(function, *args):
+    """Call function as USER, on this thread alone."""
+    kernel.call("setfsgid", USER.gid)
+    kernel.call("setfsuid", USER.uid)
+    try:
+        return function(*args)
+    finally:
+        kernel.call("setfsuid", 0)
+        kernel.call("setfsgid", 0)
+
+
+def give_to_user(top):
+    for path in (top, *top.rglob("*")):
+        os.lchown(path, USER.uid, USER.gid)
+
+
+def turns_for(seconds, at_least=10):
+    """Counts for that long, so that a race gets as many tries as the machine can give it."""
+    end, turn = time.monotonic() + seconds, 0
+    while turn < at_least or time.monotonic() < end:
+        yield turn
+        turn += 1
+
+
+def briefly_and_at_length(seconds):
+    """Gives a test of a race its `seconds`, and a slow variant with many more."""
+    return pytest.mark.parametrize("seconds", [
+        pytest.param(seconds, id="briefly"),
+        pytest.param(30, id="at length", marks=[pytest.mark.slow, pytest.mark.timeout(120)])])
+
+
+@contextlib.contextmanager
+def meanwhile(*functions):
+    """Each function is called over and over in a process of its own, and must not fail."""
+    stop = mmap.mmap(-1, 1)
+
+    def repeat(function, pause):
+        pause()
+        function()
+        while not stop[0]:
+            function()
+
+    with contextlib.ExitStack() as stack:
+        programs = [stack.enter_context(Program(lambda pause: repeat(function, pause)))
+                    for function in functions]
+        for program in programs:
+            program.wait()
+        for program in programs:
+            program.go_on()
+        yield
+        stop[0] = 1
+        for program in programs:
+            program.wait()
 
 
 def lock(fd, kind, mode=WRITE, start=0, length=0, wait=False):

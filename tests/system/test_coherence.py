@@ -15,15 +15,9 @@ import pytest
 
 import sharing
 from harness import USER, assert_same, fails_with, noise, opened, run, wait_until
-from sharing import Background, before_the_notice, on_each, paused, start_waiting
+from sharing import Background, before_the_notice, on_each, paused, start_waiting, warm
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
-
-
-def warm(path):
-    for _ in range(2):
-        path.read_bytes()
-        path.stat()
 
 
 def overwrite(path, data):

@@ -9,7 +9,8 @@ import pytest
 
 import sharing
 from harness import USER, acting_as, fails_with, opened, read_each, run, wait_until
-from sharing import paused, requests_for
+from harness.faults import frozen
+from sharing import paused, requests_for, start_waiting, wait_until_idle
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
 
@@ -154,6 +155,32 @@ def test_notice_leaves_working_directories_and_submounts_alone(lab, pair):
         assert (point / "inner").exists()
     finally:
         run(["umount", point], check=False)
+
+
+@pytest.mark.also_in_guest
+@pytest.mark.no_bystanders("they would be stuck in the locked directory")
+def test_invalidation_that_waits_for_a_directory_holds_up_no_other(lab, server):
+    """A mkdir on a frozen disk holds the directory's lock, which a notice of a name there needs."""
+    disk, free = lab.disk(server.directory / "disk"), server.directory / "free"
+    make_tree(disk / "locked")
+    for name in CHANGES:
+        make_tree(free / name)
+    mount = lab.mount(server)
+    tops = [mount / "disk/locked", *(mount / "free" / name for name in CHANGES)]
+    cache(mount, lambda: [view(top) for top in tops])
+    with opened(mount / "disk/locked", os.O_RDONLY) as locked, contextlib.ExitStack() as freeze:
+        wait_until_idle(mount)
+        with paused(mount):
+            CHANGES["replace"](disk / "locked")
+            freeze.enter_context(frozen(disk))
+            stuck = start_waiting(mount, os.mkdir, "new", dir_fd=locked)
+        for name, change in CHANGES.items():
+            change(free / name)
+            wait_for_agreement(mount / "free" / name, free / name, name)
+        assert not stuck.done()
+        freeze.close()
+        stuck.result()
+    wait_for_agreement(mount / "disk/locked", disk / "locked")
 
 
 def test_working_directory_that_was_removed_takes_no_new_files(pair):

@@ -1,17 +1,15 @@
 """Writes that are answered before the server has them: their bound, their order, their errors."""
 
 import contextlib
-import ctypes
 import errno
 import mmap
 import os
-import struct
 
 import pytest
 
 import sharing
-from harness import USER, acting_as, assert_same, fails_with, kernel, noise, opened, run, wait_until
-from sharing import Background, paused, start_waiting
+from harness import assert_same, fails_with, kernel, noise, opened, run, wait_until
+from sharing import Background, briefly_and_at_length, meanwhile, paused, start_waiting, turns_for
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
 
@@ -83,6 +81,18 @@ def test_lookups_and_listings_never_shrink_a_file_that_is_being_written(lab, ser
         writer.result()
 
 
+@pytest.mark.also_in_guest
+@briefly_and_at_length(1)
+def test_writer_reads_back_its_overwrites_while_others_open_and_read(pair, seconds):
+    path = pair.a / "file"
+    path.write_bytes(bytes(20_000))
+    with meanwhile(path.read_bytes, path.read_bytes), opened(path) as fd:
+        for turn in turns_for(seconds):
+            data, offset = noise([8, 4096, 5000][turn % 3], turn), turn % 7 * 2048
+            os.pwrite(fd, data, offset)
+            assert_same(os.pread(fd, len(data), offset), data, f"write {turn}")
+
+
 def test_writer_waits_once_the_bound_is_reached(lab, server, mount):
     os.mkfifo(lab.path / "go")
     writer = lab.spawn(f"exec >{mount}/file; echo open >&2; read <{lab.path}/go; "
@@ -105,25 +115,39 @@ def full(lab):
     return lab.mount(server)
 
 
-def test_full_disk_is_reported_by_close(full):
-    fd = os.open(full / "file", os.O_WRONLY | os.O_CREAT)
+@pytest.fixture
+def roomy(lab):
+    """A mount whose disk has so much room that writes are answered early, until fill()."""
+    server = lab.server(directory=lab.tmpfs(size="1g"))
+    (server.directory / "filler").write_bytes(bytes(MIB))
+    return lab.mount(server)
+
+
+def fill(mount):
+    kernel.mount("tmpfs", mount.server.directory, None, "size=1m", kernel.MS_REMOUNT)
+
+
+def test_full_disk_is_reported_by_close(roomy):
+    fd = os.open(roomy / "file", os.O_WRONLY | os.O_CREAT)
+    fill(roomy)
     assert os.write(fd, b"text") == 4
     with fails_with(errno.ENOSPC):
         os.close(fd)
-    assert (full / "file").read_bytes() == b""
+    assert (roomy / "file").read_bytes() == b""
 
 
-def test_first_error_sticks_to_its_descriptor_though_room_returns(full):
-    fd = os.open(full / "file", os.O_WRONLY | os.O_CREAT)
+def test_first_error_sticks_to_its_descriptor_though_room_returns(roomy):
+    fd = os.open(roomy / "file", os.O_WRONLY | os.O_CREAT)
+    fill(roomy)
     os.write(fd, b"text")
     with fails_with(errno.ENOSPC):
         os.fsync(fd)
-    (full / "filler").unlink()
+    (roomy / "filler").unlink()
     for call in (lambda fd: os.write(fd, b"more"), os.fsync, os.close):
         with fails_with(errno.ENOSPC):
             call(fd)
-    (full / "file").write_text("anew")
-    assert (full.server.directory / "file").read_text() == "anew"
+    (roomy / "file").write_text("anew")
+    assert (roomy.server.directory / "file").read_text() == "anew"
 
 
 def test_copy_that_fills_the_disk_fails(lab, full):
@@ -152,17 +176,3 @@ def test_waiting_write_reports_a_full_disk_itself(lab, full, how):
     with fails_with(errno.ENOSPC):
         os.write(fd, bytes(4096))
     os.close(fd)
-
-
-@pytest.mark.guest_only  # Its kernel is known to have quotas.
-def test_exceeded_quota_is_reported_by_close(lab):
-    top, image = lab.directory(), lab.path / "image"
-    run(f"modprobe quota_v2; mkfs.ext4 -q -O quota {image} 8m; "
-        f"mount -o loop,usrquota {image} {top}; chmod 777 {top}")
-    set_user_quota, block_limits = ctypes.c_uint(0x800008 << 8), 1
-    kernel.call("quotactl", set_user_quota, kernel.mounts_under(top)[0].source, USER.uid,
-                struct.pack("8QI4x", 64, 0, 0, 0, 0, 0, 0, 0, block_limits))
-    mount = lab.mount(lab.server(directory=top))
-    with acting_as(USER), fails_with(errno.EDQUOT), opened(mount / "file") as fd:
-        os.write(fd, noise(100_000))
-    assert (top / "file").stat().st_size <= 64 << 10

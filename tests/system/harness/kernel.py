@@ -6,8 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+CLONE_NEWPID = 0x20000000
 MNT_FORCE = 1
 MNT_DETACH = 2
+MS_RDONLY = 1
+MS_REMOUNT = 32
 MS_BIND = 4096
 KEEP_SIZE = 1
 PUNCH_HOLE = 2

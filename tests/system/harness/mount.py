@@ -6,10 +6,11 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import kernel
+from . import bystanders, kernel
 from .process import Daemon, User, plaitfs, wait_until
 from .sandbox import BIN
 from .server import Server
@@ -24,6 +25,7 @@ class Mount(Daemon):
     args        more arguments
     user        mount as this User
     prefix      a command that runs the client
+    contained   run the client in a PID namespace of its own, where callers have no thread id
     programs    the directory of the plaitfs that serves the mount: BIN, or RELEASE_BIN
     """
 
@@ -31,11 +33,11 @@ class Mount(Daemon):
                  source: str | None = None, options: str | Sequence[str] = (),
                  args: Sequence[object] = (), user: User | None = None,
                  prefix: Sequence[object] = (), env: Mapping[str, str] | None = None,
-                 programs: Path = BIN, **values: object) -> None:
+                 programs: Path = BIN, contained: bool = False, **values: object) -> None:
         super().__init__(path.with_suffix(".log"))
         self.path, self.server, self.source = path, server, source or server.source
         self.args, self.user, self.prefix, self.env = args, user, prefix, env
-        self.programs = programs
+        self.programs, self.contained = programs, contained
         self.urls = list(server.listen if paths is None else paths)
         path.mkdir()
         key_file = Path(shutil.copy(server.key_file, path.with_suffix(".key")))
@@ -64,12 +66,25 @@ class Mount(Daemon):
 
     def start(self, all_paths: bool = True) -> None:
         """Mount in the foreground. With all_paths, wait until every path is connected."""
-        self.launch([*self.command(), "-f"], user=self.user, env=self.env)
+        if self.contained:
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(self._launch_contained).result()
+        else:
+            self.launch([*self.command(), "-f"], user=self.user, env=self.env)
 
         def ready() -> bool:
             assert self.running, f"plaitfs mount exited with status {self.wait()}:\n{self.log}"
             return self.mounted and self._ready(all_paths)
         wait_until(ready, "the mount and its paths", 20)
+        bystanders.visit(self.path)
+
+    def _launch_contained(self) -> None:
+        """The namespace is for this thread's children alone. Unlike unshare(1), this leaves no
+        process between us and the client, so signals reach it."""
+        kernel.call("unshare", kernel.CLONE_NEWPID)
+        # The leak check looks for its own threads in /proc, which is the outer namespace's.
+        sanitizer = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
+        self.launch([*self.command(), "-f"], user=self.user, env={**sanitizer, **(self.env or {})})
 
     def _ready(self, all_paths: bool) -> bool:
         answer = plaitfs("status", self.path, "--json", user=self.user, check=False)
@@ -88,6 +103,7 @@ class Mount(Daemon):
         return self.entry is not None
 
     def unmount(self) -> None:
+        bystanders.leave(self.path)
         kernel.call("umount2", self.path, 0)
         self.reap()
 
@@ -99,6 +115,7 @@ class Mount(Daemon):
     def close(self) -> None:
         """Unmount, whatever state the mount is in."""
         self.resume()
+        bystanders.leave(self.path)
         if self.mounted:
             try:
                 kernel.call("umount2", self.path, 0)

@@ -1,0 +1,83 @@
+"""A call that destroys something reaches what its path names now, not what the kernel cached."""
+
+import os
+
+import pytest
+
+import sharing
+from harness import wait_until
+from sharing import as_user, before_the_notice, give_to_user, requests_for, warm
+from test_coherence import swap_directory, swap_symlink
+
+pair, pair_lab = sharing.pair, sharing.pair_lab
+
+CALLS = {
+    "truncate": lambda path: os.truncate(path, 0),
+    "overwrite": lambda path: path.write_text("written"),
+    "chmod": lambda path: os.chmod(path, 0o600),
+    "utime": lambda path: os.utime(path, (1, 1)),
+    "unlink": os.unlink,
+    "rename": lambda path: os.rename(path, path.with_name("moved")),
+    "rename over": lambda path: os.rename(path.with_name("spare"), path),
+}
+
+
+def state(path):
+    return path.exists() and (path.read_text(), path.stat().st_mode, path.stat().st_mtime_ns)
+
+
+def cache(pair, directory, *names):
+    """A walk that had to ask for a directory would wait in the mount, and let the notice win."""
+    wait_until(lambda: not requests_for(pair.mount_b, lambda: as_user(directory.stat)),
+               "the directories to be cached")
+    for name in names:
+        as_user(warm, directory / name)
+
+
+def check_rotation(pair, call):
+    """A runs `mv log log.1` and makes a new log, and B's call must reach that one."""
+    def rotate():
+        (pair.a / "log").rename(pair.a / "log.1")
+        (pair.a / "log").write_text("fresh")
+        fresh.append(state(pair.stored / "log"))
+
+    (pair.stored / "log").write_text("precious")
+    (pair.stored / "spare").write_text("spare")
+    give_to_user(pair.stored)
+    precious, fresh = state(pair.stored / "log"), []
+    cache(pair, pair.b, "spare", "log")
+    before_the_notice(pair.mount_b, lambda: as_user(rotate), lambda: as_user(call, pair.b / "log"))
+    assert state(pair.stored / "log.1") == precious
+    assert state(pair.stored / "log") != fresh[0]
+
+
+def check_swap(pair, swap, call):
+    """A makes `current` lead to another tree, and B's call must reach the file in that one."""
+    for version in ("old", "new"):
+        (pair.stored / version / "sub").mkdir(parents=True)
+        for name in ("file", "spare"):
+            (pair.stored / version / "sub" / name).write_text(f"{version} {name}")
+    old, new = (state(pair.stored / version / "sub/file") for version in ("old", "new"))
+    if swap is swap_symlink:
+        (pair.stored / "current").symlink_to("old")
+    else:
+        (pair.stored / "old").rename(pair.stored / "current")
+    give_to_user(pair.stored)
+    cache(pair, pair.b / "current/sub", "spare", "file")
+    before_the_notice(pair.mount_b, lambda: swap(pair.a),
+                      lambda: as_user(call, pair.b / "current/sub/file"))
+    assert state(pair.stored / "old/sub/file") == old
+    assert state(pair.stored / "current/sub/file") != new
+
+
+@pytest.mark.also_in_guest
+@pytest.mark.parametrize("call", CALLS)
+def test_call_on_a_rotated_log_leaves_the_old_one_alone(pair, call):
+    check_rotation(pair, CALLS[call])
+
+
+@pytest.mark.parametrize("swap", [pytest.param(swap_directory, marks=pytest.mark.also_in_guest),
+                                  swap_symlink])
+@pytest.mark.parametrize("call", CALLS)
+def test_call_below_a_swapped_directory_leaves_the_old_tree_alone(pair, swap, call):
+    check_swap(pair, swap, CALLS[call])
