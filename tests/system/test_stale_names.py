@@ -5,7 +5,7 @@ import os
 import pytest
 
 import sharing
-from harness import wait_until
+from harness import USER, wait_until
 from sharing import as_user, before_the_notice, give_to_user, requests_for, warm
 from test_coherence import swap_directory, swap_symlink
 
@@ -28,6 +28,7 @@ def state(path):
 
 def cache(pair, directory, *names):
     """A walk that had to ask for a directory would wait in the mount, and let the notice win."""
+    os.chown(pair.server.directory, USER.uid, USER.gid)  # Anyone else's walk may ask for its ACL.
     wait_until(lambda: not requests_for(pair.mount_b, lambda: as_user(directory.stat)),
                "the directories to be cached")
     for name in names:
