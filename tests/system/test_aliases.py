@@ -22,14 +22,15 @@ def bind(server, read_only=False):
 
 
 @pytest.mark.also_in_guest
-def test_copy_onto_an_alias_is_refused_as_the_same_file(server, mount):
+def test_copy_onto_an_alias_is_refused_as_the_same_file(lab, server):
     bind(server)
+    mount = lab.mount(server)
     copy = run(["cp", mount / "real/file", mount / "alias/file"], user=USER, check=False)
     assert (server.directory / "real/file").read_text() == "precious"
     assert copy.returncode and "are the same file" in copy.stderr
 
 
-def test_nested_file_system_mounted_twice_has_one_number_for_each_file(lab, server, mount):
+def test_nested_file_system_mounted_twice_has_one_number_for_each_file(lab, server):
     def numbers(*tops):
         return [{entry.name: (entry.inode(), os.stat(entry).st_ino) for entry in os.scandir(top)}
                 for top in tops]
@@ -37,6 +38,7 @@ def test_nested_file_system_mounted_twice_has_one_number_for_each_file(lab, serv
     (lab.tmpfs(server.directory / "real") / "second").touch()
     (lab.tmpfs(server.directory / "other") / "file").touch()
     bind(server)
+    mount = lab.mount(server)
     real, alias, other = numbers(mount / "real", mount / "alias", mount / "other")
     assert real == alias and len({real["file"], real["second"], other["file"]}) == 3
     server.restart()
@@ -45,8 +47,9 @@ def test_nested_file_system_mounted_twice_has_one_number_for_each_file(lab, serv
 
 
 @pytest.mark.parametrize("first", ["real", "alias"])
-def test_read_only_alias_stays_read_only_and_the_original_writable(server, mount, first):
+def test_read_only_alias_stays_read_only_and_the_original_writable(lab, server, first):
     bind(server, read_only=True)
+    mount = lab.mount(server)
     warm(mount / first / "file")
     for _ in range(2):
         for change in (lambda path: path.write_text("lost"), lambda path: os.truncate(path, 0),
@@ -59,8 +62,9 @@ def test_read_only_alias_stays_read_only_and_the_original_writable(server, mount
 
 
 @pytest.mark.parametrize("written, seen", [("real", "alias"), ("alias", "real")])
-def test_change_through_one_alias_shows_through_the_other(server, mount, written, seen):
+def test_change_through_one_alias_shows_through_the_other(lab, server, written, seen):
     bind(server)
+    mount = lab.mount(server)
     written, seen = mount / written, mount / seen
     for text in ("the same", "and longer", "short"):
         warm(seen / "file")
