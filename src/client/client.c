@@ -54,11 +54,46 @@ static size_t choose_pool_size(const struct client_config *config)
 	return transport_rdma_pool_size(wanted, POOL_LEAST, config->lane_count, 0);
 }
 
+/* `session` comes with its loops, transports and pool size. */
 static int open_session(struct client *client, const struct client_config *config,
-                        struct failure *failure)
+                        struct session_config session, struct failure *failure)
+{
+	char host[256] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	session.target = config->target;
+	session.label = host;
+	session.key = config->key;
+	session.features = PROTO_FEATURES;
+	session.policy = config->policy;
+	session.heartbeat_ms = config->heartbeat_ms;
+	session.path_timeout_ms = config->path_timeout_ms;
+	session.outage_timeout_ms = config->outage_timeout_ms;
+	session.max_reconnects = config->max_reconnects;
+	session.lane_count = client->lane_count;
+	session.greeted = greeted;
+	session.paths_changed = paths_changed;
+	session.owner = client;
+
+	int error = session_new(&session, &client->session, failure);
+
+	for (unsigned i = 0; !error && i < client->lane_count; i++) {
+		client->lanes[i].net = session_lane(client->session, i);
+		client->lanes[i].pool = lane_pool(client->lanes[i].net);
+	}
+	return error;
+}
+
+static int open_real_session(struct client *client, const struct client_config *config,
+                             struct failure *failure)
 {
 	struct loop *loops[NET_LANES_MAX];
-	char host[256] = "";
+	struct session_config session = {
+		.loops = loops,
+		.pool_size = choose_pool_size(config),
+		.transports =
+			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
+	};
 
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		int error = loop_new(&client->lanes[i].loop);
@@ -68,29 +103,7 @@ static int open_session(struct client *client, const struct client_config *confi
 			            error_text(error));
 		loops[i] = client->lanes[i].loop;
 	}
-	gethostname(host, sizeof(host) - 1);
-
-	struct session_config session = {
-		.target = config->target,
-		.label = host,
-		.key = config->key,
-		.features = PROTO_FEATURES,
-		.policy = config->policy,
-		.heartbeat_ms = config->heartbeat_ms,
-		.path_timeout_ms = config->path_timeout_ms,
-		.outage_timeout_ms = config->outage_timeout_ms,
-		.max_reconnects = config->max_reconnects,
-		.lane_count = client->lane_count,
-		.loops = loops,
-		.pool_size = choose_pool_size(config),
-		.transports =
-			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
-		.greeted = greeted,
-		.paths_changed = paths_changed,
-		.owner = client,
-	};
-
-	return session_new(&session, &client->session, failure);
+	return open_session(client, config, session, failure);
 }
 
 static int start_lanes(struct client *client, struct failure *failure)
@@ -99,8 +112,6 @@ static int start_lanes(struct client *client, struct failure *failure)
 		struct client_lane *lane = &client->lanes[i];
 		char name[24];
 
-		lane->net = session_lane(client->session, i);
-		lane->pool = lane_pool(lane->net);
 		snprintf(name, sizeof(name), "lane-%u", i);
 
 		int error = loop_start(lane->loop, name);
@@ -147,7 +158,7 @@ int client_new(const struct client_config *config, struct client **out, struct f
 		            NET_LANES_MAX);
 
 	struct client *client = client_allocate(config);
-	int error = open_session(client, config, failure);
+	int error = open_real_session(client, config, failure);
 
 	error = error ? error : start_lanes(client, failure);
 	error = error ? error : client_connect(client, config, failure);
@@ -158,6 +169,21 @@ int client_new(const struct client_config *config, struct client **out, struct f
 	loop_call(client->lanes[0].loop, start_notices, client);
 	*out = client;
 	return 0;
+}
+
+struct client *client_new_on(const struct client_config *config, struct loop *const *loops,
+                             struct transport_maker transport)
+{
+	struct session_config session = {
+		.loops = loops, .pool_size = POOL_LEAST, .transports = {transport, transport}};
+	struct client *client = client_allocate(config);
+	struct failure failure;
+
+	for (unsigned i = 0; i < client->lane_count; i++)
+		client->lanes[i].loop = loops[i];
+	REQUIRE(!open_session(client, config, session, &failure));
+	notices_start(client);
+	return client;
 }
 
 static void session_closed(void *owner)

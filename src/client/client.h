@@ -12,6 +12,9 @@ void client_config_init(struct client_config *config);
 
 /* Returns once a path is up and the export has answered, or with the cause. Never fork after it. */
 int client_new(const struct client_config *config, struct client **client, struct failure *failure);
+/* For simulations: a client with no thread and no path, which takes over the loops. */
+struct client *client_new_on(const struct client_config *config, struct loop *const *loops,
+                             struct transport_maker transport);
 /* Gives writes that were answered early until the timeout to reach the server, and returns how many
  * bytes did not. Then it ends every call with an error, later ones too, and says goodbye. */
 size_t client_close(struct client *client, uint64_t timeout_ns);

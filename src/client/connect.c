@@ -114,6 +114,14 @@ static void discover(struct client *client, const struct session_status *status,
 	free(text);
 }
 
+void client_adopt_root(struct client *client, const struct file_reply *attached)
+{
+	client_lock(client);
+	client->attach_flags = attached->flags;
+	client->root = node_get(node_look_up(client, &attached->entry));
+	client_unlock(client);
+}
+
 static int attach(struct client *client, const struct client_config *config,
                   struct file_reply *reply, void *buffer, struct failure *failure)
 {
@@ -131,10 +139,7 @@ static int attach(struct client *client, const struct client_config *config,
 		return fail(failure, error, "the server cannot open %s: %s", config->target,
 		            error_text(error));
 
-	client_lock(client);
-	client->attach_flags = reply->flags;
-	client->root = node_get(node_look_up(client, &reply->entry));
-	client_unlock(client);
+	client_adopt_root(client, reply);
 	return 0;
 }
 

@@ -11,3 +11,10 @@ tests_sim_test_faults_LDADD = $(SIM_LIBS)
 tests_sim_test_paths_LDADD = $(SIM_LIBS)
 tests_sim_test_requests_LDADD = $(SIM_LIBS)
 tests_sim_test_seeds_LDADD = $(SIM_LIBS)
+
+check_PROGRAMS += tests/sim/test_histories
+tests_sim_test_histories_SOURCES = tests/sim/test_histories.c tests/sim/files/disk.c \
+	tests/sim/files/fiber.c tests/sim/files/file_server.c tests/sim/files/kernel.c \
+	tests/sim/files/kernel.h tests/sim/files/kernel_files.c tests/sim/files/kernel_names.c \
+	tests/sim/files/programs.c tests/sim/files/promises.c tests/sim/files/world.h
+tests_sim_test_histories_LDADD = $(SIM_LIBS)

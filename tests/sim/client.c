@@ -6,7 +6,7 @@
 #define FILL_STRIDE 509u
 
 /* Only a sample of the bytes, and the last: touching them all would be most of a seed's cost. */
-void op_fill(const struct op *op, void *buffer)
+void op_fill(const struct sim_op *op, void *buffer)
 {
 	uint8_t *bytes = buffer;
 
@@ -15,7 +15,7 @@ void op_fill(const struct op *op, void *buffer)
 	bytes[op->length - 1] = (uint8_t)(op->id + 1);
 }
 
-bool op_matches(const struct op *op, const void *buffer)
+bool op_matches(const struct sim_op *op, const void *buffer)
 {
 	const uint8_t *bytes = buffer;
 
@@ -25,12 +25,12 @@ bool op_matches(const struct op *op, const void *buffer)
 	return bytes[op->length - 1] == (uint8_t)(op->id + 1);
 }
 
-static struct lane *lane_of(const struct op *op)
+static struct lane *lane_of(const struct sim_op *op)
 {
 	return session_lane(op->sim->session, op->lane);
 }
 
-static bool error_has_cause(const struct op *op, int error)
+static bool error_has_cause(const struct sim_op *op, int error)
 {
 	const struct sim *sim = op->sim;
 	uint64_t timeout_ns = MS(sim->client_config.outage_timeout_ms);
@@ -53,7 +53,7 @@ static bool error_has_cause(const struct op *op, int error)
 	}
 }
 
-static void finish(struct op *op, int error)
+static void finish(struct sim_op *op, int error)
 {
 	INSIST(!op->done, "operation %u ended twice", op->id);
 	op->done = true;
@@ -65,7 +65,7 @@ static void finish(struct op *op, int error)
 static void request_done(struct request *request, int error, const void *reply, size_t length,
                          uint32_t bulk_length)
 {
-	struct op *op = container_of(request, struct op, request);
+	struct sim_op *op = container_of(request, struct sim_op, request);
 
 	finish(op, error);
 	if (error) {
@@ -87,7 +87,7 @@ static void request_done(struct request *request, int error, const void *reply, 
 
 static void submit(struct pool_wait *wait, void *buffer)
 {
-	struct op *op = container_of(wait, struct op, wait);
+	struct sim_op *op = container_of(wait, struct sim_op, wait);
 
 	if (op->direction == BULK_TO_SERVER)
 		op_fill(op, buffer);
@@ -106,9 +106,9 @@ static void submit(struct pool_wait *wait, void *buffer)
 	lane_submit(lane_of(op), &op->request);
 }
 
-struct op *sim_submit(struct sim *sim, struct op model)
+struct sim_op *sim_submit(struct sim *sim, struct sim_op model)
 {
-	struct op *op = xmemdup(&model, sizeof(model));
+	struct sim_op *op = xmemdup(&model, sizeof(model));
 	void *buffer = NULL;
 
 	op->sim = sim;
@@ -116,7 +116,7 @@ struct op *sim_submit(struct sim *sim, struct op model)
 	/* A request may be lost on a connection whose server has died without a word. */
 	op->crashes_before = sim->crashes_seen[op->lane];
 	op->wait.granted = submit;
-	sim->ops = xrealloc(sim->ops, ROUND_UP(sim->op_count, 256) * sizeof(struct op *));
+	sim->ops = xrealloc(sim->ops, ROUND_UP(sim->op_count, 256) * sizeof(struct sim_op *));
 	sim->ops[op->id] = op;
 	sim->unfinished += !(op->flags & REQUEST_STANDING);
 	if (op->length)
@@ -126,15 +126,15 @@ struct op *sim_submit(struct sim *sim, struct op model)
 	return op;
 }
 
-struct op *sim_call(struct sim *sim, struct op model)
+struct sim_op *sim_call(struct sim *sim, struct sim_op model)
 {
-	struct op *op = sim_submit(sim, model);
+	struct sim_op *op = sim_submit(sim, model);
 
 	SIM_AWAIT(sim, op->done, MS(60000));
 	return op;
 }
 
-void sim_cancel(struct op *op)
+void sim_cancel(struct sim_op *op)
 {
 	if (op->done)
 		return;

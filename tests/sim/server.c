@@ -17,7 +17,7 @@ struct job {
 	struct list link;
 	struct sim_server *server;
 	struct service_call *call;
-	struct op *op;
+	struct sim_op *op;
 	struct timer timer;
 	bool took_effect;
 };
@@ -36,7 +36,7 @@ static void reply(struct job *job)
 
 static void take_effect(struct job *job)
 {
-	struct op *op = job->op;
+	struct sim_op *op = job->op;
 	unsigned crashes = job->server->sim->crashes;
 
 	job->took_effect = true;
@@ -228,7 +228,8 @@ struct sim_server *sim_start_server(struct sim *sim)
 		sim_add_actor(sim, &server->actors[i]);
 		server->loops[i] = server->actors[i].loop;
 	}
-	config.ops = &ops;
+	server->ops = ops;
+	config.ops = &server->ops;
 	config.owner = server;
 	config.features = sim->crashes; /* which tells the client how many came before */
 	config.scratch_size = sizeof(struct job);
@@ -237,6 +238,8 @@ struct sim_server *sim_start_server(struct sim *sim)
 	for (unsigned i = 0; i < SCHEME_COUNT; i++)
 		config.transports[i] =
 			(struct transport_maker){fabric_transport_new, &server->host};
+	if (sim->adapt_server)
+		sim->adapt_server(&config, &server->ops);
 	INSIST(!service_new(&config, &server->service, &failure), "%s", failure.text);
 
 	for (unsigned rail = 0; rail < FABRIC_RAILS; rail++) {

@@ -28,7 +28,7 @@ struct actor {
 	uint64_t frozen_until_ns;
 };
 
-struct op {
+struct sim_op {
 	/* What to do. */
 	unsigned lane, flags;
 	enum bulk_direction direction;
@@ -56,6 +56,7 @@ struct sim_server {
 	struct actor actors[SIM_THREADS_MAX];
 	struct loop *loops[SIM_THREADS_MAX];
 	unsigned thread_count;
+	struct service_ops ops;
 	struct service *service;
 	struct list jobs;
 	bool crashed, stopping, stopped;
@@ -75,6 +76,8 @@ struct sim {
 	struct session_config client_config;
 	struct service_config server_config;
 	unsigned server_window;
+	/* Optional: gives each server another owner than the one in server.c. */
+	void (*adapt_server)(struct service_config *config, struct service_ops *ops);
 
 	struct host client;
 	struct actor lanes[SIM_LANES_MAX];
@@ -88,7 +91,7 @@ struct sim {
 	struct sim_server *server; /* the latest */
 	unsigned crashes;
 
-	struct op **ops;
+	struct sim_op **ops;
 	unsigned op_count, unfinished;
 };
 
@@ -134,13 +137,13 @@ int sim_command(struct sim *sim, int (*command)(struct session *, const struct u
 struct path_status sim_path(struct sim *sim, unsigned rail);
 bool sim_is_connected(struct sim *sim, unsigned rail);
 /* Submits a copy, once it has a buffer. The copy lasts as long as the simulator. */
-struct op *sim_submit(struct sim *sim, struct op op);
+struct sim_op *sim_submit(struct sim *sim, struct sim_op op);
 /* Submits it and waits for its end. */
-struct op *sim_call(struct sim *sim, struct op op);
-void sim_cancel(struct op *op);
+struct sim_op *sim_call(struct sim *sim, struct sim_op op);
+void sim_cancel(struct sim_op *op);
 /* The bytes that an operation moves. */
-void op_fill(const struct op *op, void *buffer);
-bool op_matches(const struct op *op, const void *buffer);
+void op_fill(const struct sim_op *op, void *buffer);
+bool op_matches(const struct sim_op *op, const void *buffer);
 
 /* server.c. Starting one makes every rail lead to it. */
 struct sim_server *sim_start_server(struct sim *sim);

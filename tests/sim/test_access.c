@@ -27,7 +27,8 @@ static void client_still_works(struct sim *sim)
 	sim_start_client(sim);
 	sim_add_path(sim, 0, 0);
 
-	struct op *op = sim_call(sim, (struct op){.direction = BULK_TO_SERVER, .length = 60000});
+	struct sim_op *op =
+		sim_call(sim, (struct sim_op){.direction = BULK_TO_SERVER, .length = 60000});
 
 	ck_assert_int_eq(op->error, 0);
 	ck_assert_uint_lt(op->done_ns - op->submitted_ns, MS(1));
@@ -189,7 +190,7 @@ TEST(server_without_the_key_is_sent_no_request)
 	struct sim *sim = sim_new(0);
 
 	sim_start_client(sim);
-	sim_submit(sim, (struct op){0});
+	sim_submit(sim, (struct sim_op){0});
 
 	struct mock *server = mock_listen(sim);
 
@@ -212,7 +213,8 @@ TEST_LOOP(server_that_breaks_the_rules_loses_its_connection, 5)
 
 	sim_start_client(sim);
 
-	struct op *op = sim_submit(sim, (struct op){.direction = BULK_TO_CLIENT, .length = 100});
+	struct sim_op *op =
+		sim_submit(sim, (struct sim_op){.direction = BULK_TO_CLIENT, .length = 100});
 	struct mock *server = mock_listen(sim);
 
 	mock_challenge(server);
@@ -395,7 +397,7 @@ TEST(server_lists_each_session_with_its_paths)
 
 	sim->client_config.lane_count = 3;
 	sim_start(sim, 2);
-	sim_call(sim, (struct op){.lane = 2});
+	sim_call(sim, (struct sim_op){.lane = 2});
 	service_visit_peers(sim->server->service, copy_status, &status);
 	ck_assert_str_eq(status.peer->label, "sim");
 	ck_assert_uint_eq(status.requests, 1);

@@ -7,7 +7,7 @@
 static void submit_many(struct sim *sim, unsigned count, uint64_t storage_ns)
 {
 	for (unsigned i = 0; i < count; i++)
-		sim_submit(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = storage_ns});
+		sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP, .storage_ns = storage_ns});
 }
 
 static void finish_all(struct sim *sim)
@@ -101,7 +101,7 @@ TEST_LOOP(connecting_survives_an_error_before_the_handshake, DIAL_FAULT_COUNT - 
 
 	sim->fabric.rails[0].dial_fault = DIAL_WORKS;
 	SIM_AWAIT(sim, sim_is_connected(sim, 0), MS(3000));
-	ck_assert_int_eq(sim_call(sim, (struct op){0})->error, 0);
+	ck_assert_int_eq(sim_call(sim, (struct sim_op){0})->error, 0);
 	sim_free(sim);
 }
 
@@ -125,7 +125,7 @@ TEST_LOOP(connecting_survives_an_error_at_each_message_of_the_handshake, 4 * 3)
 	sim_add_path(sim, 0, 0);
 	SIM_AWAIT(sim, sim_is_connected(sim, 0), MS(11000));
 	ck_assert_uint_eq(sim->fabric.rails[0].dials, 2);
-	ck_assert_int_eq(sim_call(sim, (struct op){0})->error, 0);
+	ck_assert_int_eq(sim_call(sim, (struct sim_op){0})->error, 0);
 
 	sim_run(sim, MS(11000));
 	ck_assert_uint_eq(sim_server_status(sim).connections, 1);

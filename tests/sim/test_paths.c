@@ -8,8 +8,8 @@ static uint64_t longest_stall_ns(struct sim *sim, uint64_t duration_ns)
 	uint64_t longest_ns = 0;
 
 	for (uint64_t end_ns = sim_now_ns(sim) + duration_ns; sim_now_ns(sim) < end_ns;) {
-		struct op *op =
-			sim_call(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = MS(2)});
+		struct sim_op *op =
+			sim_call(sim, (struct sim_op){.flags = REQUEST_KEEP, .storage_ns = MS(2)});
 
 		INSIST(!op->error && op->effects == 1, "error %d", op->error);
 		longest_ns = MAX(longest_ns, op->done_ns - op->submitted_ns);
@@ -97,9 +97,9 @@ TEST(frozen_storage_causes_no_reconnect)
 
 	sim_start(sim, 2);
 	for (unsigned i = 0; i < 8; i++)
-		sim_submit(sim, (struct op){.direction = BULK_TO_SERVER,
-		                            .length = NET_TRANSFER_MIN,
-		                            .storage_ns = MS(30000)});
+		sim_submit(sim, (struct sim_op){.direction = BULK_TO_SERVER,
+		                                .length = NET_TRANSFER_MIN,
+		                                .storage_ns = MS(30000)});
 	SIM_AWAIT(sim, !sim->unfinished, MS(300000));
 	ck_assert_uint_gt(sim_server_status(sim).buffer_waits, 0);
 	ck_assert_uint_eq(dials(sim), 2);
@@ -131,7 +131,7 @@ TEST(requests_on_a_silent_path_move_the_moment_another_connects)
 	sim_start(sim, 1);
 	sim->fabric.rails[0].cut = true;
 
-	struct op *op = sim_submit(sim, (struct op){.flags = REQUEST_KEEP});
+	struct sim_op *op = sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP});
 
 	sim_run(sim, MS(2000));
 	sim_add_path(sim, 1, 0);
@@ -170,8 +170,8 @@ TEST(min_inflight_uses_both_rails_for_one_request_at_a_time)
 
 	sim_start(sim, 2);
 	for (unsigned i = 0; i < 10; i++)
-		sim_call(sim, (struct op){.direction = i < 6 ? BULK_TO_CLIENT : BULK_TO_SERVER,
-		                          .length = 1000});
+		sim_call(sim, (struct sim_op){.direction = i < 6 ? BULK_TO_CLIENT : BULK_TO_SERVER,
+		                              .length = 1000});
 	for (unsigned rail = 0; rail < 2; rail++) {
 		ck_assert_uint_eq(sim_path(sim, rail).read_bytes, 3000);
 		ck_assert_uint_eq(sim_path(sim, rail).written_bytes, 2000);
@@ -189,7 +189,7 @@ TEST(min_latency_leaves_a_rail_that_has_become_slow)
 	sim->fabric.rails[0].latency_ns = MS(10);
 	sim_run(sim, MS(450));
 	for (unsigned i = 0; i < 100; i++)
-		sim_submit(sim, (struct op){0});
+		sim_submit(sim, (struct sim_op){0});
 	SIM_AWAIT(sim, !sim->unfinished, MS(1000));
 	ck_assert_uint_eq(sim_path(sim, 1).requests, 100);
 	ck_assert_uint_eq(sim_path(sim, 1).rtt_us, 2000);

@@ -2,15 +2,15 @@
 #include "sim/sim.h"
 #include "unit/unit.h"
 
-static const struct op mutation = {.flags = REQUEST_KEEP, .storage_ns = MS(10)};
+static const struct sim_op mutation = {.flags = REQUEST_KEEP, .storage_ns = MS(10)};
 
-static struct op bulk_write(unsigned flags)
+static struct sim_op bulk_write(unsigned flags)
 {
-	return (struct op){
+	return (struct sim_op){
 		.flags = flags, .direction = BULK_TO_SERVER, .length = 20000, .storage_ns = MS(10)};
 }
 
-static void await_end(struct op *op, int error, unsigned effects)
+static void await_end(struct sim_op *op, int error, unsigned effects)
 {
 	SIM_AWAIT(op->sim, op->done, MS(30000));
 	ck_assert_int_eq(op->error, error);
@@ -50,10 +50,10 @@ TEST_LOOP(repeat_takes_over_a_running_call, 2)
 
 	sim_start(sim, 2);
 
-	struct op *op =
-		sim_submit(sim, (struct op){.direction = _i ? BULK_TO_CLIENT : BULK_TO_SERVER,
-	                                    .length = 20000,
-	                                    .storage_ns = MS(1000)});
+	struct sim_op *op =
+		sim_submit(sim, (struct sim_op){.direction = _i ? BULK_TO_CLIENT : BULK_TO_SERVER,
+	                                        .length = 20000,
+	                                        .storage_ns = MS(1000)});
 
 	SIM_AWAIT(sim, op->starts, MS(1));
 	sim->fabric.rails[0].cut = true;
@@ -66,7 +66,7 @@ TEST_LOOP(repeat_takes_over_a_running_call, 2)
 TEST(late_original_does_not_take_the_call_back_from_its_repeat)
 {
 	struct sim *sim = sim_new(0);
-	struct op slow = bulk_write(REQUEST_KEEP);
+	struct sim_op slow = bulk_write(REQUEST_KEEP);
 
 	slow.storage_ns = MS(1000);
 	sim_start(sim, 2);
@@ -85,9 +85,9 @@ TEST(graceful_restart_fails_nothing_and_repeats_nothing)
 	sim->client_config.lane_count = 2;
 	sim_start(sim, 2);
 	for (unsigned i = 0; i < 40; i++)
-		sim_submit(sim,
-		           (struct op){.lane = i % 2, .flags = REQUEST_KEEP, .storage_ns = MS(5)});
-	sim_submit(sim, (struct op){.flags = REQUEST_STANDING, .storage_ns = FOR_EVER});
+		sim_submit(sim, (struct sim_op){
+					.lane = i % 2, .flags = REQUEST_KEEP, .storage_ns = MS(5)});
+	sim_submit(sim, (struct sim_op){.flags = REQUEST_STANDING, .storage_ns = FOR_EVER});
 	sim_run(sim, MS(12));
 	sim_stop_server(sim->server);
 	SIM_AWAIT(sim, sim->server->stopped, MS(20));
@@ -109,14 +109,14 @@ TEST(after_a_kill_only_a_mutation_that_was_running_is_unknown)
 	sim_start(sim, 1);
 	sim_trap(sim, FRAME_REPLY, lose_it);
 
-	struct op *finished =
-		sim_submit(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = MS(1)});
-	struct op *running = sim_submit(sim, mutation);
-	struct op *redoable = sim_submit(sim, bulk_write(REQUEST_KEEP | REQUEST_REDO));
+	struct sim_op *finished =
+		sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP, .storage_ns = MS(1)});
+	struct sim_op *running = sim_submit(sim, mutation);
+	struct sim_op *redoable = sim_submit(sim, bulk_write(REQUEST_KEEP | REQUEST_REDO));
 
 	sim_run(sim, MS(15));
 
-	struct op *unseen = sim_submit(sim, mutation);
+	struct sim_op *unseen = sim_submit(sim, mutation);
 
 	restart(sim, false);
 	await_end(finished, 0, 1);
@@ -133,10 +133,10 @@ TEST(after_a_reboot_every_mutation_that_was_sent_is_unknown)
 	sim->server_config.queue_depth = 3;
 	sim_start(sim, 1);
 
-	struct op *sent = sim_submit(sim, mutation);
-	struct op *read = sim_submit(sim, (struct op){.storage_ns = MS(10)});
-	struct op *redoable = sim_submit(sim, bulk_write(REQUEST_KEEP | REQUEST_REDO));
-	struct op *unsent = sim_submit(sim, mutation);
+	struct sim_op *sent = sim_submit(sim, mutation);
+	struct sim_op *read = sim_submit(sim, (struct sim_op){.storage_ns = MS(10)});
+	struct sim_op *redoable = sim_submit(sim, bulk_write(REQUEST_KEEP | REQUEST_REDO));
+	struct sim_op *unsent = sim_submit(sim, mutation);
 
 	sim_run(sim, MS(1));
 	restart(sim, true);
@@ -164,7 +164,8 @@ TEST(late_welcome_from_a_dead_server_does_not_displace_the_living_one)
 	restart(sim, true);
 	sim_add_path(sim, 1, 0);
 	SIM_AWAIT(sim, sim_is_connected(sim, 1), MS(1));
-	await_end(sim_submit(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = MS(500)}), 0, 1);
+	await_end(sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP, .storage_ns = MS(500)}), 0,
+	          1);
 	ck_assert(sim_is_connected(sim, 0));
 	ck_assert_uint_eq(sim->greetings, 1);
 	sim_free(sim);
@@ -176,7 +177,7 @@ TEST(mutation_applies_once_across_an_outage_that_expires_the_session)
 
 	sim_start(sim, 1);
 
-	struct op *op = sim_submit(sim, mutation);
+	struct sim_op *op = sim_submit(sim, mutation);
 
 	SIM_AWAIT(sim, op->effects, MS(20));
 	sim->fabric.rails[0].cut = true;
@@ -207,7 +208,7 @@ TEST(server_that_was_itself_stopped_expires_no_session)
 TEST(request_that_a_restarted_server_finds_too_large_has_not_run)
 {
 	struct sim *sim = sim_new(0);
-	struct op large = bulk_write(REQUEST_KEEP);
+	struct sim_op large = bulk_write(REQUEST_KEEP);
 
 	large.length = 2 * NET_TRANSFER_MIN;
 	sim->server_config.pool_size = 4 * large.length;
@@ -228,11 +229,11 @@ TEST_LOOP(outage_timeout_counts_for_each_request, 2)
 	sim->client_config.outage_timeout_ms = 2000;
 	sim_start(sim, 1);
 
-	struct op *slow = sim_submit(
-		sim,
-		(struct op){.direction = BULK_TO_CLIENT, .length = 100, .storage_ns = MS(20000)});
-	struct op *untimed =
-		sim_submit(sim, (struct op){.flags = REQUEST_NO_TIMEOUT, .storage_ns = MS(20000)});
+	struct sim_op *slow = sim_submit(sim, (struct sim_op){.direction = BULK_TO_CLIENT,
+	                                                      .length = 100,
+	                                                      .storage_ns = MS(20000)});
+	struct sim_op *untimed = sim_submit(
+		sim, (struct sim_op){.flags = REQUEST_NO_TIMEOUT, .storage_ns = MS(20000)});
 
 	sim_run(sim, MS(5000));
 	sim->fabric.rails[0].cut = true;
@@ -241,7 +242,7 @@ TEST_LOOP(outage_timeout_counts_for_each_request, 2)
 	sim_run(sim, MS(1900));
 	ck_assert(!slow->done);
 
-	struct op *later = sim_submit(sim, mutation);
+	struct sim_op *later = sim_submit(sim, mutation);
 
 	SIM_AWAIT(sim, slow->done, MS(silent ? 1100 : 300));
 	ck_assert_int_eq(slow->error, -ETIMEDOUT);
@@ -260,7 +261,7 @@ TEST(canceled_request_on_a_live_path_ends_with_its_reply)
 	sim->server_config.queue_depth = 1;
 	sim_start(sim, 1);
 
-	struct op *sent = sim_submit(sim, mutation), *waiting = sim_submit(sim, mutation);
+	struct sim_op *sent = sim_submit(sim, mutation), *waiting = sim_submit(sim, mutation);
 
 	sim_cancel(sent);
 	sim_cancel(waiting);
@@ -277,7 +278,7 @@ TEST(canceled_transfer_on_a_silent_path_is_fenced_and_ends_at_once)
 	sim_start(sim, 1);
 	sim->fabric.rails[0].cut = true;
 
-	struct op *op = sim_submit(sim, bulk_write(REQUEST_KEEP));
+	struct sim_op *op = sim_submit(sim, bulk_write(REQUEST_KEEP));
 
 	sim_run(sim, MS(1000));
 	sim_cancel(op);
@@ -298,7 +299,7 @@ TEST(abandoned_mutation_leaves_no_link_open_that_could_deliver_it)
 
 	sim->fabric.rails[0].cut = true;
 
-	struct op *op = sim_submit(sim, mutation);
+	struct sim_op *op = sim_submit(sim, mutation);
 
 	sim_run(sim, MS(1000));
 	sim_cancel(op);
@@ -314,14 +315,14 @@ TEST(new_request_waits_behind_an_abandoned_one_in_its_slot)
 	sim->server_config.queue_depth = 1;
 	sim_start(sim, 1);
 
-	struct op *old =
-		sim_submit(sim, (struct op){.flags = REQUEST_KEEP, .storage_ns = MS(1000)});
+	struct sim_op *old =
+		sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP, .storage_ns = MS(1000)});
 
 	SIM_AWAIT(sim, old->starts, MS(1));
 	sim_cancel(old);
 	fabric_reset(&sim->fabric, 0);
 
-	struct op *new = sim_submit(sim, mutation);
+	struct sim_op *new = sim_submit(sim, mutation);
 
 	sim_run(sim, MS(1900));
 	ck_assert_uint_eq(new->starts, 0);
@@ -337,8 +338,8 @@ TEST(standing_request_has_a_slot_of_its_own_and_shows_in_no_counter)
 	sim->server_config.queue_depth = 1;
 	sim_start(sim, 1);
 
-	struct op *standing =
-		sim_submit(sim, (struct op){.flags = REQUEST_STANDING, .storage_ns = FOR_EVER});
+	struct sim_op *standing =
+		sim_submit(sim, (struct sim_op){.flags = REQUEST_STANDING, .storage_ns = FOR_EVER});
 
 	await_end(sim_submit(sim, mutation), 0, 1);
 	ck_assert_uint_eq(standing->starts, 1);

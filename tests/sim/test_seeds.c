@@ -13,7 +13,7 @@
 
 struct run {
 	struct sim *sim;
-	struct op *standing[SIM_LANES_MAX];
+	struct sim_op *standing[SIM_LANES_MAX];
 	unsigned tap_permille;
 };
 
@@ -72,7 +72,7 @@ static void tap(void *context, struct wire *wire, const struct frame *frame)
 
 static void submit_some(struct run *run)
 {
-	static const struct op kinds[] = {
+	static const struct sim_op kinds[] = {
 		{.flags = 0},
 		{.flags = REQUEST_KEEP},
 		{.flags = REQUEST_KEEP | REQUEST_NO_TIMEOUT},
@@ -84,7 +84,7 @@ static void submit_some(struct run *run)
 	unsigned lane = pick(sim, sim->client_config.lane_count);
 
 	for (unsigned count = 1 + pick(sim, 8); count > 0; count--) {
-		struct op op = kinds[pick(sim, ARRAY_SIZE(kinds))];
+		struct sim_op op = kinds[pick(sim, ARRAY_SIZE(kinds))];
 
 		op.lane = lane;
 		op.storage_ns = pick(sim, 3) ? pick_duration_ns(sim, pick(sim, 8) ? 8 : 18) : 0;
@@ -93,9 +93,9 @@ static void submit_some(struct run *run)
 		sim_submit(sim, op);
 	}
 	if (!run->standing[lane] || run->standing[lane]->done)
-		run->standing[lane] = sim_submit(sim, (struct op){.lane = lane,
-		                                                  .flags = REQUEST_STANDING,
-		                                                  .storage_ns = FOR_EVER});
+		run->standing[lane] = sim_submit(sim, (struct sim_op){.lane = lane,
+		                                                      .flags = REQUEST_STANDING,
+		                                                      .storage_ns = FOR_EVER});
 }
 
 static void cancel_one(struct run *run)
@@ -267,7 +267,7 @@ static void finish_everything(struct sim *sim)
 {
 	/* A request on each lane finds out any connection that is dead without knowing it. */
 	for (unsigned lane = 0; lane < sim->client_config.lane_count; lane++)
-		sim_submit(sim, (struct op){.lane = lane, .flags = REQUEST_NO_TIMEOUT});
+		sim_submit(sim, (struct sim_op){.lane = lane, .flags = REQUEST_NO_TIMEOUT});
 	for (uint64_t waited_ms = 0; !tend_paths(sim) || sim->unfinished; waited_ms += 250) {
 		INSIST(waited_ms < 300000, "%u requests never finished", sim->unfinished);
 		sim_run(sim, MS(250));

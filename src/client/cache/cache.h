@@ -122,19 +122,19 @@ void cache_file_used(struct file *file);
  * for cache_size_answered(), since the kernel ignores an answer that crosses one. */
 bool cache_size_asked(struct client *client, struct node *node);
 void cache_size_answered(struct client *client, struct node *node);
-void cache_read_began(struct file *file, uint32_t tid, struct extent extent);
+void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
+                      struct extent extent);
 void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked);
-/* Returns whether a read may have put the old bytes back in the kernel's cache. */
 bool cache_write_began(struct client *client, struct file *file, uint32_t tid,
                        struct extent extent);
 /* The kernel now takes the file to be this long at least. */
 void cache_grew(struct node *node, uint64_t size);
 /* The server's file is now this long at least. */
 void cache_write_ended(struct client *client, struct node *node, uint64_t size);
-/* In place of cache_grew(), for a write that the kernel's pages may lack. The kernel thinks that it
- * went to `believed`. */
-bool cache_wrote_past_pages(struct client *client, struct node *node, struct extent believed,
-                            struct extent written);
+/* In place of cache_grew(), for an append, which the kernel's pages may lack. The kernel thinks
+ * that it went to `believed`. */
+bool cache_appended(struct client *client, struct node *node, struct extent believed,
+                    struct extent written);
 /* After cache_refreshed(). Both drop every page, so cache_wait() must follow. */
 void cache_lock_taken(struct client *client, struct node *node);
 void cache_write_back_mappings(struct client *client, struct node *node);
@@ -162,5 +162,6 @@ uint64_t cache_last_heard(const struct client *client);
 /* Paths. */
 
 bool cache_name_is_granted(const struct client *client, const struct node *node);
-/* Whether a path walk that has just reached this node may have used a name that has changed. */
-bool cache_path_is_in_doubt(struct client *client, struct node *node);
+/* Whether a path walk that has reached this node, within WAKE_NS and `slack_ns` more, may have used
+ * a name that has changed. */
+bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t slack_ns);

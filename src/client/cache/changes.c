@@ -4,6 +4,7 @@
 #include "client/cache/internal.h"
 
 #define SWEEP_STEP 256
+#define SEARCH_STEP 4096
 
 static void outdate(struct client *client, struct node *node, unsigned parts)
 {
@@ -68,7 +69,8 @@ uint64_t cache_last_heard(const struct client *client)
 }
 
 /* Millions of nodes take seconds to invalidate. So what is open or in use goes at once, and a sweep
- * does the rest whenever no notice is waiting: first directories and links, then files. */
+ * does the rest whenever no notice is waiting: first directories and links, then files. The kernel
+ * must then ask about a directory to pass through it, which moves its files to the front. */
 void cache_all_changed(struct client *client)
 {
 	struct cache *cache = client->cache;
@@ -89,39 +91,63 @@ void sweep_catch_up(struct client *client, struct node *node)
 	if (cached(node)->sweep == client->cache->sweep)
 		return;
 	cached(node)->sweep = client->cache->sweep;
+	cached(node)->is_in_use = false;
 	outdate(client, node, INVALIDATE_PAGES | INVALIDATE_NAME | INVALIDATE_PATH);
+}
+
+void sweep_hurry(struct client *client, struct node *node)
+{
+	if (!client->cache->sweep_passes_left || !S_ISDIR(node->type) || cached(node)->is_in_use)
+		return;
+	cached(node)->is_in_use = true;
+	client->cache->in_use_left = client->node_ids.count;
+}
+
+static struct node *node_by_index(struct client *client, uint32_t index)
+{
+	return ids_at(&client->node_ids, index, offsetof(struct node, id));
 }
 
 void sweep_continue(struct client *client)
 {
 	struct cache *cache = client->cache;
+	int steps = cache->in_use_left ? SWEEP_STEP / 16 : SWEEP_STEP;
 
-	for (int step = 0; step < SWEEP_STEP && cache->sweep_passes_left; step++) {
+	for (int step = 0; step < SEARCH_STEP && cache->in_use_left; step++, cache->in_use_left--) {
+		cache->in_use_index = cache->in_use_index % client->node_ids.count + 1;
+
+		struct node *node = node_by_index(client, cache->in_use_index);
+
+		if (node && node->parent && cached(node->parent)->is_in_use)
+			sweep_catch_up(client, node);
+	}
+	for (int step = 0; step < (cache->sweep_passes_left == 2 ? SEARCH_STEP : steps) &&
+	                   cache->sweep_passes_left;
+	     step++) {
 		if (cache->sweep_index++ == client->node_ids.count) {
 			cache->sweep_index = 0;
 			cache->sweep_passes_left--;
-			continue;
+			break;
 		}
 
-		struct node *node =
-			ids_at(&client->node_ids, cache->sweep_index, offsetof(struct node, id));
+		struct node *node = node_by_index(client, cache->sweep_index);
 
 		if (node && (cache->sweep_passes_left == 1 || !S_ISREG(node->type)))
 			sweep_catch_up(client, node);
 	}
 }
 
-bool cache_path_is_in_doubt(struct client *client, struct node *node)
+bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t slack_ns)
 {
 	struct cache *cache = client->cache;
-	uint64_t now = now_ns(client);
+	uint64_t since_ns = now_ns(client) - MIN(now_ns(client), slack_ns);
 	/* Nothing says which symbolic links a walk has followed. */
-	bool in_doubt = cache->lost_links || cache->links_lost_until_ns > now ||
+	bool in_doubt = cache->lost_links || cache->links_lost_until_ns > since_ns ||
 	                (cache->sweep_passes_left == 2 && cache->kernel);
 
 	for (; node; node = node->parent) {
 		sweep_catch_up(client, node);
-		in_doubt |= cached(node)->lost_names || cached(node)->lost_until_ns > now;
+		in_doubt |= cached(node)->lost_names || cached(node)->lost_until_ns > since_ns;
 	}
 	return in_doubt;
 }

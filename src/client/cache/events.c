@@ -34,7 +34,7 @@ struct directory_use cache_directory_opened(struct client_lane *lane, struct nod
 void cache_listing_continued(struct client *client, struct node *node, struct asked asked)
 {
 	cached(node)->has_pages = true;
-	cached(node)->inode_forced_ns = now_ns(client);
+	note_forced_reply(client, node, 0);
 	if (cache_raced(client, asked, node->ino, NO_NAME)) {
 		cached(node)->listing_until_ns = 0;
 		invalidate(client, node, INVALIDATE_PAGES);

@@ -15,7 +15,7 @@ void size_was_set(struct client *client, struct node *node, uint64_t size)
 
 	known->size_min = known->size_max = known->attributes.size = size;
 	known->asked_stamp = known->stored_stamp = ++client->cache->clock;
-	known->inode_forced_ns = now_ns(client);
+	note_forced_reply(client, node, size);
 	if (known->open)
 		known->open->size_due = size;
 }
@@ -112,7 +112,7 @@ bool cache_file_created(struct client_lane *lane, struct node *node,
 	begin_watching(client, node, limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS, asked);
 	if (reply->flags & CREATED)
 		return false;
-	known->inode_forced_ns = now_ns(client);
+	note_forced_reply(client, node, reply->entry.attributes.size);
 	known->open->may_change_unseen = true;
 	if (create->flags & OPEN_TRUNCATE)
 		size_was_set(client, node, 0);
@@ -127,7 +127,8 @@ void cache_file_used(struct file *file)
 	file->version = 0;
 }
 
-void cache_read_began(struct file *file, uint32_t tid, struct extent extent)
+void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
+                      struct extent extent)
 {
 	struct open_node *open = cached(file->node)->open;
 
@@ -136,6 +137,7 @@ void cache_read_began(struct file *file, uint32_t tid, struct extent extent)
 	cached(file->node)->has_pages = true;
 	open->reader_tid = !open->read.end || open->reader_tid == tid ? tid : 0;
 	open->read = extent_union(open->read, extent);
+	open->read_ns = loop_now_ns(lane->loop);
 }
 
 void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked)
@@ -157,8 +159,11 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 {
 	struct cached *known = cached(file->node);
 	struct open_node *open = known->open;
-	bool crossed = extents_overlap(open->read, extent) && (!tid || tid != open->reader_tid);
+	bool crossed = extents_overlap(open->read, extent) && (!tid || tid != open->reader_tid) &&
+	               open->read_ns + LATE_WAKE_NS > now_ns(client);
 
+	if (crossed)
+		invalidate_pages(client, file->node, extent);
 	open->read = NO_BYTES;
 	known->has_pages |= !file->direct;
 	known->changed_by_us = true;
@@ -182,8 +187,8 @@ void cache_write_ended(struct client *client, struct node *node, uint64_t size)
 	known->attributes.size = MAX(known->attributes.size, size);
 }
 
-bool cache_wrote_past_pages(struct client *client, struct node *node, struct extent believed,
-                            struct extent written)
+bool cache_appended(struct client *client, struct node *node, struct extent believed,
+                    struct extent written)
 {
 	struct cached *known = cached(node);
 

@@ -207,7 +207,7 @@ void cache_set_attributes(struct client_lane *lane, struct node *node,
 		known->attributes = *attributes;
 	}
 	cache_got_attributes(lane, node, attributes, asked);
-	known->inode_forced_ns = loop_now_ns(lane->loop);
+	note_forced_reply(lane->client, node, attributes->size);
 	cache_we_changed(lane->client, node);
 }
 
@@ -218,6 +218,7 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 	uint64_t now = loop_now_ns(lane->loop);
 
 	sweep_catch_up(lane->client, node);
+	sweep_hurry(lane->client, node);
 	if (!known->attributes_on_offer || known->attributes_until_ns <= now ||
 	    cache_size_must_wait(node))
 		return false;
@@ -269,7 +270,7 @@ static bool store_place(struct client *client, struct node *node, struct node *p
 		return false;
 	displace(client, there);
 	/* The kernel keeps one name for a directory, but may still trust a file's other name. */
-	if (!S_ISDIR(node->type) && node->parent && cache_name_is_granted(client, node))
+	if (!S_ISDIR(node->type) && cache_name_is_granted(client, node))
 		return false;
 	if (node->parent)
 		name_lost_until(client, node, now_ns(client) + WAKE_NS);
@@ -299,12 +300,15 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
 	if (node->lookups == 1) {
 		known->sweep = client->cache->sweep;
 		known->size_min = known->size_max = entry->attributes.size;
-		known->inode_forced_ns = loop_now_ns(lane->loop);
+		note_forced_reply(client, node, entry->attributes.size);
 	}
 	sweep_catch_up(client, node);
+	sweep_hurry(client, node);
 
 	bool placed = store_place(client, node, parent, name, raced);
 
+	if (!S_ISDIR(node->type) && retries_forbid_file_names(client))
+		entry->name_grant_ms = 0;
 	if (!names_expire(client))
 		entry->name_grant_ms = MIN(entry->name_grant_ms, GRANT_SHORT_MS);
 	entry->name_grant_ms = remaining_ms(lane, entry->name_grant_ms, asked, raced || !placed);

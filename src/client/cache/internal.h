@@ -37,6 +37,7 @@ struct cache {
 
 	/* After everything has changed, two passes over the nodes: see changes.c. */
 	uint32_t sweep, sweep_passes_left, sweep_index;
+	uint32_t in_use_left, in_use_index; /* of a pass for the directories that are in use */
 	/* Names that may have led through a symbolic link: see struct cached. */
 	unsigned lost_links;
 	uint64_t links_lost_until_ns;
@@ -68,6 +69,7 @@ struct open_node {
 
 	/* Since the last write. The thread is 0 if there were several. */
 	struct extent read;
+	uint64_t read_ns;
 	uint32_t reader_tid;
 };
 
@@ -77,7 +79,7 @@ struct cached {
 	struct open_node *open;
 	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
-	bool name_expiring : 1, child_expiring : 1, has_links_below : 1;
+	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1;
 	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
 	uint8_t lost_names; /* expiries with INVALIDATE_PATH that have not ended */
 	uint32_t size_queries, sweep;
@@ -101,6 +103,7 @@ struct cached {
 		lost_until_ns; /* a path walk may still be under way that used a name it has lost */
 	/* When we last gave a reply that the kernel takes even after an invalidation. */
 	uint64_t name_forced_ns, inode_forced_ns;
+	uint64_t forced_size; /* the least in such a reply lately */
 };
 
 static inline struct cached *cached(const struct node *node)
@@ -136,6 +139,8 @@ void invalidate_attributes_now(struct client *client, struct node *node);
 /* For a file that nobody else has open, so that no page is locked. It lets go of the lock. With
  * `contents`, returns whether the kernel has them. */
 bool invalidate_size_now(struct client *client, struct node *node, struct span contents);
+/* The kernel is about to be given attributes, or a listing, that it takes whatever they cross. */
+void note_forced_reply(struct client *client, struct node *node, uint64_t size);
 /* A name of the node has just stopped leading to it, or will have by then. */
 void name_lost_until(struct client *client, struct node *node, uint64_t until_ns);
 void invalidations_wake(struct client *client);
@@ -148,12 +153,17 @@ void delays_free(struct client *client);
 
 /* Call before trusting anything that is cached of the node. */
 void sweep_catch_up(struct client *client, struct node *node);
-/* Goes on until it has queued something, or for a while. */
+/* A program has come to this directory, so its names should be swept next. */
+void sweep_hurry(struct client *client, struct node *node);
+/* Queues some more. */
 void sweep_continue(struct client *client);
 
 /* retries.c */
 
 void retries_free(struct cache *cache);
+/* Whether a thread with no id may be on its second try, which passes if no file's name is cached.
+ */
+bool retries_forbid_file_names(struct client *client);
 
 /* open_nodes.c */
 

@@ -127,6 +127,16 @@ static void delay(struct client *client, struct node *node, unsigned parts, size
 	upkeep_by(client, delay->due_ns);
 }
 
+void note_forced_reply(struct client *client, struct node *node, uint64_t size)
+{
+	struct cached *known = cached(node);
+	bool is_recent = known->inode_forced_ns &&
+	                 known->inode_forced_ns + 2 * LATE_WAKE_NS > now_ns(client);
+
+	known->forced_size = is_recent ? MIN(known->forced_size, size) : size;
+	known->inode_forced_ns = now_ns(client);
+}
+
 /* Returns whether a reply was given so lately that the kernel may yet act on it. */
 static bool repeat_if_overtaking(struct client *client, struct node *node, unsigned part,
                                  uint64_t forced_ns)
@@ -136,18 +146,6 @@ static bool repeat_if_overtaking(struct client *client, struct node *node, unsig
 	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++)
 		delay(client, node, part, which);
 	return true;
-}
-
-/* A reply that was overtaken may have set the size too, or have filled in a listing. */
-static void repeat_inode(struct client *client, struct node *node)
-{
-	struct cached *known = cached(node);
-
-	known->size_min = 0;
-	known->listing_until_ns = 0;
-	known->due[WORK_INODE] |= INVALIDATE_AGAIN;
-	if (known->open && S_ISDIR(node->type))
-		known->open->pages = ALL_BYTES;
 }
 
 uint64_t delays_run(struct client *client)
@@ -163,7 +161,7 @@ uint64_t delays_run(struct client *client)
 			if (delay->parts & INVALIDATE_NAME)
 				schedule_name(client, delay->node, INVALIDATE_AGAIN);
 			if (delay->parts & INVALIDATE_ATTRIBUTES)
-				repeat_inode(client, delay->node);
+				cached(delay->node)->due[WORK_INODE] |= INVALIDATE_AGAIN;
 			schedule_inode(client, delay->node);
 			list_remove(&delay->link);
 			node_put(client, delay->node);
@@ -296,6 +294,15 @@ static void work_on_inode(struct client *client, struct node *node)
 	struct open_node *open = known->open;
 	unsigned parts = known->due[WORK_INODE];
 	bool is_awaited = known->is_awaited;
+
+	/* A reply that was overtaken may have set the size too, or have filled in a listing. */
+	if (parts & INVALIDATE_AGAIN) {
+		known->size_min = MIN(known->size_min, known->forced_size);
+		known->listing_until_ns = 0;
+		if (open && S_ISDIR(node->type))
+			open->pages = ALL_BYTES;
+	}
+
 	struct extent pages = open ? open->pages : NO_BYTES;
 	uint64_t size = cache_size_must_wait(node) ? open->size_due : 0;
 

@@ -78,7 +78,7 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 {
 	struct retry *retry = find_or_add(client, tid);
 
-	if (refused && S_ISREG(refused->type) && (checks & CHECK_SIZE))
+	if (refused && S_ISREG(refused->type) && (checks & CHECK_FIRST_TRY))
 		cache_owe_size(client, refused);
 	if (refused && !S_ISDIR(refused->type) && !tid)
 		invalidate(client, refused, INVALIDATE_NAME | INVALIDATE_PATH);
@@ -95,6 +95,8 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 {
 	struct retry *retry = find(client, tid);
 
+	if (retry && entry)
+		retry->denied_id = 0;
 	if (!retry || !retry->is_expected)
 		return;
 
@@ -105,7 +107,7 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 		drop(client->cache, retry);
 		return;
 	}
-	if (entry && retry->is_unsure && (tid || !S_ISDIR(entry->attributes.mode)))
+	if (entry && retry->is_unsure && tid)
 		entry->name_grant_ms = 0;
 	retry->may_repeat = !retry->is_missing && node_at(client, parent, name);
 	retry->is_missing = !entry;
@@ -114,6 +116,13 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	retry->found_size = entry ? entry->attributes.size : 0;
 	if (!entry)
 		retry->refused_id = 0;
+}
+
+bool retries_forbid_file_names(struct client *client)
+{
+	const struct retry *retry = find(client, 0);
+
+	return retry && retry->is_expected;
 }
 
 /* The thread has taken its lookup's size by now, unless an invalidation crossed that. */
@@ -141,7 +150,7 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	if (!tid)
 		return place | path;
 
-	unsigned checks = CHECK_PLACE | CHECK_SIZE | path;
+	unsigned checks = CHECK_PLACE | CHECK_FIRST_TRY | path;
 
 	if (is_expected &&
 	    (name.length ? retry->place == place_of(node, name)
@@ -182,6 +191,7 @@ int retries_take_error(struct client *client, uint32_t tid, uint32_t uid, const 
 
 	if (!retry || retry->denied_id != node->id || retry->denied_uid != uid)
 		return 0;
-	retry->denied_id = 0;
+	/* Threads with no id share the record, and any of them may be the one that was refused. */
+	retry->denied_id = tid ? 0 : node->id;
 	return retry->error;
 }

@@ -11,10 +11,10 @@
 #include "client/cache/cache.h"
 
 enum name_check {
-	CHECK_PLACE = BIT(0),   /* the node still has its name */
-	CHECK_SIZE = BIT(1),    /* and is no shorter than the kernel thinks */
-	CHECK_PATH = BIT(2),    /* no directory or link on the way is known to have changed */
-	CHECK_UNHEARD = BIT(3), /* nor may have, in a notice that we have yet to hear */
+	CHECK_PLACE = BIT(0),     /* the node still has its name */
+	CHECK_FIRST_TRY = BIT(1), /* it is one for sure, and the file must not have shrunk */
+	CHECK_PATH = BIT(2),      /* no directory or link on the way is known to have changed */
+	CHECK_UNHEARD = BIT(3),   /* nor may have, in a notice that we have yet to hear */
 };
 
 /* For a call on this node, or on this name in it. It uses up the thread's second try. */

@@ -25,11 +25,17 @@ void call_check_names(struct call *call)
 static bool path_is_in_doubt(struct call *call)
 {
 	struct client *client = call->lane->client;
+	/* A needless refusal costs a first try one walk, so one that changes something is strict.
+	 */
+	bool is_strict =
+		(call->checks & CHECK_FIRST_TRY) && (request_traits(&call->request) & OP_MODIFIES);
+	uint64_t slack_ns = is_strict ? LATE_WAKE_NS : 0;
 
 	if (!is_on_name(call))
-		return cache_path_is_in_doubt(client, call->node->parent);
-	return cache_path_is_in_doubt(client, call->node) ||
-	       (call->node2 && cache_path_is_in_doubt(client, call->node2));
+		return cache_path_is_in_doubt(client, is_strict ? call->node : call->node->parent,
+		                              slack_ns);
+	return cache_path_is_in_doubt(client, call->node, slack_ns) ||
+	       (call->node2 && cache_path_is_in_doubt(client, call->node2, slack_ns));
 }
 
 bool checks_add(struct call *call)
@@ -51,7 +57,7 @@ bool checks_add(struct call *call)
 		request->hints |= checks & CHECK_UNHEARD ? HINT_CHECK_PATH : 0;
 		request->hints |=
 			(checks & CHECK_PLACE) && !is_on_name(call) ? HINT_CHECK_PLACE : 0;
-		if (!(checks & CHECK_SIZE))
+		if (!(checks & CHECK_FIRST_TRY))
 			request->cached_size = 0;
 	} else if ((checks & CHECK_PLACE) && opens) {
 		request->flags |= OPEN_CHECK;
@@ -102,7 +108,7 @@ static void await_certainty(struct call *call)
 
 	bool waits = !call->cancelled && !client->closing &&
 	             loop_now_ns(call->lane->loop) < call->refused_ns + 3 * LATE_WAKE_NS &&
-	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node)) &&
+	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node, 0)) &&
 	             call_wait(call, NULL, WAKE_NS / 2, await_certainty);
 
 	client_unlock(client);

@@ -41,7 +41,7 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	call->extent = (struct extent){offset, offset + length};
 
 	client_lock(call->lane->client);
-	cache_read_began(file, call->tid, call->extent);
+	cache_read_began(call->lane, file, call->tid, call->extent);
 	if (!file->direct && cache_size_asked(call->lane->client, file->node))
 		call->size_asked_of = file->node;
 	/* A write further on decides whether this range is a hole or past the end. */

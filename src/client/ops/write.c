@@ -44,12 +44,13 @@ static void update_pages(struct call *call, struct extent believed, struct exten
 	struct file *file = call->file;
 	bool goes_round = (call->request.flags & WRITE_APPEND) && file->direct;
 
-	if (!goes_round && !call->crossed_read && believed.start == written.start) {
+	if (!goes_round && believed.start == written.start) {
 		cache_grew(file->node, believed.end);
-	} else if (cache_wrote_past_pages(call->lane->client, file->node, believed, written)) {
+	} else if (cache_appended(call->lane->client, file->node, believed, written)) {
 		call->awaited = file->node;
-		/* The writer itself may hold the last page locked, until it has our answer. */
-		call->patience_ns = file->direct ? 0 : call->crossed_read ? WAKE_NS : 1;
+		/* Through the cache, the writer holds the last page locked until it has our answer.
+		 */
+		call->patience_ns = !file->direct;
 	}
 }
 
@@ -81,19 +82,35 @@ static void record_outcome(struct call *call)
 	client_unlock(client);
 }
 
-/* If the writes that it waited for have failed, it would leave zeros in their place. */
+static void pages_are_dropped(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+
+	if (call->may_be_behind)
+		list_append(&lane->unanswered, &call->behind_link);
+	call_dispatch(call);
+	answer_what_fits(lane);
+}
+
 static bool write_at_turn(struct call *call)
 {
+	bool waits = false;
 	int error = 0;
 
-	if (call->was_early) {
+	if (call->was_early || call->crossed_read) {
 		client_lock(call->lane->client);
-		error = call->file->error;
+		/* If the writes that it waited for have failed, it would leave zeros in their
+		 * place. */
+		error = call->was_early ? call->file->error : 0;
+		/* Not for long: the writer itself, or a read that waits for it, may hold a page. */
+		waits = call->crossed_read &&
+		        call_wait(call, call->file->node, WAKE_NS, pages_are_dropped);
+		call->crossed_read = false;
 		client_unlock(call->lane->client);
 	}
 	if (error)
 		call_end(call, error);
-	return !error && split_call(call);
+	return !error && !waits && split_call(call);
 }
 
 static bool written(struct call *call)
@@ -143,10 +160,12 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
-		/* A mapped page is not dropped until it is written. */
-		call->crossed_read = cache_write_began(client, file, call->tid, call->extent) &&
-		                     !(flags & WRITE_WHOLE);
-		if (call->crossed_read || file->near_full)
+		/* A mapped page is not dropped until it is written, and appends are seen to later.
+		 */
+		call->crossed_read = cache_write_began(
+			client, file, call->tid,
+			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent);
+		if (file->near_full)
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)
 			order_join(call, file->node, ALL_BYTES, ALL_BYTES);
@@ -160,7 +179,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	}
 	call->prepare = write_at_turn;
 	call->finish = written;
-	if (flags == WRITE_BEHIND)
+	if (flags == WRITE_BEHIND && !call->crossed_read)
 		list_append(&lane->unanswered, &call->behind_link);
 	call_start(call);
 	answer_what_fits(lane);
