@@ -118,13 +118,16 @@ bool cache_file_created(struct client_lane *lane, struct node *node,
                         struct asked asked);
 /* The kernel has finished opening it, so the pages that it caches are no older than the open. */
 void cache_file_used(struct file *file);
-/* A request that may correct the kernel's size has come. If this returns true, invalidations wait
- * for cache_size_answered(), since the kernel ignores an answer that crosses one. */
-bool cache_size_asked(struct client *client, struct node *node);
+/* A request has come that corrects the kernel's size if the file stops short of `end`. If this
+ * returns true, invalidations wait for cache_size_answered(), since the kernel ignores an answer
+ * that crosses one. */
+bool cache_size_asked(struct node *node, uint64_t end);
 void cache_size_answered(struct client *client, struct node *node);
 void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
                       struct extent extent);
-void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked);
+/* Returns whether to hold the answer back for WAKE_NS. */
+bool cache_read_met_end(struct client *client, struct node *node, struct extent got,
+                        struct asked asked);
 bool cache_write_began(struct client *client, struct file *file, uint32_t tid,
                        struct extent extent);
 /* The kernel now takes the file to be this long at least. */
@@ -162,6 +165,14 @@ uint64_t cache_last_heard(const struct client *client);
 /* Paths. */
 
 bool cache_name_is_granted(const struct client *client, const struct node *node);
+/* Whether a name on the way to this directory, or any symbolic link, has changed since then. */
+bool cache_path_raced(struct client *client, struct asked asked, const struct node *node);
 /* Whether a path walk that has reached this node, within WAKE_NS and `slack_ns` more, may have used
  * a name that has changed. */
 bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t slack_ns);
+/* The same for symbolic links, since nothing says which a walk has followed. Those in `locked`,
+ * which may be NULL, do not count: they cannot be expired until the call that holds it has ended.
+ */
+bool cache_links_are_in_doubt(struct client *client, const struct node *locked, uint64_t slack_ns);
+/* Nor will they afterwards, since that call is about to have its second try. */
+void cache_excuse_links(struct node *locked);

@@ -78,6 +78,9 @@ void cache_all_changed(struct client *client)
 	if (client->cache_mode == CACHE_STATIC)
 		return;
 	cache->all_changed = ++cache->clock;
+	/* Paths that were walked before an outage may reach us only now. */
+	if (client->root)
+		cached(client->root)->lost_until_ns = now_ns(client);
 	cache->sweep++;
 	cache->sweep_passes_left = 2;
 	cache->sweep_index = 0;
@@ -137,17 +140,41 @@ void sweep_continue(struct client *client)
 	}
 }
 
+bool cache_path_raced(struct client *client, struct asked asked, const struct node *node)
+{
+	for (; node && node->parent; node = node->parent)
+		if (cache_raced(client, asked, node->parent->ino, span_of_text(node->name)))
+			return true;
+	return (node && node != client->root) || client->cache->links_stamp > asked.stamp;
+}
+
+static uint64_t before_now_ns(const struct client *client, uint64_t slack_ns)
+{
+	return now_ns(client) - MIN(now_ns(client), slack_ns);
+}
+
 bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t slack_ns)
 {
-	struct cache *cache = client->cache;
-	uint64_t since_ns = now_ns(client) - MIN(now_ns(client), slack_ns);
-	/* Nothing says which symbolic links a walk has followed. */
-	bool in_doubt = cache->lost_links || cache->links_lost_until_ns > since_ns ||
-	                (cache->sweep_passes_left == 2 && cache->kernel);
+	uint64_t since_ns = before_now_ns(client, slack_ns);
+	bool in_doubt = false;
 
 	for (; node; node = node->parent) {
 		sweep_catch_up(client, node);
 		in_doubt |= cached(node)->lost_names || cached(node)->lost_until_ns > since_ns;
 	}
 	return in_doubt;
+}
+
+bool cache_links_are_in_doubt(struct client *client, const struct node *locked, uint64_t slack_ns)
+{
+	struct cache *cache = client->cache;
+
+	return cache->lost_links > (locked ? cached(locked)->waiting_links : 0) ||
+	       cache->links_lost_until_ns > before_now_ns(client, slack_ns) ||
+	       (cache->sweep_passes_left == 2 && cache->kernel);
+}
+
+void cache_excuse_links(struct node *locked)
+{
+	cached(locked)->links_are_excused = cached(locked)->waiting_links;
 }

@@ -16,15 +16,30 @@ void size_was_set(struct client *client, struct node *node, uint64_t size)
 	known->size_min = known->size_max = known->attributes.size = size;
 	known->asked_stamp = known->stored_stamp = ++client->cache->clock;
 	note_forced_reply(client, node, size);
-	if (known->open)
-		known->open->size_due = size;
+	if (!known->open)
+		return;
+	known->open->size_due = size;
+	/* Another descriptor's write can end before the kernel acts on this. */
+	if (known->open->count > 1) {
+		invalidate_attributes_now(client, node);
+		known->size_may_be_undone = true;
+	}
 }
 
 void cache_owe_size(struct client *client, struct node *node)
 {
-	invalidate_attributes_now(client, node);
+	/* Once only: another would cross the question of whoever was owed it first. */
+	if (cached(node)->has_shrunk)
+		invalidate_attributes_now(client, node);
 	cached(node)->size_is_owed = true;
 	cached(node)->quiet_until_ns = now_ns(client) + WAKE_NS;
+}
+
+void size_was_given(struct client *client, struct node *node)
+{
+	if (cached(node)->size_is_owed)
+		cached(node)->quiet_until_ns = now_ns(client) + WAKE_NS;
+	cached(node)->size_is_owed = false;
 }
 
 void cache_describe(struct client *client, struct node *node, struct file_request *open)
@@ -38,9 +53,22 @@ void cache_describe(struct client *client, struct node *node, struct file_reques
 	open->cached_version = client->cache_mode == CACHE_AUTO ? known->pages_version : 0;
 }
 
+/* For an open or a lock, which cannot wait for the invalidation to be repeated. */
+static void settle_size(struct client *client, struct node *node, uint64_t size)
+{
+	struct cached *known = cached(node);
+
+	if (known->size_may_be_undone && known->inode_forced_ns + LATE_WAKE_NS > now_ns(client) &&
+	    known->quiet_until_ns <= now_ns(client))
+		known->size_min = MIN(known->size_min, known->forced_size);
+	if (known->size_max > size)
+		cache_owe_size(client, node);
+}
+
 static bool is_busy(const struct node *node)
 {
-	return cached(node)->is_invalidating || cache_size_must_wait(node);
+	return cached(node)->is_invalidating || cache_size_must_wait(node) ||
+	       (cached(node)->size_is_owed && cached(node)->due[WORK_INODE]);
 }
 
 static void begin_watching(struct client *client, struct node *node, uint32_t grant_ms,
@@ -87,8 +115,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	known->open->size_due = known->attributes.size;
 	known->attributes_on_offer = true;
 	file->version = reply->version;
-	if (known->size_max > attributes->size)
-		cache_owe_size(client, node);
+	settle_size(client, node, attributes->size);
 	if (!is_alone)
 		return is_busy(node);
 
@@ -98,7 +125,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 
 	known->has_pages |= stores;
 	*keep_pages |= invalidate_size_now(client, node, stores ? reply->data : NO_NAME);
-	return false;
+	return is_busy(node);
 }
 
 bool cache_file_created(struct client_lane *lane, struct node *node,
@@ -140,17 +167,25 @@ void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
 	open->read_ns = loop_now_ns(lane->loop);
 }
 
-void cache_read_met_end(struct client *client, struct node *node, uint64_t end, struct asked asked)
+bool cache_read_met_end(struct client *client, struct node *node, struct extent got,
+                        struct asked asked)
 {
 	struct cached *known = cached(node);
+	uint64_t end = got.end;
+	/* The kernel takes the size from the first short read, and pads the others with zeros. One
+	 * that began past the end must not come before the one that finds it. */
+	bool should_wait = got.start == end && end < known->size_max &&
+	                   end != known->attributes.size && known->size_queries > 1;
 
+	size_was_given(client, node);
 	if (node->activity->write_count || known->written_stamp > asked.stamp)
-		return;
+		return false;
 	known->size_min = MIN(known->size_min, end);
 	if (known->stored_stamp < asked.stamp)
 		known->open->size_due = MIN(known->open->size_due, end);
 	if (cache_size_must_wait(node))
 		invalidate(client, node, INVALIDATE_DUE);
+	return should_wait;
 }
 
 /* The kernel copies a write into its pages and unlocks them before it tells us. If one is dropped
@@ -185,6 +220,7 @@ void cache_write_ended(struct client *client, struct node *node, uint64_t size)
 	cache_we_changed(client, node);
 	known->written_stamp = client->cache->clock;
 	known->attributes.size = MAX(known->attributes.size, size);
+	known->open->size_due = MAX(known->open->size_due, size);
 }
 
 bool cache_appended(struct client *client, struct node *node, struct extent believed,
@@ -197,7 +233,6 @@ bool cache_appended(struct client *client, struct node *node, struct extent beli
 		return false;
 	}
 	known->size_max = MAX(known->size_max, believed.end);
-	known->open->size_due = MAX(known->open->size_due, written.end);
 	invalidate_pages(client, node, extent_union(believed, written));
 	return true;
 }
@@ -210,7 +245,6 @@ void cache_write_back_mappings(struct client *client, struct node *node)
 /* Its last holder may have written, and the notice may be on its way. */
 void cache_lock_taken(struct client *client, struct node *node)
 {
-	if (cached(node)->size_max > cached(node)->attributes.size)
-		cache_owe_size(client, node);
+	settle_size(client, node, cached(node)->attributes.size);
 	invalidate_pages(client, node, ALL_BYTES);
 }

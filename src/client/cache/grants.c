@@ -107,10 +107,16 @@ static void replace_attributes(struct client *client, struct node *node,
 {
 	struct cached *known = cached(node);
 
+	if (attributes->size < MAX(known->attributes.size, known->size_min)) {
+		known->has_shrunk = true;
+		known->size_is_owed |= known->open != NULL;
+	}
 	if (!known->changed_by_us && known->stored_stamp &&
 	    differ(attributes, &known->attributes) && client->cache_mode != CACHE_STATIC) {
 		known->listing_until_ns = 0;
-		if (known->shown_until_ns > now_ns(client))
+		if (known->quiet_until_ns > now_ns(client))
+			invalidate(client, node, INVALIDATE_ATTRIBUTES);
+		else if (known->shown_until_ns > now_ns(client))
 			invalidate_attributes_now(client, node);
 		if (known->open) {
 			known->open->may_change_unseen = true;
@@ -183,9 +189,7 @@ static void show(struct client_lane *lane, struct node *node, const struct attri
 	if (attributes->grant_ms)
 		known->shown_until_ns = MAX(known->shown_until_ns,
 		                            deadline_ns(lane, attributes->grant_ms) + LATE_WAKE_NS);
-	if (known->size_is_owed)
-		known->quiet_until_ns = loop_now_ns(lane->loop) + WAKE_NS;
-	known->size_is_owed = false;
+	size_was_given(lane->client, node);
 }
 
 void cache_got_attributes(struct client_lane *lane, struct node *node,
@@ -269,11 +273,13 @@ static bool store_place(struct client *client, struct node *node, struct node *p
 	if (raced && there && cache_name_is_granted(client, there))
 		return false;
 	displace(client, there);
-	/* The kernel keeps one name for a directory, but may still trust a file's other name. */
-	if (!S_ISDIR(node->type) && cache_name_is_granted(client, node))
+	/* The kernel may still trust its other name, which a directory must have lost. */
+	if (cache_name_is_granted(client, node)) {
+		if (S_ISDIR(node->type) && !cached(node)->lost_names &&
+		    cached(node)->lost_until_ns <= now_ns(client))
+			invalidate(client, node, INVALIDATE_NAME | INVALIDATE_PATH);
 		return false;
-	if (node->parent)
-		name_lost_until(client, node, now_ns(client) + WAKE_NS);
+	}
 	if (!node_place(client, node, parent, name))
 		return false;
 	cache_note_place(node);

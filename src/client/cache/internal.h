@@ -16,7 +16,7 @@ enum {
 /* The two kinds of work wait for different locks, so a node can be in both queues. */
 enum work_kind {
 	WORK_INODE,
-	WORK_NAME,
+	WORK_NAME, /* its queue holds the directories */
 	WORK_KIND_COUNT
 };
 
@@ -40,7 +40,7 @@ struct cache {
 	uint32_t in_use_left, in_use_index; /* of a pass for the directories that are in use */
 	/* Names that may have led through a symbolic link: see struct cached. */
 	unsigned lost_links;
-	uint64_t links_lost_until_ns;
+	uint64_t links_lost_until_ns, links_stamp;
 
 	struct hash retries;
 	struct list retries_by_age;
@@ -75,13 +75,18 @@ struct open_node {
 
 struct cached {
 	struct node *next[WORK_KIND_COUNT];
-	struct node *waiting_names; /* of a directory in which another is being expired */
+	struct node *waiting_names, *next_name; /* a directory's children that are to be expired */
 	struct open_node *open;
 	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
-	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1;
+	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1,
+		is_waiting_link : 1, links_are_excused : 1;
 	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
-	uint8_t lost_names; /* expiries with INVALIDATE_PATH that have not ended */
+	bool has_shrunk : 1;         /* since the last invalidation */
+	bool size_may_be_undone : 1; /* it was raised after a forced reply */
+	uint8_t lost_names;          /* expiries with INVALIDATE_PATH that have not ended */
+	uint32_t waiting_links;      /* those of waiting_names with INVALIDATE_LINKS, and the one
+	                                expiring */
 	uint32_t size_queries, sweep;
 
 	/* The newest known. */
@@ -135,6 +140,7 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 /* Has `parts` dropped soon. */
 void invalidate(struct client *client, struct node *node, unsigned parts);
 void invalidate_pages(struct client *client, struct node *node, struct extent pages);
+/* Or as soon as no question about the size could be crossed. */
 void invalidate_attributes_now(struct client *client, struct node *node);
 /* For a file that nobody else has open, so that no page is locked. It lets go of the lock. With
  * `contents`, returns whether the kernel has them. */
@@ -184,3 +190,4 @@ void size_was_set(struct client *client, struct node *node, uint64_t size);
 /* For a file that is shorter than the kernel may think. Nothing lowers its size for sure, so
  * invalidations wait until it has had the time to ask and to take the answer. */
 void cache_owe_size(struct client *client, struct node *node);
+void size_was_given(struct client *client, struct node *node);

@@ -62,18 +62,35 @@ static void schedule_inode(struct client *client, struct node *node)
 	enqueue(client, node_get(node), WORK_INODE);
 }
 
+static void await_expiry(struct client *client, struct node *node)
+{
+	struct cached *directory = cached(node->parent);
+
+	cached(node)->next_name = directory->waiting_names;
+	directory->waiting_names = node_get(node);
+	if (!directory->child_expiring)
+		enqueue(client, node_get(node->parent), WORK_NAME);
+	directory->child_expiring = true;
+	cached(node)->is_waiting_link = cached(node)->due[WORK_NAME] & INVALIDATE_LINKS;
+	directory->waiting_links += cached(node)->is_waiting_link;
+}
+
 static void schedule_name(struct client *client, struct node *node, unsigned parts)
 {
 	struct cached *known = cached(node);
 	unsigned was_due = known->due[WORK_NAME];
 
-	if ((parts & INVALIDATE_PATH) && known->has_links_below)
+	if (!node->parent)
+		return;
+	if ((parts & INVALIDATE_PATH) && known->has_links_below) {
 		parts |= INVALIDATE_LINKS;
+		client->cache->links_stamp = ++client->cache->clock;
+	}
 	known->lost_names += !!(parts & ~was_due & INVALIDATE_PATH);
 	client->cache->lost_links += !!(parts & ~was_due & INVALIDATE_LINKS);
 	known->due[WORK_NAME] |= parts;
 	if (!was_due)
-		enqueue(client, node_get(node), WORK_NAME);
+		await_expiry(client, node);
 }
 
 void name_lost_until(struct client *client, struct node *node, uint64_t until_ns)
@@ -133,6 +150,7 @@ void note_forced_reply(struct client *client, struct node *node, uint64_t size)
 	bool is_recent = known->inode_forced_ns &&
 	                 known->inode_forced_ns + 2 * LATE_WAKE_NS > now_ns(client);
 
+	known->size_may_be_undone &= is_recent;
 	known->forced_size = is_recent ? MIN(known->forced_size, size) : size;
 	known->inode_forced_ns = now_ns(client);
 }
@@ -182,7 +200,7 @@ static void drop_attributes(struct client *client, struct node *node)
 {
 	struct cache *cache = client->cache;
 
-	cached(node)->shown_until_ns = 0;
+	cached(node)->has_shrunk = false;
 	cached(node)->invalidated_stamp = ++cache->clock;
 	cache->kernel->drop_attributes(cache->owner, node);
 }
@@ -191,16 +209,22 @@ void invalidate_attributes_now(struct client *client, struct node *node)
 {
 	if (!client->cache->kernel)
 		return;
+	if (cached(node)->size_queries) {
+		cached(node)->due[WORK_INODE] |= INVALIDATE_ATTRIBUTES;
+		return;
+	}
 	drop_attributes(client, node);
+	cached(node)->shown_until_ns = 0;
 	repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, cached(node)->inode_forced_ns);
 }
 
-bool cache_size_asked(struct client *client, struct node *node)
+bool cache_size_asked(struct node *node, uint64_t end)
 {
 	struct cached *known = cached(node);
+	bool is_owed = known->size_is_owed && end > known->attributes.size;
 
 	/* Later requests do not count, or a stream of them would put it off for ever. */
-	if (!known->size_is_owed && (!known->open || known->due[WORK_INODE]))
+	if (!is_owed && (!known->open || known->due[WORK_INODE]))
 		return false;
 	known->size_queries++;
 	return true;
@@ -264,6 +288,7 @@ static bool tell_kernel(struct client *client, struct node *node, struct extent 
 	client_lock(client);
 	known->is_invalidating = false;
 	known->size_max = MAX(known->size_max, size);
+	known->size_may_be_undone |= size > known->forced_size;
 	/* Unless the file has been found shorter since. */
 	if (known->open)
 		known->size_min = MAX(known->size_min, MIN(size, known->open->size_due));
@@ -319,6 +344,9 @@ static void work_on_inode(struct client *client, struct node *node)
 	known->has_pages &= pages.start || pages.end != ALL_BYTES.end;
 	if (parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_AGAIN))
 		drop_attributes(client, node);
+	/* A repeat is not repeated, so it may leave a later grant in place. */
+	if (parts & INVALIDATE_ATTRIBUTES)
+		known->shown_until_ns = 0;
 	if (pages.end || size)
 		tell_kernel(client, node, pages, size, NO_NAME);
 	if (parts != INVALIDATE_AGAIN && (pages.end || size || (parts & INVALIDATE_ATTRIBUTES)))
@@ -356,7 +384,7 @@ static void work_on_name(struct client *client, struct node *node)
 	known->due[WORK_NAME] = 0;
 	if (parent && kernel) {
 		snprintf(name, sizeof(name), "%s", node->name);
-		known->name_expiring = true;
+		known->name_expiring = parts & INVALIDATE_NAME;
 		client_unlock(client);
 		kernel->expire_name(owner, parent, name);
 		client_lock(client);
@@ -375,35 +403,27 @@ static void work_on_name(struct client *client, struct node *node)
 	}
 	if (parts & INVALIDATE_LINKS) {
 		cache->lost_links--;
-		cache->links_lost_until_ns = MAX(cache->links_lost_until_ns, until_ns);
+		if (!parent || !cached(parent)->links_are_excused)
+			cache->links_lost_until_ns = MAX(cache->links_lost_until_ns, until_ns);
 	}
-	node_put(client, node);
 }
 
-static void take_name(struct client *client, struct node *node)
+static void take_names(struct client *client, struct node *parent)
 {
-	if (!node->parent) {
-		work_on_name(client, node);
-		return;
-	}
-
-	struct node *parent = node->parent;
 	struct cached *directory = cached(parent);
 
-	cached(node)->next[WORK_NAME] = directory->waiting_names;
-	directory->waiting_names = node;
-	if (directory->child_expiring)
-		return;
-	directory->child_expiring = true;
-	node_get(parent);
-	while ((node = directory->waiting_names)) {
-		directory->waiting_names = cached(node)->next[WORK_NAME];
-		if (node->parent == parent)
-			work_on_name(client, node);
+	for (struct node *node; (node = directory->waiting_names);) {
+		bool is_link = cached(node)->is_waiting_link;
+
+		directory->waiting_names = cached(node)->next_name;
+		if (node->parent && node->parent != parent)
+			await_expiry(client, node);
 		else
-			enqueue(client, node, WORK_NAME);
+			work_on_name(client, node);
+		directory->waiting_links -= is_link;
+		node_put(client, node);
 	}
-	directory->child_expiring = false;
+	directory->child_expiring = directory->links_are_excused = false;
 	node_put(client, parent);
 }
 
@@ -434,6 +454,6 @@ void client_invalidate(struct client *client)
 	if (has_work(cache) || cache->sweep_passes_left)
 		invalidations_wake(client);
 	if (node)
-		(kind == WORK_NAME ? take_name : take_inode)(client, node);
+		(kind == WORK_NAME ? take_names : take_inode)(client, node);
 	client_unlock(client);
 }

@@ -7,6 +7,7 @@
 
 /* A second try that fails in the kernel never reaches us. */
 #define RECORD_LIFE_NS (5 * NS_PER_S)
+#define RECORDS_MAX 16384 /* past which the oldest goes */
 
 struct retry {
 	struct hash_link by_thread;
@@ -21,7 +22,9 @@ struct retry {
 	uint64_t refused_id, refused_stamp;
 	/* The walk's last step. */
 	uint64_t place, found_ino, found_size;
-	bool is_missing, may_repeat;
+	uint64_t missed_ns; /* when the name was first found missing */
+	bool is_missing, was_cached, has_repeated;
+	bool may_be_another; /* the step may have been the next system call's */
 
 	uint64_t denied_id;
 	uint32_t denied_uid;
@@ -42,23 +45,36 @@ void retries_free(struct cache *cache)
 	hash_fini(&cache->retries);
 }
 
+static struct retry *find_any(struct client *client, uint32_t tid)
+{
+	return hash_item_at(hash_first(&client->cache->retries, hash_number(tid)),
+	                    offsetof(struct retry, by_thread));
+}
+
 static struct retry *find(struct client *client, uint32_t tid)
 {
-	struct cache *cache = client->cache;
+	struct retry *retry = find_any(client, tid);
 
-	list_for_each(old, &cache->retries_by_age, struct retry, link) {
-		if (old->until_ns > now_ns(client))
-			break;
-		drop(cache, old);
-	}
-	return hash_item_at(hash_first(&cache->retries, hash_number(tid)),
-	                    offsetof(struct retry, by_thread));
+	return retry && retry->until_ns > now_ns(client) ? retry : NULL;
+}
+
+void retries_note_outage(struct client *client, uint64_t began_ns)
+{
+	list_for_each(retry, &client->cache->retries_by_age, struct retry, link)
+		if (retry->until_ns > began_ns)
+			retry->until_ns = MAX(retry->until_ns, now_ns(client) + LATE_WAKE_NS);
 }
 
 static struct retry *find_or_add(struct client *client, uint32_t tid)
 {
-	struct retry *retry = find(client, tid);
+	struct cache *cache = client->cache;
+	struct retry *retry = find_any(client, tid);
 
+	if (retry && retry->until_ns <= now_ns(client))
+		drop(cache, retry);
+	else if (!retry && cache->retries.count == RECORDS_MAX)
+		drop(cache, list_first(&cache->retries_by_age, struct retry, link));
+	retry = find_any(client, tid);
 	if (!retry) {
 		retry = xcalloc(1, sizeof(*retry));
 		hash_insert(&client->cache->retries, &retry->by_thread, hash_number(tid));
@@ -78,20 +94,24 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 {
 	struct retry *retry = find_or_add(client, tid);
 
-	if (refused && S_ISREG(refused->type) && (checks & CHECK_FIRST_TRY))
+	if (refused && S_ISREG(refused->type) && (checks & CHECK_FIRST_TRY)) {
+		/* It may have been refused for a size that we have yet to learn. */
+		cached(refused)->has_shrunk |=
+			cached(refused)->size_max <= cache_server_size(refused);
 		cache_owe_size(client, refused);
+	}
 	if (refused && !S_ISDIR(refused->type) && !tid)
 		invalidate(client, refused, INVALIDATE_NAME | INVALIDATE_PATH);
 	retry->is_expected = true;
-	retry->is_unsure = !tid || !checks;
-	retry->refused_id = refused ? refused->id : 0;
+	retry->is_unsure = !(checks & CHECK_FIRST_TRY);
+	retry->refused_id = refused && (!tid || !retry->is_unsure) ? refused->id : 0;
 	retry->refused_stamp = client->cache->clock;
 	retry->place = retry->found_ino = 0;
-	retry->is_missing = false;
+	retry->is_missing = retry->may_be_another = false;
 }
 
 void retries_note_lookup(struct client *client, uint32_t tid, const struct node *parent,
-                         struct span name, struct entry *entry)
+                         struct span name, struct entry *entry, struct asked asked)
 {
 	struct retry *retry = find(client, tid);
 
@@ -102,14 +122,20 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 
 	uint64_t place = place_of(parent, name);
 
-	/* A walk ends at a missing name, which it asks for twice if it had it cached. */
-	if (tid && retry->is_missing && !(retry->may_repeat && place == retry->place)) {
+	/* A walk ends at a missing name. It asks again at once if it had the name cached. */
+	if (tid && retry->is_missing &&
+	    (place != retry->place || retry->has_repeated ||
+	     (!retry->was_cached && asked.at_ns > retry->missed_ns + WAKE_NS))) {
 		drop(client->cache, retry);
 		return;
 	}
-	if (entry && retry->is_unsure && tid)
+	retry->has_repeated = retry->is_missing;
+	retry->may_be_another = retry->is_missing && !retry->was_cached;
+	if (entry && tid && (retry->is_unsure || retry->may_be_another))
 		entry->name_grant_ms = 0;
-	retry->may_repeat = !retry->is_missing && node_at(client, parent, name);
+	retry->was_cached = !retry->is_missing && node_at(client, parent, name);
+	if (!retry->is_missing)
+		retry->missed_ns = now_ns(client);
 	retry->is_missing = !entry;
 	retry->place = place;
 	retry->found_ino = entry ? entry->attributes.ino : 0;
@@ -132,12 +158,13 @@ static void confirm_size(const struct retry *retry, struct node *node)
 
 	if (retry->refused_id == node->id && retry->found_ino == node->ino &&
 	    known->invalidated_stamp <= retry->refused_stamp && !known->is_invalidating &&
-	    known->attributes.size == retry->found_size && known->size_min <= retry->found_size)
+	    !known->due[WORK_INODE] && known->attributes.size == retry->found_size &&
+	    known->size_min <= retry->found_size)
 		known->size_max = retry->found_size;
 }
 
 unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
-                               struct span name)
+                               struct span name, struct asked *since)
 {
 	unsigned path = client->cache_mode == CACHE_AUTO ? CHECK_PATH | CHECK_UNHEARD : 0;
 	struct retry *retry = find(client, tid);
@@ -147,6 +174,10 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	                         ? CHECK_PLACE
 	                         : 0;
 
+	/* Its walk may have been slow, unless it is the second try by way of /proc. */
+	if (!tid && !name.length && cached(node)->lost_until_ns + LATE_WAKE_NS > now_ns(client) &&
+	    !(is_expected && retry->refused_id == node->id))
+		place = CHECK_PLACE;
 	if (!tid)
 		return place | path;
 
@@ -156,6 +187,10 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	    (name.length ? retry->place == place_of(node, name)
 	                 : retry->refused_id == node->id || retry->found_ino == node->ino)) {
 		checks = retry->is_unsure ? place : 0;
+		if (retry->may_be_another) {
+			checks |= path;
+			since->stamp = retry->refused_stamp;
+		}
 		if (!name.length)
 			confirm_size(retry, node);
 	}

@@ -17,15 +17,18 @@ enum name_check {
 	CHECK_UNHEARD = BIT(3),   /* nor may have, in a notice that we have yet to hear */
 };
 
-/* For a call on this node, or on this name in it. It uses up the thread's second try. */
+/* For a call on this node, or on this name in it. It uses up the thread's second try. It may set
+ * *since, if only later changes of the path matter. */
 unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
-                               struct span name);
+                               struct span name, struct asked *since);
 /* The thread is about to be told ESTALE. `refused` is the node of a call that failed its `checks`.
  */
 void retries_expect(struct client *client, uint32_t tid, struct node *refused, unsigned checks);
+/* A call has ended that may have held up second tries since then. */
+void retries_note_outage(struct client *client, uint64_t began_ns);
 /* Before the lookup is stored. `entry` is NULL if it failed, and may have its name's grant cut. */
 void retries_note_lookup(struct client *client, uint32_t tid, const struct node *parent,
-                         struct span name, struct entry *entry);
+                         struct span name, struct entry *entry, struct asked asked);
 
 /* A failed lookup makes the kernel drop a directory, with the working directories and mounts below
  * it. So if one is cached there, this returns it as if found, and the error is kept for the

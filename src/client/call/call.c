@@ -353,6 +353,7 @@ void call_end(struct call *call, int error)
 	}
 	call->state = CALL_WORKING;
 	call->error = error;
+	checks_note_end(call);
 	if (call->finish && !call->finish(call))
 		return;
 	if ((call->unsure || call->error == -EIO) && !call->raw &&
@@ -364,7 +365,7 @@ void call_end(struct call *call, int error)
 	if (call->error == -ESTALE && !call->parent && !call->raw && !call->recovers &&
 	    !call->is_ours)
 		checks_conclude_stale(call);
-	else if (call->awaited)
+	else if (call->awaited || call->patience_ns)
 		conclude_after_invalidation(call);
 	else
 		call_conclude(call);

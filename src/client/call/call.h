@@ -65,11 +65,12 @@ struct call {
 	void (*resume)(struct call *call);       /* see call_resume() */
 	void (*stop_waiting)(struct call *call); /* ends CALL_AWAITING_LOCK */
 
-	unsigned checks;              /* enum name_check */
-	uint64_t unheard, refused_ns; /* see checks.c */
-	struct node *size_asked_of;   /* see cache_size_asked() */
-	/* Set by `finish`: its invalidations come before `done`, for up to this long unless it is
-	 * 0. */
+	unsigned checks; /* enum name_check */
+			 /* See checks.c. */
+	struct asked walked;
+	uint64_t unheard, refused_ns;
+	struct node *size_asked_of; /* see cache_size_asked() */
+	/* Set by `finish`: what call_wait() is to wait for before `done`, and for how long. */
 	struct node *awaited;
 	uint64_t patience_ns;
 	struct cache_wait wait;

@@ -14,23 +14,31 @@ void call_check_names(struct call *call)
 
 	/* The last name of a rename's walk is its target. */
 	if (request->op == OP_RENAME)
-		call->checks =
-			retries_choose_checks(client, call->tid, call->node2, request->name2);
+		call->checks = retries_choose_checks(client, call->tid, call->node2, request->name2,
+		                                     &call->walked);
 	else
-		call->checks =
-			retries_choose_checks(client, call->tid, call->node,
-		                              is_on_name(call) ? request->name : (struct span){0});
+		call->checks = retries_choose_checks(
+			client, call->tid, call->node,
+			is_on_name(call) ? request->name : (struct span){0}, &call->walked);
+	/* One that has waited for the file's lock can have come by a name of long ago. */
+	if (!call->tid && (request->change.bits & CHANGE_SIZE))
+		call->checks |= CHECK_PLACE;
 }
 
 static bool path_is_in_doubt(struct call *call)
 {
 	struct client *client = call->lane->client;
-	/* A needless refusal costs a first try one walk, so one that changes something is strict.
-	 */
+	/* A needless refusal costs a first try only a walk, so its own may have been slow. */
 	bool is_strict =
 		(call->checks & CHECK_FIRST_TRY) && (request_traits(&call->request) & OP_MODIFIES);
-	uint64_t slack_ns = is_strict ? LATE_WAKE_NS : 0;
+	uint64_t slack_ns = call->checks & CHECK_FIRST_TRY ? LATE_WAKE_NS : 0;
 
+	if (call->walked.stamp)
+		return cache_path_raced(client, call->walked,
+		                        is_on_name(call) ? call->node : call->node->parent);
+	if (cache_links_are_in_doubt(client, is_on_name(call) && !call->tid ? call->node : NULL,
+	                             is_strict ? slack_ns : 0))
+		return true;
 	if (!is_on_name(call))
 		return cache_path_is_in_doubt(client, is_strict ? call->node : call->node->parent,
 		                              slack_ns);
@@ -63,6 +71,18 @@ bool checks_add(struct call *call)
 		request->flags |= OPEN_CHECK;
 	}
 	return !in_doubt;
+}
+
+void checks_note_end(struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	if (loop_now_ns(call->lane->loop) < call->started_ns + LATE_WAKE_NS ||
+	    !(op_table[call->request.op].request_fields & HAS_NODE))
+		return;
+	client_lock(client);
+	retries_note_outage(client, call->started_ns);
+	client_unlock(client);
 }
 
 static bool has_heard(struct call *call)
@@ -111,6 +131,8 @@ static void await_certainty(struct call *call)
 	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node, 0)) &&
 	             call_wait(call, NULL, WAKE_NS / 2, await_certainty);
 
+	if (!waits && is_on_name(call))
+		cache_excuse_links(call->node);
 	client_unlock(client);
 	if (!waits)
 		call_conclude(call);

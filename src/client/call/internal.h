@@ -13,6 +13,7 @@ void call_conclude(struct call *call);
 
 /* Puts call->checks in the request. Returns false if they fail here already. */
 bool checks_add(struct call *call);
+void checks_note_end(struct call *call);
 /* These take the call: after STATUS_UNHEARD, and in place of call_conclude() after -ESTALE. */
 void checks_await_notices(struct call *call);
 void checks_conclude_stale(struct call *call);

@@ -99,6 +99,7 @@ static void await_earlier_writes(struct call *call)
 	client_unlock(call->lane->client);
 	call->is_split = false;
 	call->was_early = true;
+	call->error = 0;
 	call_take_turn(call);
 }
 

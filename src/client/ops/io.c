@@ -27,7 +27,10 @@ static bool has_read(struct call *call)
 
 	if (!call->error && end < call->extent.end) {
 		client_lock(call->lane->client);
-		cache_read_met_end(call->lane->client, call->file->node, end, call->asked);
+		if (cache_read_met_end(call->lane->client, call->file->node,
+		                       (struct extent){call->extent.start, end}, call->asked) &&
+		    !call->file->direct)
+			call->patience_ns = WAKE_NS;
 		client_unlock(call->lane->client);
 	}
 	return true;
@@ -42,7 +45,7 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 
 	client_lock(call->lane->client);
 	cache_read_began(call->lane, file, call->tid, call->extent);
-	if (!file->direct && cache_size_asked(call->lane->client, file->node))
+	if (!file->direct && cache_size_asked(file->node, call->extent.end))
 		call->size_asked_of = file->node;
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);

@@ -41,7 +41,8 @@ static bool looked_up(struct call *call)
 	struct span name = call->request.name;
 
 	client_lock(client);
-	retries_note_lookup(client, call->tid, call->node, name, call->error ? NULL : entry);
+	retries_note_lookup(client, call->tid, call->node, name, call->error ? NULL : entry,
+	                    call->asked);
 	if (!call->error)
 		store_entry(call);
 	else if (call->error == -ENOENT)
@@ -100,7 +101,7 @@ void client_getattr(struct call *call, struct node *node)
 
 	if (!is_answered) {
 		call->finish = got_attributes;
-		call->size_asked_of = cache_size_asked(client, node) ? node : NULL;
+		call->size_asked_of = cache_size_asked(node, UINT64_MAX) ? node : NULL;
 		call_set_place(call);
 		order_join(call, node, ALL_BYTES, NO_BYTES);
 	}

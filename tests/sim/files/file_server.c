@@ -65,6 +65,8 @@ void file_server_report(enum notice_kind kind, unsigned directory, enum name nam
 
 void file_server_overflow(void)
 {
+	trace("trouble: the notices overflow");
+	world.overflow_ns = now_ns();
 	list_for_each(session, &world.sessions, struct file_session, link)
 		notice_queue_post_missed(&session->queue);
 }

@@ -182,6 +182,7 @@ static void drop_attributes(void *owner, const struct node *node)
 		return;
 	inode->attribute_version = ++kernel->attribute_version;
 	inode->all_is_invalid = true;
+	inode->invalidated_ns = now_ns();
 }
 
 static void drop_pages(void *owner, const struct node *node, struct extent pages)

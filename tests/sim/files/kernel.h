@@ -26,6 +26,7 @@ struct kernel_inode {
 
 	uint64_t size, version; /* of the file on the disk */
 	uint64_t valid_until_ns, attribute_version;
+	uint64_t invalidated_ns, locked_ns; /* the latest, for the checks */
 	bool size_is_invalid, all_is_invalid, size_is_unstable;
 	struct page *pages[FILE_MAX / PAGE + 1];
 
@@ -33,6 +34,24 @@ struct kernel_inode {
 	unsigned listing, changes, listed_changes;
 	bool has_listing;
 };
+
+/* The latest run of calls that followed each other closely. */
+struct overlap {
+	uint64_t began_ns, ended_ns;
+	unsigned running;
+};
+
+static inline void overlap_begin(struct overlap *overlap)
+{
+	if (!overlap->running++ && overlap->ended_ns + MS(20) < now_ns())
+		overlap->began_ns = now_ns();
+}
+
+static inline void overlap_end(struct overlap *overlap)
+{
+	overlap->running--;
+	overlap->ended_ns = now_ns();
+}
 
 struct kernel {
 	unsigned index;
@@ -43,11 +62,7 @@ struct kernel {
 	struct kernel_inode inodes[INODES_MAX];
 	struct list dentries;
 	unsigned calls; /* that are under way */
-	/* The latest of its truncations of each file. */
-	struct truncation {
-		uint64_t began_ns, ended_ns;
-		unsigned running;
-	} truncations[INODES_MAX];
+	struct overlap truncations[INODES_MAX], renames;
 };
 
 struct thread {
@@ -117,7 +132,6 @@ int sys_list(struct thread *thread, struct descriptor *fd);
 
 int kernel_truncate(struct thread *thread, struct kernel_inode *inode, struct file *file,
                     uint32_t size);
-void kernel_note_truncation(struct kernel *kernel, unsigned ino, bool begins);
 /* Without `asks_size` it is like sendfile, a mapping or AIO, which trust the size that they find.
  */
 int sys_read(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,

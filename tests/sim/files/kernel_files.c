@@ -176,30 +176,20 @@ int sys_seek_end(struct thread *thread, struct descriptor *fd)
 	return error ? error : (int)fd->inode->size;
 }
 
-void kernel_note_truncation(struct kernel *kernel, unsigned ino, bool begins)
-{
-	struct truncation *truncation = &kernel->truncations[ino];
-
-	if (begins && !truncation->running && truncation->ended_ns + MS(100) < now_ns())
-		truncation->began_ns = now_ns();
-	truncation->running += begins ? 1 : -1u;
-	truncation->ended_ns = now_ns();
-}
-
 int kernel_truncate(struct thread *thread, struct kernel_inode *inode, struct file *file,
                     uint32_t size)
 {
 	struct answer answer = {0};
 
 	kernel_lock(&inode->is_locked);
-	kernel_note_truncation(thread->kernel, inode->ino, true);
+	overlap_begin(&thread->kernel->truncations[inode->ino]);
 	inode->size_is_unstable = true;
 	client_setattr(kernel_call(thread, &answer), inode->node, file,
 	               &(struct change){.bits = CHANGE_SIZE, .size = size});
 	if (!kernel_await(&answer))
 		kernel_apply(thread->kernel, inode, &answer.reply.entry.attributes, 0);
 	inode->size_is_unstable = false;
-	kernel_note_truncation(thread->kernel, inode->ino, false);
+	overlap_end(&thread->kernel->truncations[inode->ino]);
 	kernel_unlock(&inode->is_locked);
 	return answer.error;
 }
@@ -209,9 +199,12 @@ int sys_flock(struct thread *thread, struct descriptor *fd, enum lock_type type)
 	struct lock lock = {.owner = thread->owner, .end = LOCK_END_OF_FILE, .type = type};
 	struct answer answer = {0};
 
+	fd->inode->locked_ns = UINT64_MAX;
 	client_lock_range(kernel_call(thread, &answer), fd->file, &lock,
 	                  LOCK_FLOCK | (type == LOCK_TYPE_NONE ? 0 : LOCK_WAITING));
-	return kernel_await(&answer);
+	kernel_await(&answer);
+	fd->inode->locked_ns = now_ns();
+	return answer.error;
 }
 
 void sys_close(struct thread *thread, struct descriptor *fd)

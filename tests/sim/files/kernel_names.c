@@ -33,8 +33,9 @@ static int ask_for_name(struct walk *walk, enum name name, struct answer *answer
 {
 	client_lookup(kernel_call(walk->thread, answer), walk->directory->node, name_texts[name]);
 	kernel_await(answer);
-	trace("kernel %u: %u/%s is %d, for %u ms", walk->kernel->index, walk->directory->ino,
-	      name_texts[name], answer->error ? answer->error : (int)answer->found->ino,
+	trace("thread %u of mount %u: %u/%s is %d, for %u ms", (unsigned)walk->thread->owner,
+	      walk->kernel->index, walk->directory->ino, name_texts[name],
+	      answer->error ? answer->error : (int)answer->found->ino,
 	      answer->reply.entry.name_grant_ms);
 	return answer->error;
 }
@@ -59,8 +60,10 @@ static bool revalidate(struct walk *walk, enum name name, bool must_ask)
 	}
 	if (!answer.error)
 		client_forget(walk->kernel->client, answer.found->id, 1);
-	if (walk->directory->children[name] == dentry)
-		walk->directory->children[name] = NULL;
+	/* It may have been renamed meanwhile. */
+	for (enum name other = NAME_A; other < NAME_COUNT; other++)
+		if (walk->directory->children[other] == dentry)
+			walk->directory->children[other] = NULL;
 	return false;
 }
 
@@ -161,8 +164,8 @@ static int create(struct walk *walk, enum name name, uint32_t flags, struct desc
 		kernel_get_inode(walk->kernel, answer.found, &answer.reply.entry.attributes, 0);
 	add_dentry(walk, name, walk->inode, answer.reply.entry.name_grant_ms);
 	note_change(walk->directory);
-	kernel_note_truncation(walk->kernel, walk->inode->ino, true);
-	kernel_note_truncation(walk->kernel, walk->inode->ino, false);
+	overlap_begin(&walk->kernel->truncations[walk->inode->ino]);
+	overlap_end(&walk->kernel->truncations[walk->inode->ino]);
 	return finish_open(walk, flags, &answer, fd);
 }
 
@@ -182,12 +185,13 @@ static int try_open(struct walk *walk, struct path path, uint32_t flags, bool cr
 	if (result || (result = kernel_getattr(walk->thread, walk->inode, false, NULL)))
 		return result;
 	if (flags & OPEN_TRUNCATE)
-		kernel_note_truncation(walk->kernel, walk->inode->ino, true);
+		overlap_begin(&walk->kernel->truncations[walk->inode->ino]);
 	client_open(kernel_call(walk->thread, &answer), walk->inode->node, flags | OPEN_CONTENTS);
 	result = kernel_await(&answer) ? answer.error : finish_open(walk, flags, &answer, fd);
-	trace("kernel %u: opening %u gives %d", walk->kernel->index, walk->inode->ino, result);
+	trace("thread %u of mount %u: opening %u gives %d", (unsigned)walk->thread->owner,
+	      walk->kernel->index, walk->inode->ino, result);
 	if (flags & OPEN_TRUNCATE)
-		kernel_note_truncation(walk->kernel, walk->inode->ino, false);
+		overlap_end(&walk->kernel->truncations[walk->inode->ino]);
 	return result;
 }
 
@@ -228,14 +232,11 @@ static int rename_locked(struct walk *walk, enum name from, enum name to)
 	struct answer answer = {0};
 	bool exchanges = from >= NAME_D;
 	int error = look_up_locked(walk, from, false);
-	struct dentry *source = children[from];
 
 	if (!error && to != NAME_COUNT && (error = look_up_locked(walk, to, !exchanges)) == -ENOENT)
 		error = 0;
 	if (error)
 		return error;
-
-	struct dentry *target = to == NAME_COUNT ? NULL : children[to];
 
 	if (to == NAME_COUNT)
 		client_unlink(kernel_call(walk->thread, &answer), directory, name_texts[from]);
@@ -247,6 +248,9 @@ static int rename_locked(struct walk *walk, enum name from, enum name to)
 			children[from] = NULL;
 		return answer.error;
 	}
+
+	struct dentry *source = children[from], *target = to == NAME_COUNT ? NULL : children[to];
+
 	children[from] = exchanges ? target : NULL;
 	if (to != NAME_COUNT)
 		children[to] = source;

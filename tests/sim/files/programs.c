@@ -31,6 +31,20 @@ static struct path pick_path(void)
 		pick(style.names)};
 }
 
+/* The mount's own renames count from when they return. */
+static uint64_t walk_began_ns(const struct program *program)
+{
+	const struct overlap *renames = &program->thread.kernel->renames;
+
+	/* Without a thread id, nothing shows that a walk was held up after it had passed a
+	 * directory. */
+	if (!program->thread.tid && now_ns() > program->began_ns + WAKE_NS && style.swaps)
+		return program->began_ns - MS(100);
+	if (renames->running || renames->ended_ns >= program->began_ns)
+		return MIN(renames->began_ns, program->began_ns);
+	return program->began_ns;
+}
+
 static bool succeeded(struct program *program, const char *call, struct path path, int result)
 {
 	trace("thread %u of mount %u: %s %s/%s gives %d", (unsigned)program->thread.owner,
@@ -38,7 +52,9 @@ static bool succeeded(struct program *program, const char *call, struct path pat
 	      path.directory == IN_ROOT ? "." : name_texts[path.directory], name_texts[path.name],
 	      result);
 	if (result < 0)
-		check_error(path, program->began_ns, !program->thread.tid, result);
+		check_error(path, walk_began_ns(program), !program->thread.tid,
+		            program->thread.kernel->stopped_until_ns > program->began_ns + MS(5000),
+		            result);
 	return result >= 0;
 }
 
@@ -68,7 +84,9 @@ static void open_file(struct program *program)
 	if (!CALL(program, "open", path, ino,
 	          sys_open(&program->thread, path, flags, program->writes, &program->file)))
 		return;
-	check_file(path, program->began_ns, world.features || program->thread.tid, (unsigned)ino);
+	check_file(path, walk_began_ns(program),
+	           world.features || (program->thread.tid && !world.trouble_from_ns),
+	           (unsigned)ino);
 	program->view.ino = (unsigned)ino;
 	program->view.fresh_ns = program->began_ns;
 }
@@ -100,7 +118,7 @@ static int seek_end(struct program *program)
 /* Returns where it ended. */
 static uint32_t write_at(struct program *program, uint32_t offset)
 {
-	uint32_t length = MIN(1 + pick(PAGE / 2), PAGE - offset % PAGE);
+	uint32_t length = 1 + pick(MIN(PAGE / 2, PAGE - offset % PAGE));
 	struct write *write = &world.writes[world.write_count + 1];
 	int error;
 
@@ -169,12 +187,15 @@ static void use_file_under_lock(struct program *program)
 static void stat_file(struct program *program)
 {
 	struct path path = pick_path();
+	struct kernel *kernel = program->thread.kernel;
 	struct attributes attributes;
 	int ino;
 
 	if (!CALL(program, "stat", path, ino, sys_stat(&program->thread, path, &attributes)))
 		return;
-	check_file(path, program->began_ns, false, (unsigned)ino);
+	/* A rename moves what the kernel had cached under the old name, until that is expired. */
+	if (!kernel->renames.running && kernel->renames.ended_ns + MS(100) < program->began_ns)
+		check_file(path, program->began_ns, false, (unsigned)ino);
 	check_version((unsigned)ino, program->began_ns, attributes.blocks);
 	check_size((struct view){program->view.mount, .ino = (unsigned)ino}, program->began_ns,
 	           attributes.size, false);
@@ -205,8 +226,10 @@ static void change_name(struct program *program)
 		path = (struct path){IN_ROOT, pick(2) ? NAME_D : NAME_L};
 		to = path.name + 1;
 	}
+	overlap_begin(&program->thread.kernel->renames);
 	if (CALL(program, "rename", path, ino, sys_rename(&program->thread, path, to)))
-		check_directory(path, program->began_ns, world.features, (unsigned)ino);
+		check_directory(path, walk_began_ns(program), world.features, (unsigned)ino);
+	overlap_end(&program->thread.kernel->renames);
 }
 
 static void truncate_by_name(struct program *program)
@@ -216,7 +239,7 @@ static void truncate_by_name(struct program *program)
 
 	if (CALL(program, "truncate", path, ino,
 	         sys_truncate(&program->thread, path, pick(2 * PAGE))))
-		check_file(path, program->began_ns, world.features, (unsigned)ino);
+		check_file(path, walk_began_ns(program), world.features, (unsigned)ino);
 }
 
 static void act(struct program *program)

@@ -31,9 +31,13 @@ static uint64_t noticed_ns(unsigned ino, uint64_t began_ns)
 
 static uint64_t fresh_ns(struct view view, uint64_t began_ns)
 {
-	const struct truncation *own = &world.kernels[view.mount]->truncations[view.ino];
+	const struct overlap *own = &world.kernels[view.mount]->truncations[view.ino];
 	uint64_t noticed = noticed_ns(view.ino, began_ns), fresh = MAX(view.fresh_ns, noticed);
 
+	/* The mount's own writes count from when they return. */
+	own_writes(write, view) if (write->applied_ns &&
+	                            (!write->returned_ns || write->returned_ns >= fresh)) fresh =
+		MIN(fresh, write->applied_ns);
 	/* A truncation sets the size whenever its thread wakes, so it overlaps what came until
 	 * then. */
 	if (own->running || own->ended_ns > fresh)
@@ -47,6 +51,21 @@ static bool was_shortened(unsigned ino, uint64_t since_ns)
 	versions_since(version, ino, since_ns) if (version->is_shorter &&
 	                                           version->from_ns >= since_ns) return true;
 	return false;
+}
+
+/* After another machine has shortened an open file, the kernel keeps the old size if its question
+ * about the new one crosses an invalidation. */
+static bool may_keep_old_size(struct view view, uint64_t began_ns)
+{
+	bool crossed = world.kernels[view.mount]->inodes[view.ino].invalidated_ns >= began_ns;
+	/* Straight after an open or a lock, only something new may be what it crosses. */
+	bool is_excused = now_ns() >= view.fresh_ns + WAKE_NS ||
+	                  disk_current(view.ino)->from_ns >= view.fresh_ns ||
+	                  world.kernels[view.mount]->inodes[view.ino].locked_ns >
+	                          MAX(view.fresh_ns, began_ns) ||
+	                  began_ns < world.trouble_until_ns;
+
+	return view.fresh_ns && was_shortened(view.ino, 0) && crossed && is_excused;
 }
 
 static bool has_returned(const struct write *write, uint64_t by_ns)
@@ -72,7 +91,8 @@ static bool byte_is_allowed(struct view view, uint64_t began_ns, uint64_t since_
 	}
 	/* A read that overlaps a truncation may see zeros in place of what was cut. */
 	if (!byte && !world.is_log &&
-	    (is_own_hole || was_shortened(view.ino, since_ns - MIN(since_ns, NOTICE_NS))))
+	    (is_own_hole || may_keep_old_size(view, began_ns) ||
+	     was_shortened(view.ino, since_ns - MIN(since_ns, NOTICE_NS))))
 		return true;
 	own_writes(write, view)
 	{
@@ -103,7 +123,9 @@ void check_bytes(struct view view, uint64_t began_ns, uint32_t offset, const uin
 void check_size(struct view view, uint64_t began_ns, uint64_t size, bool at_most)
 {
 	uint64_t since_ns = fresh_ns(view, began_ns), least = UINT64_MAX, most = 0, appended = 0;
-	bool has_shrunk = was_shortened(view.ino, since_ns);
+	const struct overlap *own = &world.kernels[view.mount]->truncations[view.ino];
+	bool has_shrunk =
+		was_shortened(view.ino, since_ns) || own->running || own->ended_ns > since_ns;
 
 	versions_since(version, view.ino, since_ns)
 	{
@@ -123,6 +145,9 @@ void check_size(struct view view, uint64_t began_ns, uint64_t size, bool at_most
 		    (!write->applied_ns || write->applied_ns >= since_ns))
 			least = MAX(least, write->offset + write->length);
 	}
+
+	if (may_keep_old_size(view, began_ns))
+		versions_since(version, view.ino, 1) most = MAX(most, version->size);
 	INSIST(size >= least && (at_most || size <= most + appended),
 	       "mount %u found file %u to end at %llu, not from %llu to %llu", view.mount, view.ino,
 	       (unsigned long long)size, (unsigned long long)least, (unsigned long long)most);
@@ -194,23 +219,34 @@ void check_directory(struct path path, uint64_t began_ns, bool is_checked, unsig
 
 static bool names_changed(uint64_t since_ns)
 {
+	if (world.overflow_ns >= since_ns)
+		return true;
 	for (unsigned directory = ROOT_INO; directory < ROOT_INO + 3; directory++)
 		if (disk_current(directory)->from_ns >= since_ns)
 			return true;
 	return false;
 }
 
-void check_error(struct path path, uint64_t began_ns, bool is_anonymous, int error)
+/* Once a name has been missing, a second try can look like a new call, which is checked. */
+static bool came_and_went(struct path path, uint64_t since_ns)
+{
+	return names_changed(since_ns - MIN(since_ns, WAKE_NS)) &&
+	       could_be_file(path, since_ns - MIN(since_ns, WAKE_NS), 0);
+}
+
+void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
+                 int error)
 {
 	bool in_trouble = world.trouble_from_ns && began_ns < world.trouble_until_ns;
 
 	if (error == -ENOENT)
 		check_file(path, began_ns, path.directory == IN_ROOT, 0);
 	else if (error == -ESTALE)
-		INSIST(is_anonymous && (names_changed(began_ns) || in_trouble || !world.features),
-		       "a program was told ESTALE");
+		INSIST(is_anonymous ? names_changed(began_ns) || in_trouble || !world.features
+		                    : was_stopped || came_and_went(path, began_ns),
+		       "ESTALE for a thread %s an id", is_anonymous ? "without" : "with");
 	else
 		INSIST(error == -EFBIG || error == -ENOSPC ||
 		               (error == -EIO && world.trouble_from_ns),
-		       "%s", error_text(error));
+		       "error %d", error);
 }

@@ -92,6 +92,7 @@ struct world {
 	struct list blocked;
 	/* Notices are not promised between these. */
 	uint64_t trouble_from_ns, trouble_until_ns;
+	uint64_t overflow_ns; /* the latest */
 	uint64_t checks;
 };
 
@@ -171,7 +172,8 @@ void check_listing(unsigned ino, uint64_t began_ns, unsigned names);
 /* Unless the call `is_checked`, its path may be as old as a notice. */
 void check_file(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
 void check_directory(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
-void check_error(struct path path, uint64_t began_ns, bool is_anonymous, int error);
+void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
+                 int error);
 
 /* programs.c */
 
