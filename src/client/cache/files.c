@@ -16,11 +16,10 @@ void size_was_set(struct client *client, struct node *node, uint64_t size)
 	known->size_min = known->size_max = known->attributes.size = size;
 	known->asked_stamp = known->stored_stamp = ++client->cache->clock;
 	note_forced_reply(client, node, size);
-	if (!known->open)
-		return;
-	known->open->size_due = size;
-	/* Another descriptor's write can end before the kernel acts on this. */
-	if (known->open->count > 1) {
+	if (known->open)
+		known->open->size_due = known->open->pending_end = size;
+	/* The kernel may act on this after another descriptor's write, or before an earlier one. */
+	if ((known->open && known->open->count > 1) || size > known->forced_size) {
 		invalidate_attributes_now(client, node);
 		known->size_may_be_undone = true;
 	}
@@ -59,7 +58,7 @@ static void settle_size(struct client *client, struct node *node, uint64_t size)
 	struct cached *known = cached(node);
 
 	if (known->size_may_be_undone && known->inode_forced_ns + LATE_WAKE_NS > now_ns(client) &&
-	    known->quiet_until_ns <= now_ns(client))
+	    (known->size_max <= size || known->quiet_until_ns <= now_ns(client)))
 		known->size_min = MIN(known->size_min, known->forced_size);
 	if (known->size_max > size)
 		cache_owe_size(client, node);
@@ -173,9 +172,11 @@ bool cache_read_met_end(struct client *client, struct node *node, struct extent 
 	struct cached *known = cached(node);
 	uint64_t end = got.end;
 	/* The kernel takes the size from the first short read, and pads the others with zeros. One
-	 * that began past the end must not come before the one that finds it. */
+	 * that began past the end must not come before the answer that has the size. */
 	bool should_wait = got.start == end && end < known->size_max &&
-	                   end != known->attributes.size && known->size_queries > 1;
+	                   end != known->attributes.size &&
+	                   (known->size_queries > 1 || known->size_is_owed ||
+	                    known->quiet_until_ns > now_ns(client));
 
 	size_was_given(client, node);
 	if (node->activity->write_count || known->written_stamp > asked.stamp)
@@ -200,6 +201,8 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	if (crossed)
 		invalidate_pages(client, file->node, extent);
 	open->read = NO_BYTES;
+	if (!file->node->activity->write_count)
+		open->pending_end = 0;
 	known->has_pages |= !file->direct;
 	known->changed_by_us = true;
 	known->attributes_until_ns = known->pages_version = 0;
@@ -211,6 +214,7 @@ void cache_grew(struct node *node, uint64_t size)
 {
 	cached(node)->size_min = MAX(cached(node)->size_min, size);
 	cached(node)->size_max = MAX(cached(node)->size_max, size);
+	cached(node)->open->pending_end = MAX(cached(node)->open->pending_end, size);
 }
 
 void cache_write_ended(struct client *client, struct node *node, uint64_t size)

@@ -166,7 +166,8 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 		known->attributes_until_ns = deadline_ns(lane, attributes->grant_ms);
 	}
 	if (behind)
-		attributes->size = MAX(attributes->size, known->size_min);
+		attributes->size = MAX(attributes->size,
+		                       known->open ? known->open->pending_end : known->size_min);
 }
 
 void cache_store_attributes(struct client_lane *lane, struct node *node,

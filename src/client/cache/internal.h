@@ -58,8 +58,9 @@ struct open_node {
 	unsigned count;
 	struct list link, refresh_link;
 
-	struct extent pages; /* to drop */
-	uint64_t size_due;   /* the newest known, which the kernel is to have */
+	struct extent pages;  /* to drop */
+	uint64_t pending_end; /* of the writes that the server has yet to see */
+	uint64_t size_due;    /* the newest known, which the kernel is to have */
 
 	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
 	uint64_t renew_ns;         /* when their grant ends */

@@ -152,14 +152,14 @@ bool retries_forbid_file_names(struct client *client)
 }
 
 /* The thread has taken its lookup's size by now, unless an invalidation crossed that. */
-static void confirm_size(const struct retry *retry, struct node *node)
+static void confirm_size(struct client *client, const struct retry *retry, struct node *node)
 {
 	struct cached *known = cached(node);
 
 	if (retry->refused_id == node->id && retry->found_ino == node->ino &&
 	    known->invalidated_stamp <= retry->refused_stamp && !known->is_invalidating &&
-	    !known->due[WORK_INODE] && known->attributes.size == retry->found_size &&
-	    known->size_min <= retry->found_size)
+	    !known->due[WORK_INODE] && known->inode_forced_ns + WAKE_NS <= now_ns(client) &&
+	    known->attributes.size == retry->found_size && known->size_min <= retry->found_size)
 		known->size_max = retry->found_size;
 }
 
@@ -192,7 +192,7 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 			since->stamp = retry->refused_stamp;
 		}
 		if (!name.length)
-			confirm_size(retry, node);
+			confirm_size(client, retry, node);
 	}
 	if (retry)
 		drop(client->cache, retry);

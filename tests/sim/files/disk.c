@@ -22,7 +22,7 @@ static struct version *change(unsigned ino)
 		inode->versions = xrealloc(inode->versions, (count + 16) * sizeof(struct version));
 	inode->versions[count] = count ? inode->versions[count - 1] : (struct version){0};
 	inode->versions[count].from_ns = now_ns();
-	inode->versions[count].is_shorter = false;
+	inode->versions[count].is_truncated = false;
 	inode->changed_ns = now_ns() / TICK_NS * TICK_NS;
 	return &inode->versions[count];
 }
@@ -108,7 +108,7 @@ void disk_truncate(unsigned ino, uint32_t size)
 	struct version *version = change(ino);
 
 	trace("disk: %u is truncated to %u", ino, size);
-	version->is_shorter = size < version->size;
+	version->is_truncated = size != version->size;
 	memset(version->bytes + size, 0, FILE_MAX - size);
 	version->size = size;
 }

@@ -27,6 +27,8 @@ static void end_page_read(struct answer *answer, struct call *call)
 	    read->offset + length < inode->size && !inode->size_is_unstable) {
 		inode->attribute_version = ++read->kernel->attribute_version;
 		inode->size = read->offset + length;
+		if (!length)
+			inode->invalidated_ns = now_ns();
 	}
 	read->page->is_current = !answer->error;
 	kernel_unlock(&read->page->is_locked);
@@ -162,6 +164,7 @@ int sys_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uin
 	inode->size = error ? inode->size : MAX(inode->size, extent.end);
 	inode->size_is_invalid = true;
 	inode->size_is_unstable = false;
+	inode->invalidated_ns = now_ns();
 	kernel_unlock(&inode->is_locked);
 	return error;
 }
@@ -184,10 +187,16 @@ int kernel_truncate(struct thread *thread, struct kernel_inode *inode, struct fi
 	kernel_lock(&inode->is_locked);
 	overlap_begin(&thread->kernel->truncations[inode->ino]);
 	inode->size_is_unstable = true;
+
+	uint64_t version = thread->kernel->attribute_version;
+
 	client_setattr(kernel_call(thread, &answer), inode->node, file,
 	               &(struct change){.bits = CHANGE_SIZE, .size = size});
-	if (!kernel_await(&answer))
+	if (!kernel_await(&answer)) {
+		if (inode->attribute_version > version)
+			answer.reply.entry.attributes.grant_ms = 0;
 		kernel_apply(thread->kernel, inode, &answer.reply.entry.attributes, 0);
+	}
 	inode->size_is_unstable = false;
 	overlap_end(&thread->kernel->truncations[inode->ino]);
 	kernel_unlock(&inode->is_locked);

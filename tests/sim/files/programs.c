@@ -54,7 +54,7 @@ static bool succeeded(struct program *program, const char *call, struct path pat
 	if (result < 0)
 		check_error(path, walk_began_ns(program), !program->thread.tid,
 		            program->thread.kernel->stopped_until_ns > program->began_ns + MS(5000),
-		            result);
+		            !strcmp(call, "rename"), result);
 	return result >= 0;
 }
 

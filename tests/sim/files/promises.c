@@ -46,26 +46,27 @@ static uint64_t fresh_ns(struct view view, uint64_t began_ns)
 	return fresh;
 }
 
-static bool was_shortened(unsigned ino, uint64_t since_ns)
+static bool was_truncated(unsigned ino, uint64_t since_ns)
 {
-	versions_since(version, ino, since_ns) if (version->is_shorter &&
+	versions_since(version, ino, since_ns) if (version->is_truncated &&
 	                                           version->from_ns >= since_ns) return true;
 	return false;
 }
 
 /* After another machine has shortened an open file, the kernel keeps the old size if its question
- * about the new one crosses an invalidation. */
+ * about the new one crosses an invalidation or a write. */
 static bool may_keep_old_size(struct view view, uint64_t began_ns)
 {
-	bool crossed = world.kernels[view.mount]->inodes[view.ino].invalidated_ns >= began_ns;
+	const struct kernel_inode *inode = &world.kernels[view.mount]->inodes[view.ino];
+	bool crossed = inode->invalidated_ns >= began_ns || inode->size_is_unstable;
 	/* Straight after an open or a lock, only something new may be what it crosses. */
 	bool is_excused = now_ns() >= view.fresh_ns + WAKE_NS ||
 	                  disk_current(view.ino)->from_ns >= view.fresh_ns ||
-	                  world.kernels[view.mount]->inodes[view.ino].locked_ns >
-	                          MAX(view.fresh_ns, began_ns) ||
+	                  inode->size_is_unstable ||
+	                  inode->locked_ns > MAX(view.fresh_ns, began_ns) ||
 	                  began_ns < world.trouble_until_ns;
 
-	return view.fresh_ns && was_shortened(view.ino, 0) && crossed && is_excused;
+	return view.fresh_ns && was_truncated(view.ino, 0) && crossed && is_excused;
 }
 
 static bool has_returned(const struct write *write, uint64_t by_ns)
@@ -92,7 +93,7 @@ static bool byte_is_allowed(struct view view, uint64_t began_ns, uint64_t since_
 	/* A read that overlaps a truncation may see zeros in place of what was cut. */
 	if (!byte && !world.is_log &&
 	    (is_own_hole || may_keep_old_size(view, began_ns) ||
-	     was_shortened(view.ino, since_ns - MIN(since_ns, NOTICE_NS))))
+	     was_truncated(view.ino, since_ns - MIN(since_ns, NOTICE_NS))))
 		return true;
 	own_writes(write, view)
 	{
@@ -125,7 +126,7 @@ void check_size(struct view view, uint64_t began_ns, uint64_t size, bool at_most
 	uint64_t since_ns = fresh_ns(view, began_ns), least = UINT64_MAX, most = 0, appended = 0;
 	const struct overlap *own = &world.kernels[view.mount]->truncations[view.ino];
 	bool has_shrunk =
-		was_shortened(view.ino, since_ns) || own->running || own->ended_ns > since_ns;
+		was_truncated(view.ino, since_ns) || own->running || own->ended_ns > since_ns;
 
 	versions_since(version, view.ino, since_ns)
 	{
@@ -228,22 +229,26 @@ static bool names_changed(uint64_t since_ns)
 }
 
 /* Once a name has been missing, a second try can look like a new call, which is checked. */
-static bool came_and_went(struct path path, uint64_t since_ns)
+static bool came_and_went(struct path path, uint64_t since_ns, bool is_rename)
 {
-	return names_changed(since_ns - MIN(since_ns, WAKE_NS)) &&
-	       could_be_file(path, since_ns - MIN(since_ns, WAKE_NS), 0);
+	struct path target = {path.directory, path.name == NAME_A ? NAME_B : NAME_A};
+
+	since_ns -= WAKE_NS;
+	return names_changed(since_ns) && (could_be_file(path, since_ns, 0) ||
+	                                   (is_rename && could_be_file(target, since_ns, 0)));
 }
 
 void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
-                 int error)
+                 bool is_rename, int error)
 {
 	bool in_trouble = world.trouble_from_ns && began_ns < world.trouble_until_ns;
 
 	if (error == -ENOENT)
 		check_file(path, began_ns, path.directory == IN_ROOT, 0);
 	else if (error == -ESTALE)
-		INSIST(is_anonymous ? names_changed(began_ns) || in_trouble || !world.features
-		                    : was_stopped || came_and_went(path, began_ns),
+		INSIST(is_anonymous ? names_changed(began_ns - NOTICE_NS) || in_trouble ||
+		                              !world.features
+		                    : was_stopped || came_and_went(path, began_ns, is_rename),
 		       "ESTALE for a thread %s an id", is_anonymous ? "without" : "with");
 	else
 		INSIST(error == -EFBIG || error == -ENOSPC ||

@@ -52,7 +52,7 @@ enum undone {
 struct version {
 	uint64_t from_ns;
 	uint32_t size;
-	bool is_shorter;
+	bool is_truncated;
 	uint8_t bytes[FILE_MAX];
 	uint8_t children[NAME_COUNT];
 };
@@ -173,7 +173,7 @@ void check_listing(unsigned ino, uint64_t began_ns, unsigned names);
 void check_file(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
 void check_directory(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
 void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
-                 int error);
+                 bool is_rename, int error);
 
 /* programs.c */
 
