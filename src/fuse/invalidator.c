@@ -13,17 +13,17 @@ struct invalidation {
 	struct client *client;
 };
 
-static void drop_attributes(void *owner, const struct node *node)
-{
-	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node->id, -1, 0);
-}
-
 static void drop_pages(void *owner, const struct node *node, struct extent pages)
 {
 	off_t length = pages.end < ALL_BYTES.end ? (off_t)(pages.end - pages.start) : 0;
 
 	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node->id,
-	                                 (off_t)pages.start, length);
+	                                 pages.end ? (off_t)pages.start : -1, length);
+}
+
+static void drop_attributes(void *owner, const struct node *node)
+{
+	drop_pages(owner, node, NO_BYTES);
 }
 
 static bool store_at(struct mount *mount, const struct node *node, uint64_t offset,

@@ -38,13 +38,14 @@ static bool has_lock_record(void *interests, const struct net_id *session_id)
 static void do_maintenance(struct work *work)
 {
 	struct server *server = container_of(work, struct server, maintenance);
+	uint64_t unused_since_ns = monotonic_ns() - KEEP_DESCRIPTORS_NS;
 
 	credentials_become_server();
 	interests_age(&server->sessions.interests);
 	watches_sweep(&server->sessions.watches);
 	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
 	grace_conclude(&server->sessions.grace);
-	descriptors_expire(&server->descriptors, monotonic_ns() - KEEP_DESCRIPTORS_NS);
+	descriptors_expire(&server->descriptors, unused_since_ns, unused_since_ns);
 	fds_flush();
 }
 

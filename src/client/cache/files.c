@@ -115,11 +115,11 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	known->attributes_on_offer = true;
 	file->version = reply->version;
 	settle_size(client, node, attributes->size);
-	if (!is_alone)
+	if (!is_alone || client->cache->dropping)
 		return is_busy(node);
 
 	/* Contents that came with the reply save the kernel asking for them. */
-	bool stores = is_whole && !raced && reply->data.length == attributes->size &&
+	bool stores = is_whole && !raced && known->attributes.size == reply->data.length &&
 	              known->size_max <= attributes->size;
 
 	known->has_pages |= stores;

@@ -28,6 +28,9 @@ struct cache {
 	const struct kernel_ops *kernel;
 	void *owner;
 	bool is_woken, names_turn;
+	/* Threads that may be waiting for a page. An unmount waits for them, and every later
+	 * invalidation for the unmount, so meanwhile a lane must make none itself. */
+	unsigned dropping;
 	struct {
 		struct node *first, *last;
 	} queues[WORK_KIND_COUNT];
@@ -141,7 +144,7 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 /* Has `parts` dropped soon. */
 void invalidate(struct client *client, struct node *node, unsigned parts);
 void invalidate_pages(struct client *client, struct node *node, struct extent pages);
-/* Or as soon as no question about the size could be crossed. */
+/* Or as soon as that is safe. */
 void invalidate_attributes_now(struct client *client, struct node *node);
 /* For a file that nobody else has open, so that no page is locked. It lets go of the lock. With
  * `contents`, returns whether the kernel has them. */

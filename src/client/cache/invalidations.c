@@ -196,26 +196,23 @@ void delays_free(struct client *client)
 			free(delay);
 }
 
-static void drop_attributes(struct client *client, struct node *node)
-{
-	struct cache *cache = client->cache;
-
-	cached(node)->has_shrunk = false;
-	cached(node)->invalidated_stamp = ++cache->clock;
-	cache->kernel->drop_attributes(cache->owner, node);
-}
-
 void invalidate_attributes_now(struct client *client, struct node *node)
 {
-	if (!client->cache->kernel)
+	struct cache *cache = client->cache;
+	struct cached *known = cached(node);
+
+	if (!cache->kernel)
 		return;
-	if (cached(node)->size_queries) {
-		cached(node)->due[WORK_INODE] |= INVALIDATE_ATTRIBUTES;
+	if (known->size_queries || cache->dropping) {
+		known->due[WORK_INODE] |= INVALIDATE_ATTRIBUTES;
+		schedule_inode(client, node);
 		return;
 	}
-	drop_attributes(client, node);
-	cached(node)->shown_until_ns = 0;
-	repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, cached(node)->inode_forced_ns);
+	cache->kernel->drop_attributes(cache->owner, node);
+	known->has_shrunk = false;
+	known->shown_until_ns = 0;
+	known->invalidated_stamp = ++cache->clock;
+	repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, known->inode_forced_ns);
 }
 
 bool cache_size_asked(struct node *node, uint64_t end)
@@ -269,16 +266,19 @@ void client_set_kernel(struct client *client, const struct kernel_ops *ops, void
 }
 
 /* Lets go of the lock meanwhile. Returns whether the kernel has the contents. */
-static bool tell_kernel(struct client *client, struct node *node, struct extent pages,
+static bool tell_kernel(struct client *client, struct node *node, bool drops, struct extent pages,
                         uint64_t size, struct span contents)
 {
 	const struct kernel_ops *kernel = client->cache->kernel;
 	struct cached *known = cached(node);
 	void *owner = client->cache->owner;
+	bool may_wait = pages.end || (size && known->open->count > 1);
 
 	known->is_invalidating = true;
+	known->size_max = MAX(known->size_max, size);
+	client->cache->dropping += may_wait;
 	client_unlock(client);
-	if (pages.end)
+	if (drops)
 		kernel->drop_pages(owner, node, pages);
 
 	bool stored = contents.length && kernel->store(owner, node, contents);
@@ -287,12 +287,17 @@ static bool tell_kernel(struct client *client, struct node *node, struct extent 
 		kernel->extend(owner, node, size);
 	client_lock(client);
 	known->is_invalidating = false;
+	client->cache->dropping -= may_wait;
 	known->size_max = MAX(known->size_max, size);
 	known->size_may_be_undone |= size > known->forced_size;
-	/* Unless the file has been found shorter since. */
 	if (known->open)
 		known->size_min = MAX(known->size_min, MIN(size, known->open->size_due));
-	if (pages.end || size)
+	/* The file has become shorter meanwhile. */
+	if (known->open && size > known->open->size_due) {
+		known->has_shrunk = true;
+		cache_owe_size(client, node);
+	}
+	if (drops || size)
 		known->invalidated_stamp = ++client->cache->clock;
 	return stored;
 }
@@ -304,7 +309,7 @@ bool invalidate_size_now(struct client *client, struct node *node, struct span c
 	if (!client->cache->kernel || (!size && !contents.length))
 		return false;
 
-	bool stored = tell_kernel(client, node, NO_BYTES, size, contents);
+	bool stored = tell_kernel(client, node, false, NO_BYTES, size, contents);
 
 	if (size)
 		repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES,
@@ -342,13 +347,15 @@ static void work_on_inode(struct client *client, struct node *node)
 	if (open)
 		open->pages = NO_BYTES;
 	known->has_pages &= pages.start || pages.end != ALL_BYTES.end;
-	if (parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_AGAIN))
-		drop_attributes(client, node);
+
+	bool drops = pages.end || (parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_AGAIN));
+
+	known->has_shrunk &= !drops;
 	/* A repeat is not repeated, so it may leave a later grant in place. */
 	if (parts & INVALIDATE_ATTRIBUTES)
 		known->shown_until_ns = 0;
-	if (pages.end || size)
-		tell_kernel(client, node, pages, size, NO_NAME);
+	if (drops || size)
+		tell_kernel(client, node, drops, pages, size, NO_NAME);
 	if (parts != INVALIDATE_AGAIN && (pages.end || size || (parts & INVALIDATE_ATTRIBUTES)))
 		repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, known->inode_forced_ns);
 	if (is_awaited)

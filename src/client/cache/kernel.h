@@ -17,7 +17,7 @@ struct kernel_ops {
 
 	/* These may wait for a page or a directory, and so for one of our replies. */
 
-	/* Writes back and drops pages, and drops the attributes. */
+	/* Writes back and drops these pages, if any, and drops the attributes. */
 	void (*drop_pages)(void *owner, const struct node *node, struct extent pages);
 	/* Raises the file's size to this, whatever replies are on their way. */
 	void (*extend)(void *owner, const struct node *node, uint64_t size);

@@ -174,9 +174,10 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	                         ? CHECK_PLACE
 	                         : 0;
 
-	/* Its walk may have been slow, unless it is the second try by way of /proc. */
-	if (!tid && !name.length && cached(node)->lost_until_ns + LATE_WAKE_NS > now_ns(client) &&
-	    !(is_expected && retry->refused_id == node->id))
+	/* Its walk may have been slow, unless it can be a second try. */
+	if (!tid && !name.length && path &&
+	    (!is_expected || (retry->refused_id != node->id &&
+	                      cached(node)->lost_until_ns + LATE_WAKE_NS > now_ns(client))))
 		place = CHECK_PLACE;
 	if (!tid)
 		return place | path;

@@ -20,6 +20,12 @@ static void grace_may_be_over(struct timer *timer)
 /* A removed file keeps its room until the server has its release. */
 static bool room_may_come(struct call *call, uint32_t status)
 {
+	enum op op = call->request.op;
+
+	/* These may have failed after the bytes were taken, and a second try would not say so
+	 * again. */
+	if (op == OP_FSYNC || (op == OP_WRITE && (call->request.flags & WRITE_APPEND)))
+		return false;
 	if ((status != ENOSPC && status != EDQUOT) || !call->releases_were_pending ||
 	    call->has_waited_for_room)
 		return false;

@@ -72,7 +72,7 @@ static void record_outcome(struct call *call)
 	node->activity->writes_done++;
 	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
 		file_note_unsynced(call->lane, file);
-	if (call->moved && !call->is_behind)
+	if (call->moved && !call->is_behind && !call->cancelled)
 		update_pages(call, believed, written);
 	if (call->error && call->is_behind) {
 		file->error = file->error ? file->error : call->error;

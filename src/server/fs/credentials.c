@@ -159,6 +159,20 @@ void credentials_become_server(void)
 		REQUIRE(set_uid(0) == 0);
 }
 
+uint32_t credentials_suspend(void)
+{
+	uint32_t uid = switches ? (uint32_t)setfsuid(NO_ID) : 0;
+
+	credentials_become_server();
+	return uid;
+}
+
+void credentials_resume(uint32_t uid)
+{
+	if (switches && thread_may_block())
+		REQUIRE(set_uid(uid) == 0);
+}
+
 void credentials_use_admin(bool use)
 {
 	if (!switches)

@@ -20,6 +20,9 @@ int credentials_become(const struct caller *caller, const struct rights *rights)
 int credentials_become_writer(uint32_t uid, uint32_t gid);
 /* Harmless on a loop. */
 void credentials_become_server(void);
+/* The same for one step. Give what the first returns to the second. */
+uint32_t credentials_suspend(void);
+void credentials_resume(uint32_t uid);
 /* Turns CAP_SYS_ADMIN on or off for this thread, if the server has kept it. */
 void credentials_use_admin(bool use);
 /* Calls `function` with these as the effective ids, which is what reading their quotas takes, and

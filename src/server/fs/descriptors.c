@@ -14,7 +14,7 @@ void descriptors_init(struct descriptors *descriptors, unsigned limit)
 
 void descriptors_fini(struct descriptors *descriptors)
 {
-	descriptors_expire(descriptors, UINT64_MAX);
+	descriptors_expire(descriptors, UINT64_MAX, UINT64_MAX);
 	hash_fini(&descriptors->table);
 	pthread_mutex_destroy(&descriptors->mutex);
 }
@@ -115,7 +115,7 @@ void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, 
 	descriptor_put(found);
 }
 
-void descriptors_expire(struct descriptors *descriptors, uint64_t unused_since_ns)
+void descriptors_expire(struct descriptors *descriptors, uint64_t directories_ns, uint64_t files_ns)
 {
 	struct list expired;
 
@@ -123,7 +123,8 @@ void descriptors_expire(struct descriptors *descriptors, uint64_t unused_since_n
 	pthread_mutex_lock(&descriptors->mutex);
 	for (size_t kind = 0; kind < ARRAY_SIZE(descriptors->by_age); kind++) {
 		list_for_each(descriptor, &descriptors->by_age[kind], struct descriptor, age_link) {
-			if (descriptor->used_ns >= unused_since_ns)
+			if (descriptor->used_ns >=
+			    (kind == DESCRIPTOR_FOUND ? files_ns : directories_ns))
 				break;
 			unlist(descriptors, descriptor);
 			list_append(&expired, &descriptor->age_link);

@@ -53,6 +53,7 @@ void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *de
 /* Lets go of a file that was looked up, unless someone besides `finder` may be about to open it. */
 void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, struct inode_id id,
                               uint64_t finder);
-/* Lets go of what has not been used since then, and is not open. */
-void descriptors_expire(struct descriptors *descriptors, uint64_t unused_since_ns);
+/* Lets go of what has not been used since these times, and is not open. */
+void descriptors_expire(struct descriptors *descriptors, uint64_t directories_ns,
+                        uint64_t files_ns);
 unsigned descriptors_cached(struct descriptors *descriptors);

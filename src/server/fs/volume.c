@@ -6,6 +6,7 @@
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
+#include "server/fs/credentials.h"
 #include "server/fs/fd.h"
 
 /* Newer than the oldest headers that we build with. Older kernels ignore the first. */
@@ -137,10 +138,12 @@ static int volume_at(struct volume *volume, int export_fd, const char *path)
 	return error;
 }
 
-/* The mount table gives the same answer whichever mount a client meets first, and after a restart.
+/* The mount table gives the same answer whoever asks, whichever mount is met first, and after a
+ * restart.
  */
 static uint64_t id_of_first_mount(const struct volume *volume, const struct statx *stat)
 {
+	uint32_t caller = credentials_suspend();
 	struct libmnt_table *table = mnt_new_table_from_file("/proc/self/mountinfo");
 	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
 	char *top = realpath(fd_path(volume->export_fd).text, NULL);
@@ -162,6 +165,7 @@ static uint64_t id_of_first_mount(const struct volume *volume, const struct stat
 	free(top);
 	mnt_free_iter(iterator);
 	mnt_unref_table(table);
+	credentials_resume(caller);
 	return id;
 }
 

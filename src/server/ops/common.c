@@ -194,6 +194,6 @@ void notify_change(struct server_op *op, struct inode_id id, enum notice_kind ki
 
 void let_go_of_removed_files(struct server_op *op)
 {
-	descriptors_expire(op->session->export->descriptors, UINT64_MAX);
+	descriptors_expire(op->session->export->descriptors, 0, UINT64_MAX);
 	fds_flush();
 }

@@ -119,7 +119,9 @@ static void run_on_worker(struct work *work)
 	struct server_op *op = container_of(work, struct server_op, work);
 
 	op->result = run(op);
-	if (op->result == -ENOSPC || op->result == -EDQUOT) {
+	/* Not after bytes were taken: the failure to store them is reported only once. */
+	if ((op->result == -ENOSPC || op->result == -EDQUOT) && op->request.op != OP_FSYNC &&
+	    !op->moved) {
 		let_go_of_removed_files(op);
 		op->result = run(op);
 	}

@@ -189,7 +189,8 @@ static void drop_pages(void *owner, const struct node *node, struct extent pages
 {
 	fiber_preempt();
 	drop_attributes(owner, node);
-	if (cached_inode(owner, node) && (world.undone != UNDONE_LAST_PAGE || !pages.start))
+	if (pages.end && cached_inode(owner, node) &&
+	    (world.undone != UNDONE_LAST_PAGE || !pages.start))
 		pages_drop(cached_inode(owner, node), pages);
 	trace("kernel %u: has dropped pages of %u from %llu", ((struct kernel *)owner)->index,
 	      (unsigned)node->ino, (unsigned long long)pages.start);

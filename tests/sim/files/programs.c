@@ -39,7 +39,9 @@ static uint64_t walk_began_ns(const struct program *program)
 	/* Without a thread id, nothing shows that a walk was held up after it had passed a
 	 * directory. */
 	if (!program->thread.tid && now_ns() > program->began_ns + WAKE_NS && style.swaps)
-		return program->began_ns - MS(100);
+		return MIN(program->began_ns,
+		           world.trouble_from_ns ? world.trouble_from_ns : UINT64_MAX) -
+		       MS(100);
 	if (renames->running || renames->ended_ns >= program->began_ns)
 		return MIN(renames->began_ns, program->began_ns);
 	return program->began_ns;
