@@ -7,7 +7,8 @@ import struct
 
 import pytest
 
-from harness import IN_GUEST, USER, acting_as, assert_same, fails_with, kernel, noise, opened, run
+from harness import (IN_GUEST, USER, acting_as, assert_same, bystanders, fails_with, kernel, noise,
+                     opened, run)
 from sharing import give_to_user
 
 pytestmark = pytest.mark.also_in_guest
@@ -37,7 +38,8 @@ def test_write_that_found_no_room_succeeds_once_there_is_some(small):
         with fails_with(errno.ENOSPC):
             while done < len(data):
                 done += os.write(fd, data[done:done + 50_000])
-        (small / "filler").unlink()
+        with bystanders.resting():  # One that has it open would keep its room.
+            (small / "filler").unlink()
         assert os.write(fd, data[done:]) == len(data) - done
         os.fsync(fd)
     assert_same((small.server.directory / "file").read_bytes(), data)

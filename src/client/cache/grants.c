@@ -107,7 +107,7 @@ static void replace_attributes(struct client *client, struct node *node,
 {
 	struct cached *known = cached(node);
 
-	if (attributes->size < MAX(known->attributes.size, known->size_min)) {
+	if (attributes->size < known->attributes.size) {
 		known->has_shrunk = true;
 		known->size_is_owed |= known->open != NULL;
 	}

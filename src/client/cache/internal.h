@@ -83,6 +83,7 @@ struct cached {
 	struct open_node *open;
 	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
+	bool pages_are_urgent : 1; /* a call waits for them to be dropped */
 	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1,
 		is_waiting_link : 1, links_are_excused : 1;
 	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
@@ -143,6 +144,7 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 
 /* Has `parts` dropped soon. */
 void invalidate(struct client *client, struct node *node, unsigned parts);
+/* For a call that will wait for it. */
 void invalidate_pages(struct client *client, struct node *node, struct extent pages);
 /* Or as soon as that is safe. */
 void invalidate_attributes_now(struct client *client, struct node *node);

@@ -119,8 +119,10 @@ void invalidate(struct client *client, struct node *node, unsigned parts)
 			name_lost_until(client, node, known->name_until_ns);
 	}
 	/* What nobody has open loses its pages at the next open. */
-	if ((parts & INVALIDATE_PAGES) && known->open && known->has_pages)
-		invalidate_pages(client, node, ALL_BYTES);
+	if ((parts & INVALIDATE_PAGES) && known->open && known->has_pages) {
+		known->open->pages = ALL_BYTES;
+		parts |= INVALIDATE_DUE;
+	}
 	if (known->shown_until_ns <= now_ns(client))
 		parts &= ~INVALIDATE_ATTRIBUTES;
 	known->due[WORK_INODE] |= parts & (INVALIDATE_ATTRIBUTES | INVALIDATE_DUE);
@@ -130,6 +132,7 @@ void invalidate(struct client *client, struct node *node, unsigned parts)
 void invalidate_pages(struct client *client, struct node *node, struct extent pages)
 {
 	cached(node)->open->pages = extent_union(cached(node)->open->pages, pages);
+	cached(node)->pages_are_urgent = true;
 	invalidate(client, node, INVALIDATE_DUE);
 }
 
@@ -318,12 +321,23 @@ bool invalidate_size_now(struct client *client, struct node *node, struct span c
 	return stored;
 }
 
+/* Returns whether any call waits for the node. */
+static bool take_waits(struct client *client, struct node *node)
+{
+	if (!cached(node)->is_awaited)
+		return false;
+	cached(node)->is_awaited = false;
+	list_for_each(wait, &client->cache->waits, struct cache_wait, link)
+		wait->invalidation_began |= wait->node == node;
+	return true;
+}
+
 static void work_on_inode(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
 	struct open_node *open = known->open;
 	unsigned parts = known->due[WORK_INODE];
-	bool is_awaited = known->is_awaited;
+	bool was_urgent = known->pages_are_urgent, is_awaited = take_waits(client, node);
 
 	/* A reply that was overtaken may have set the size too, or have filled in a listing. */
 	if (parts & INVALIDATE_AGAIN) {
@@ -337,10 +351,7 @@ static void work_on_inode(struct client *client, struct node *node)
 	uint64_t size = cache_size_must_wait(node) ? open->size_due : 0;
 
 	known->due[WORK_INODE] = 0;
-	known->is_awaited = false;
-	if (is_awaited)
-		list_for_each(wait, &client->cache->waits, struct cache_wait, link)
-			wait->invalidation_began |= wait->node == node;
+	known->pages_are_urgent = false;
 	/* The page that held the old end goes first, or its zeros would be read as the file's. */
 	if (size && known->has_pages)
 		pages = extent_union(pages, (struct extent){known->size_min, ALL_BYTES.end});
@@ -358,6 +369,9 @@ static void work_on_inode(struct client *client, struct node *node)
 		tell_kernel(client, node, drops, pages, size, NO_NAME);
 	if (parts != INVALIDATE_AGAIN && (pages.end || size || (parts & INVALIDATE_ATTRIBUTES)))
 		repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, known->inode_forced_ns);
+	/* Whoever has waited for this gets the answer only now. */
+	if (was_urgent && known->size_max > known->attributes.size)
+		cache_owe_size(client, node);
 	if (is_awaited)
 		waits_end(client, node);
 	schedule_inode(client, node);
@@ -366,15 +380,19 @@ static void work_on_inode(struct client *client, struct node *node)
 static void take_inode(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
+	bool is_urgent = known->pages_are_urgent ||
+	                 (known->is_awaited && (known->has_shrunk || cache_size_must_wait(node)));
 
 	known->is_queued = false;
-	/* Whichever holds it up queues it again. */
-	if (known->is_invalidating || known->size_queries)
-		;
-	else if (known->quiet_until_ns > now_ns(client) && !known->is_awaited)
-		delay(client, node, 0, 0);
-	else
+	if (known->is_invalidating || known->size_queries) {
+		/* Whichever holds it up queues it again. */
+	} else if (known->quiet_until_ns <= now_ns(client) || is_urgent) {
 		work_on_inode(client, node);
+	} else {
+		delay(client, node, 0, 0);
+		if (take_waits(client, node))
+			waits_end(client, node);
+	}
 	node_put(client, node);
 }
 

@@ -36,9 +36,8 @@ static uint64_t walk_began_ns(const struct program *program)
 {
 	const struct overlap *renames = &program->thread.kernel->renames;
 
-	/* Without a thread id, nothing shows that a walk was held up after it had passed a
-	 * directory. */
-	if (!program->thread.tid && now_ns() > program->began_ns + WAKE_NS && style.swaps)
+	/* Nothing shows that a walk was held up after it had passed a directory. */
+	if (now_ns() > program->began_ns + WAKE_NS && style.swaps)
 		return MIN(program->began_ns,
 		           world.trouble_from_ns ? world.trouble_from_ns : UINT64_MAX) -
 		       MS(100);
