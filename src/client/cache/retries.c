@@ -23,7 +23,7 @@ struct retry {
 	/* The walk's last step. */
 	uint64_t place, found_ino, found_size;
 	uint64_t missed_ns; /* when the name was first found missing */
-	bool is_missing, was_cached, has_repeated;
+	bool is_missing, was_cached, has_repeated, has_passed_directory;
 	bool may_be_another; /* the step may have been the next system call's */
 
 	uint64_t denied_id;
@@ -107,7 +107,7 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 	retry->refused_id = refused && (!tid || !retry->is_unsure) ? refused->id : 0;
 	retry->refused_stamp = client->cache->clock;
 	retry->place = retry->found_ino = 0;
-	retry->is_missing = retry->may_be_another = false;
+	retry->is_missing = retry->may_be_another = retry->has_passed_directory = false;
 }
 
 void retries_note_lookup(struct client *client, uint32_t tid, const struct node *parent,
@@ -136,6 +136,7 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	retry->was_cached = !retry->is_missing && node_at(client, parent, name);
 	if (!retry->is_missing)
 		retry->missed_ns = now_ns(client);
+	retry->has_passed_directory |= entry && S_ISDIR(entry->attributes.mode);
 	retry->is_missing = !entry;
 	retry->place = place;
 	retry->found_ino = entry ? entry->attributes.ino : 0;
@@ -187,7 +188,7 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	if (is_expected &&
 	    (name.length ? retry->place == place_of(node, name)
 	                 : retry->refused_id == node->id || retry->found_ino == node->ino)) {
-		checks = retry->is_unsure ? place : 0;
+		checks = !retry->is_unsure ? 0 : retry->has_passed_directory ? place : place | path;
 		if (retry->may_be_another) {
 			checks |= path;
 			since->stamp = retry->refused_stamp;

@@ -16,7 +16,7 @@ struct program {
 	struct thread thread;
 	struct descriptor file, directory;
 	struct view view;
-	uint64_t began_ns;
+	uint64_t began_ns, stale_ns;
 	bool writes;
 };
 
@@ -48,13 +48,20 @@ static uint64_t walk_began_ns(const struct program *program)
 
 static bool succeeded(struct program *program, const char *call, struct path path, int result)
 {
+	/* The client cannot tell a second try after a long stop, or straight after one that failed.
+	 */
+	bool has_lost_track =
+		program->thread.kernel->stopped_until_ns > program->began_ns + MS(5000) ||
+		(program->stale_ns && program->stale_ns + MS(5000) > program->began_ns);
+
+	if (result == -ESTALE)
+		program->stale_ns = now_ns();
 	trace("thread %u of mount %u: %s %s/%s gives %d", (unsigned)program->thread.owner,
 	      program->view.mount, call,
 	      path.directory == IN_ROOT ? "." : name_texts[path.directory], name_texts[path.name],
 	      result);
 	if (result < 0)
-		check_error(path, walk_began_ns(program), !program->thread.tid,
-		            program->thread.kernel->stopped_until_ns > program->began_ns + MS(5000),
+		check_error(path, walk_began_ns(program), !program->thread.tid, has_lost_track,
 		            !strcmp(call, "rename"), result);
 	return result >= 0;
 }

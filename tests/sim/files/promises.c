@@ -60,11 +60,12 @@ static bool may_keep_old_size(struct view view, uint64_t began_ns)
 	const struct kernel_inode *inode = &world.kernels[view.mount]->inodes[view.ino];
 	bool crossed = inode->invalidated_ns >= began_ns || inode->size_is_unstable;
 	/* Straight after an open or a lock, only something new may be what it crosses. */
-	bool is_excused = now_ns() >= view.fresh_ns + WAKE_NS ||
-	                  disk_current(view.ino)->from_ns >= view.fresh_ns ||
-	                  inode->size_is_unstable ||
-	                  inode->locked_ns > MAX(view.fresh_ns, began_ns) ||
-	                  began_ns < world.trouble_until_ns;
+	bool is_excused =
+		now_ns() >= view.fresh_ns + WAKE_NS ||
+		disk_current(view.ino)->from_ns >= view.fresh_ns || inode->size_is_unstable ||
+		world.kernels[view.mount]->truncations[view.ino].ended_ns + NOTICE_NS > began_ns ||
+		inode->locked_ns > MAX(view.fresh_ns, began_ns) ||
+		began_ns < world.trouble_until_ns;
 
 	return view.fresh_ns && was_truncated(view.ino, 0) && crossed && is_excused;
 }
@@ -238,7 +239,7 @@ static bool came_and_went(struct path path, uint64_t since_ns, bool is_rename)
 	                                   (is_rename && could_be_file(target, since_ns, 0)));
 }
 
-void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
+void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool has_lost_track,
                  bool is_rename, int error)
 {
 	bool in_trouble = world.trouble_from_ns && began_ns < world.trouble_until_ns;
@@ -248,7 +249,7 @@ void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool wa
 	else if (error == -ESTALE)
 		INSIST(is_anonymous ? names_changed(began_ns - NOTICE_NS) || in_trouble ||
 		                              !world.features
-		                    : was_stopped || came_and_went(path, began_ns, is_rename),
+		                    : has_lost_track || came_and_went(path, began_ns, is_rename),
 		       "ESTALE for a thread %s an id", is_anonymous ? "without" : "with");
 	else
 		INSIST(error == -EFBIG || error == -ENOSPC ||

@@ -172,7 +172,7 @@ void check_listing(unsigned ino, uint64_t began_ns, unsigned names);
 /* Unless the call `is_checked`, its path may be as old as a notice. */
 void check_file(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
 void check_directory(struct path path, uint64_t began_ns, bool is_checked, unsigned ino);
-void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool was_stopped,
+void check_error(struct path path, uint64_t began_ns, bool is_anonymous, bool has_lost_track,
                  bool is_rename, int error);
 
 /* programs.c */
