@@ -176,15 +176,49 @@ static bool take_three_bytes_then_fill_up(struct service_call *call,
 	return false;
 }
 
-TEST(short_write_goes_on_to_its_error_which_a_close_reports)
+TEST(short_write_goes_on_to_its_error_and_the_next_waits_for_the_server)
 {
 	start_with_an_open_file();
 	mock_answer = take_three_bytes_then_fill_up;
 	ck_assert_uint_eq(mock_run(write_small).reply.length, 6);
+	ck_assert_uint_eq(mock_run(write_behind).reply.length, 6);
 	ck_assert_int_eq(mock_run(flush).error, 0);
+	mock_stop();
+}
+
+TEST(error_of_a_write_that_was_answered_early_is_reported_by_close)
+{
+	start_with_an_open_file();
+	mock_answer = take_three_bytes_then_fill_up;
 	ck_assert_uint_eq(mock_run(write_behind).reply.length, 10);
 	ck_assert_int_eq(mock_run(flush).error, -ENOSPC);
 	ck_assert_int_eq(mock_run(write_behind).error, -ENOSPC);
+	mock_stop();
+}
+
+static bool fail_to_sync_once(struct service_call *call, const struct file_request *request,
+                              struct file_reply *reply)
+{
+	static bool has_failed;
+
+	if (request->op == OP_FSYNC && !has_failed)
+		reply->status = ENOSPC;
+	has_failed |= request->op == OP_FSYNC;
+	return false;
+}
+
+static void sync_beside_a_release(struct call *call)
+{
+	call->lane->client->releases++;
+	client_fsync(call, file, false);
+	call->lane->client->releases--;
+}
+
+TEST(sync_that_found_no_room_is_not_tried_again)
+{
+	start_with_an_open_file();
+	mock_answer = fail_to_sync_once;
+	ck_assert_int_eq(mock_run(sync_beside_a_release).error, -ENOSPC);
 	mock_stop();
 }
 

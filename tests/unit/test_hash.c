@@ -35,7 +35,7 @@ TEST(stable_hashes_are_those_of_the_first_release)
 	ck_assert_uint_eq(hash_bytes_stable(7, text, 8), 0x7a1c5d73aed577e6);
 	ck_assert_uint_eq(hash_bytes_stable(7, text, 21), 0x25b0e28c252fa9e5);
 	ck_assert_uint_eq(stamp_of(1, text, 8), 0x5b0c7ca9586e3290);
-	ck_assert_uint_eq(volume_ino(&(struct volume){.id = 5}, 12), 0x558da6f3e4aa5c95);
+	ck_assert_uint_eq(volume_ino(&(struct volume){.shown_id = 5}, 12), 0x558da6f3e4aa5c95);
 }
 
 TEST(byte_strings_are_hashed_with_siphash_1_3)
