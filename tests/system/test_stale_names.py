@@ -5,7 +5,7 @@ import os
 import pytest
 
 import sharing
-from harness import USER, wait_until
+from harness import USER, opened, wait_until
 from sharing import as_user, before_the_notice, give_to_user, requests_for, warm
 from test_coherence import swap_directory, swap_symlink
 
@@ -82,3 +82,11 @@ def test_call_on_a_rotated_log_leaves_the_old_one_alone(pair, call):
 @pytest.mark.parametrize("call", CALLS)
 def test_call_below_a_swapped_directory_leaves_the_old_tree_alone(pair, swap, call):
     check_swap(pair, swap, CALLS[call])
+
+
+def test_directory_removed_while_open_lists_as_empty(lab, server, mount):
+    (server.directory / "gone").mkdir()
+    with opened(mount / "gone", os.O_RDONLY) as fd:
+        (server.directory / "gone").rmdir()
+        server.restart()
+        assert os.listdir(fd) == []

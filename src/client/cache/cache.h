@@ -67,6 +67,8 @@ struct cache_wait {
 /* Whether the attributes just stored must wait: the kernel holds a page that ends in zeros where
  * the file now goes on. */
 bool cache_size_must_wait(const struct node *node);
+/* The same, before the entry is stored. */
+bool cache_entry_would_wait(struct client *client, const struct entry *entry);
 /* Posts once all that is due for the node is done, or more notices have come. Returns false if
  * there is nothing to wait for. Unlinking `wait` takes it back. */
 bool cache_wait(struct client *client, struct cache_wait *wait);

@@ -9,6 +9,15 @@ bool cache_size_must_wait(const struct node *node)
 	return cached(node)->open && cached(node)->open->size_due > cached(node)->size_min;
 }
 
+bool cache_entry_would_wait(struct client *client, const struct entry *entry)
+{
+	node_for_each(node, client, entry->attributes.ino)
+		if (S_ISREG(node->type) && cached(node)->open &&
+		    (cache_size_must_wait(node) || entry->attributes.size > cached(node)->size_min))
+			return true;
+	return false;
+}
+
 void size_was_set(struct client *client, struct node *node, uint64_t size)
 {
 	struct cached *known = cached(node);

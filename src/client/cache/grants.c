@@ -180,10 +180,15 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 }
 
 /* The kernel is about to be given these. */
-static void show(struct client_lane *lane, struct node *node, const struct attributes *attributes)
+static void show(struct client_lane *lane, struct node *node, struct attributes *attributes)
 {
 	struct cached *known = cached(node);
 
+	/* The kernel marks attributes valid before it stores their size, and another thread could
+	 * use the old one in between. With no grant, each thread asks for itself. */
+	if (known->size_max > attributes->size &&
+	    (known->size_is_owed || known->quiet_until_ns > now_ns(lane->client)))
+		attributes->grant_ms = 0;
 	known->size_min = MIN(known->size_min, attributes->size);
 	known->size_max = MAX(known->size_max, attributes->size);
 	known->attributes_on_offer = false;
@@ -266,10 +271,11 @@ static bool store_place(struct client *client, struct node *node, struct node *p
 {
 	struct node *there = node_at(client, parent, name);
 
-	if (there == node) {
+	/* The kernel may be checking a name that it has already, and takes no lock for that. */
+	if (node->lookups > 1)
 		cached(node)->name_forced_ns = now_ns(client);
+	if (there == node)
 		return true;
-	}
 	/* An outdated reply must not hide a name that the next notice has to expire. */
 	if (raced && there && cache_name_is_granted(client, there))
 		return false;

@@ -17,7 +17,7 @@ struct retry {
 	/* The ESTALE may have been for a call that needs no checks, such as stat, and then the
 	 * thread's next open is a first try. So that it walks afresh too, it is granted no names.
 	 */
-	bool is_unsure, is_expected;
+	bool is_unsure, is_expected, was_checked;
 	/* A path through /proc/self/fd leads to the same node again, with no lookup. */
 	uint64_t refused_id, refused_stamp;
 	/* The walk's last step. */
@@ -103,6 +103,7 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 	if (refused && !S_ISDIR(refused->type) && !tid)
 		invalidate(client, refused, INVALIDATE_NAME | INVALIDATE_PATH);
 	retry->is_expected = true;
+	retry->was_checked = checks;
 	retry->is_unsure = !(checks & CHECK_FIRST_TRY);
 	retry->refused_id = refused && (!tid || !retry->is_unsure) ? refused->id : 0;
 	retry->refused_stamp = client->cache->clock;
@@ -188,7 +189,9 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 	if (is_expected &&
 	    (name.length ? retry->place == place_of(node, name)
 	                 : retry->refused_id == node->id || retry->found_ino == node->ino)) {
-		checks = !retry->is_unsure ? 0 : retry->has_passed_directory ? place : place | path;
+		checks = !retry->is_unsure                                    ? 0
+		         : retry->has_passed_directory && !retry->was_checked ? place
+		                                                              : place | path;
 		if (retry->may_be_another) {
 			checks |= path;
 			since->stamp = retry->refused_stamp;

@@ -86,6 +86,9 @@ static bool fetched(struct call *call)
 
 	if (!call->error && !batch_is_sound(reply))
 		call->error = -EIO;
+	/* Listing has no second try, and this is how the kernel says that a directory is gone. */
+	if (call->error == -ESTALE)
+		call->error = -ENOENT;
 	if (call->error)
 		return true;
 	free(directory->batch);
@@ -155,14 +158,10 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
 	         loop_now_ns(lane->loop) >
 	                 asked.at_ns + listed->entry.attributes.grant_ms * NS_PER_MS);
 
-	if (!overtaken)
+	/* A listing waits for no file. */
+	if (!overtaken && !cache_entry_would_wait(client, &listed->entry))
 		node = cache_store_entry(lane, directory->node, listed->name, &listed->entry,
 		                         asked);
-	/* A listing waits for no file. This one is open, so it has other lookups. */
-	if (node && cache_size_must_wait(node) && node->lookups > 1) {
-		node->lookups--;
-		node = NULL;
-	}
 	client_unlock(client);
 	return node;
 }
