@@ -83,6 +83,8 @@ static bool is_noticed(enum undone undone)
 	int status;
 
 	if (!child) {
+		printf("with fix %d undone:\n", undone);
+		fflush(stdout);
 		dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
 		for (unsigned long seed = 0; seed < DEFAULT_SEEDS; seed++)
 			run_seed(seed, undone);
