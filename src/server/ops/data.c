@@ -70,7 +70,7 @@ static int start_transfer(struct server_op *op, enum uring_action action,
 		.offset = position(op),
 		.write_flags = write_flags(op->request.flags),
 		/* Even a write that is told not to wait can wait for a frozen file system. */
-		.may_try_inline = action == URING_READ && is_local(op->file),
+		.may_try_inline = action == URING_READ,
 	};
 	return uring_start(op->io_thread->uring, &op->job) ? UNDER_WAY : WOULD_BLOCK;
 }
@@ -135,7 +135,10 @@ int serve_read(struct server_op *op)
 	request->length = MIN(request->length, INT64_MAX - request->offset);
 	if (thread_may_block())
 		return read_here(op, 0);
-	if (is_local(op->file) && !goes_direct(op) && !read_here(op, RWF_NOWAIT))
+	/* On FUSE, an asynchronous read stops at the size that the kernel has cached. */
+	if (!is_local(op->file))
+		return WOULD_BLOCK;
+	if (!goes_direct(op) && !read_here(op, RWF_NOWAIT))
 		return 0;
 	return start_transfer(op, URING_READ, uring_has_read);
 }
