@@ -82,8 +82,8 @@ These limits apply to each mount, and a reload is enough to change them:
 
 *max_open_files* = _n_; *max_locks* = _n_; *max_watches* = _n_
 	Each defaults to 65536. A call that would exceed *max_open_files* or
-	*max_locks* fails. Once the server watches *max_watches* directories for a
-	mount, the mount caches further ones for 1 s instead of 60 s.
+	*max_locks* fails. Once the server watches *max_watches* directories and
+	open files for a mount, the mount caches further ones for 1 s instead of 60 s.
 
 # [export NAME]
 

@@ -45,6 +45,9 @@ static bool store(void *owner, const struct node *node, struct span contents)
 static void extend(void *owner, const struct node *node, uint64_t size)
 {
 	store_at(owner, node, size - 1, span_of(NULL, 1));
+	/* It leaves an empty page, which a reader would fill by itself and then trust even if it
+	 * had been dropped meanwhile. */
+	drop_pages(owner, node, (struct extent){size - 1, size});
 }
 
 /* Invalidating a name instead would break getcwd and detach mounts below it. */

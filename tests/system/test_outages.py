@@ -143,6 +143,7 @@ def test_forced_unmount_frees_waiters_and_ends_the_client(mount, rails, fault):
         for rail in rails:
             getattr(rail, fault)()
         program.go_on()
+        wait_until(lambda: mount.status()["pending_write_bytes"] == 100_000, "the write to return")
         wait_until_blocked(program)
         # The kernel frees the waiter, but refuses to detach a mount until its files are closed.
         run(["umount", "-f", mount], check=False, timeout=10)

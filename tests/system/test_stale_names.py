@@ -1,11 +1,13 @@
 """A call that destroys something reaches what its path names now, not what the kernel cached."""
 
+import ctypes
+import errno
 import os
 
 import pytest
 
 import sharing
-from harness import USER, opened, wait_until
+from harness import USER, bystanders, fails_with, kernel, opened, wait_until
 from sharing import as_user, before_the_notice, give_to_user, requests_for, warm
 from test_coherence import swap_directory, swap_symlink
 
@@ -84,9 +86,12 @@ def test_call_below_a_swapped_directory_leaves_the_old_tree_alone(pair, swap, ca
     check_swap(pair, swap, CALLS[call])
 
 
-def test_directory_removed_while_open_lists_as_empty(lab, server, mount):
-    (server.directory / "gone").mkdir()
-    with opened(mount / "gone", os.O_RDONLY) as fd:
-        (server.directory / "gone").rmdir()
-        server.restart()
-        assert os.listdir(fd) == []
+def test_directory_removed_while_open_is_listed_as_gone(server, mount):
+    with bystanders.resting():  # They would leave a listing in the cache.
+        (server.directory / "gone").mkdir()
+        with opened(mount / "gone", os.O_RDONLY) as fd:
+            server.stop()
+            (server.directory / "gone").rmdir()
+            server.start()
+            with fails_with(errno.ENOENT):  # Which readdir takes for the end.
+                kernel.call("getdents64", fd, ctypes.create_string_buffer(4096), 4096)

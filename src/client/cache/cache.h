@@ -105,7 +105,7 @@ void cache_we_changed_name(struct client_lane *lane, struct node *directory, str
 /* Before that, for a name that we removed or moved. */
 void cache_we_removed(struct client *client, struct node *directory, struct span name);
 void cache_we_renamed(struct client *client, struct node *from, struct span from_name,
-                      struct node *to, struct span to_name, bool exchanged);
+                      struct node *to, struct span to_name, bool exchanged, struct asked asked);
 
 /* Files. Those that return a bool say whether the kernel's answer must go through cache_wait(). */
 

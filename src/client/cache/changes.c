@@ -145,7 +145,8 @@ bool cache_path_raced(struct client *client, struct asked asked, const struct no
 	for (; node && node->parent; node = node->parent)
 		if (cache_raced(client, asked, node->parent->ino, span_of_text(node->name)))
 			return true;
-	return (node && node != client->root) || client->cache->links_stamp > asked.stamp;
+	return (node && node != client->root) || client->cache->links_stamp > asked.stamp ||
+	       cache_links_are_in_doubt(client, NULL, 0);
 }
 
 static uint64_t before_now_ns(const struct client *client, uint64_t slack_ns)

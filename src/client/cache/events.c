@@ -92,7 +92,7 @@ void cache_we_removed(struct client *client, struct node *directory, struct span
 }
 
 static void move(struct client *client, struct node *node, struct node *parent, struct span name,
-                 uint64_t until_ns)
+                 uint64_t until_ns, struct asked asked)
 {
 	if (!node)
 		return;
@@ -102,20 +102,23 @@ static void move(struct client *client, struct node *node, struct node *parent, 
 	cache_note_place(node);
 	/* The kernel carries the name's grant along, but it was for the old name, and a notice
 	 * about the new one may have come and gone. */
-	cache_node_changed(client, node, INVALIDATE_NAME);
+	cache_node_changed(
+		client, node,
+		INVALIDATE_NAME |
+			(cache_raced(client, asked, parent->ino, name) ? INVALIDATE_PAGES : 0));
 }
 
 void cache_we_renamed(struct client *client, struct node *from, struct span from_name,
-                      struct node *to, struct span to_name, bool exchanged)
+                      struct node *to, struct span to_name, bool exchanged, struct asked asked)
 {
 	struct node *source = node_at(client, from, from_name),
 		    *target = node_at(client, to, to_name);
 	uint64_t target_until_ns = target ? cached(target)->name_until_ns : 0;
 
 	cache_we_removed(client, to, to_name);
-	move(client, source, to, to_name, source ? cached(source)->name_until_ns : 0);
+	move(client, source, to, to_name, source ? cached(source)->name_until_ns : 0, asked);
 	if (exchanged)
-		move(client, target, from, from_name, target_until_ns);
+		move(client, target, from, from_name, target_until_ns, asked);
 	if (to != from)
 		we_changed_name(client, to, to_name);
 	else

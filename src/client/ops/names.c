@@ -270,7 +270,7 @@ static bool renamed(struct call *call)
 		return true;
 	client_lock(client);
 	cache_we_renamed(client, call->node, request->name, call->node2, request->name2,
-	                 request->flags & RENAME_EXCHANGE);
+	                 request->flags & RENAME_EXCHANGE, call->asked);
 	store_changed_directory(call);
 	client_unlock(client);
 	return true;

@@ -224,6 +224,9 @@ static void extend(void *owner, const struct node *node, uint64_t size)
 	kernel_lock(&page->is_locked);
 	kernel_unlock(&page->is_locked);
 	page_put(page);
+	drop_attributes(owner, node);
+	if (world.undone != UNDONE_LAST_PAGE)
+		pages_drop(inode, (struct extent){size - 1, size});
 }
 
 static bool store(void *owner, const struct node *node, struct span contents)
