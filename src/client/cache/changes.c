@@ -29,6 +29,8 @@ void cache_name_changed(struct client *client, struct node *directory, struct sp
 	struct node *node = node_at(client, directory, name);
 
 	cache_stamp(client, directory->ino, name);
+	if (node && cached(node)->open)
+		open_node_lost_place(client, cached(node)->open);
 	if (node)
 		cache_node_changed(client, node, INVALIDATE_NAME | INVALIDATE_PATH);
 	cache_node_changed(client, directory, INVALIDATE_PAGES);

@@ -84,10 +84,8 @@ void cache_we_removed(struct client *client, struct node *directory, struct span
 		return;
 	cache_we_changed(client, node);
 	cached(node)->name_until_ns = 0;
-	/* Its directory's watch no longer covers it. */
 	if (cached(node)->open)
-		open_node_renew_by(client, cached(node)->open,
-		                   now_ns(client) + GRANT_SHORT_MS * NS_PER_MS);
+		open_node_lost_place(client, cached(node)->open);
 	node_unplace(client, node);
 }
 

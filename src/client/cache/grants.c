@@ -255,6 +255,8 @@ static void displace(struct client *client, struct node *node)
 	if (!node || !node->parent)
 		return;
 	name_lost_until(client, node, now_ns(client) + WAKE_NS);
+	if (cached(node)->open)
+		open_node_lost_place(client, cached(node)->open);
 	node_unplace(client, node);
 }
 

@@ -181,7 +181,8 @@ bool retries_forbid_file_names(struct client *client);
 
 void upkeep_by(struct client *client, uint64_t due_ns);
 void open_node_changed(struct client *client, struct open_node *open);
-void open_node_renew_by(struct client *client, struct open_node *open, uint64_t due_ns);
+/* Notices of local writes go by name, so some may not reach it until its next refresh. */
+void open_node_lost_place(struct client *client, struct open_node *open);
 /* The kernel's pages and size are about to be as new as this reply. */
 void open_node_begin_grant(struct client *client, struct open_node *open, uint32_t grant_ms,
                            struct asked asked);

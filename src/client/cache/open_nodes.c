@@ -18,7 +18,7 @@ void upkeep_by(struct client *client, uint64_t due_ns)
 	loop_post(client->lanes[0].loop, &client->upkeep);
 }
 
-void open_node_renew_by(struct client *client, struct open_node *open, uint64_t due_ns)
+static void open_node_renew_by(struct client *client, struct open_node *open, uint64_t due_ns)
 {
 	struct cache *cache = client->cache;
 
@@ -85,6 +85,15 @@ void open_node_changed(struct client *client, struct open_node *open)
 	open->noticed_stamp = ++client->cache->clock;
 	open->renew_ns = 0;
 	refresh_soon(client, open);
+}
+
+void open_node_lost_place(struct client *client, struct open_node *open)
+{
+	if (client->cache_mode == CACHE_STATIC)
+		return;
+	open->watched_until_ns = 0;
+	open->may_change_unseen = true;
+	open_node_renew_by(client, open, now_ns(client) + GRANT_SHORT_MS * NS_PER_MS);
 }
 
 void open_node_granted(struct client *client, struct open_node *open,
