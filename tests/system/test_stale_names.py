@@ -86,6 +86,21 @@ def test_call_below_a_swapped_directory_leaves_the_old_tree_alone(pair, swap, ca
     check_swap(pair, swap, CALLS[call])
 
 
+@pytest.mark.parametrize("closed_a_copy", [False, True])
+def test_fchmod_follows_its_descriptor_to_the_rotated_log(pair, closed_a_copy):
+    def rotate():
+        (pair.a / "log").rename(pair.a / "log.1")
+        (pair.a / "log").touch(0o644)
+
+    (pair.stored / "log").touch(0o644)
+    with opened(pair.b / "log") as fd:
+        if closed_a_copy:
+            os.close(os.dup(fd))
+        before_the_notice(pair.mount_b, rotate, lambda: os.fchmod(fd, 0o600))
+    modes = [(pair.stored / name).stat().st_mode & 0o777 for name in ("log.1", "log")]
+    assert modes == [0o600, 0o644]
+
+
 def test_directory_removed_while_open_is_listed_as_gone(server, mount):
     with bystanders.resting():  # They would leave a listing in the cache.
         (server.directory / "gone").mkdir()

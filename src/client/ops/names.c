@@ -112,13 +112,47 @@ void client_getattr(struct call *call, struct node *node)
 		call_start(call);
 }
 
-/* The kernel names the descriptor only of a truncation, and gives fchmod no second try. */
-static bool came_by_name(const struct node *node, const struct file *file,
-                         const struct change *change)
+static void set_attributes_if_open(struct timer *timer)
 {
-	if (change->bits & CHANGE_SIZE)
-		return !file;
-	return (S_ISREG(node->type) || S_ISDIR(node->type)) && node->parent && !cache_is_open(node);
+	struct call *call = container_of(timer, struct call, timer);
+
+	client_lock(call->lane->client);
+
+	bool is_open = cache_is_open(call->node);
+
+	client_unlock(call->lane->client);
+	call->finish = got_attributes;
+	call->checks = 0;
+	if (is_open)
+		call_dispatch(call);
+	else
+		call_end(call, -ESTALE);
+}
+
+/* The kernel names the descriptor only of a truncation, and gives fchmod no second try. So nothing
+ * is refused while the node is open. But close() does not wait for the release, so allow for one.
+ */
+static bool set_attributes_by_name(struct call *call)
+{
+	client_lock(call->lane->client);
+
+	bool waits = call->error == -ESTALE && cache_is_open(call->node);
+
+	client_unlock(call->lane->client);
+	if (!waits)
+		return got_attributes(call);
+	call->timer.fire = set_attributes_if_open;
+	timer_start(call->lane->loop, &call->timer, WAKE_NS);
+	return false;
+}
+
+static bool may_have_come_by_name(const struct node *node)
+{
+	if (node->activity)
+		list_for_each(file, &node->activity->files, struct file, node_link)
+			if (!file->closed)
+				return false;
+	return (S_ISREG(node->type) || S_ISDIR(node->type)) && node->parent;
 }
 
 void client_setattr(struct call *call, struct node *node, struct file *file,
@@ -131,8 +165,10 @@ void client_setattr(struct call *call, struct node *node, struct file *file,
 	call->finish = got_attributes;
 	client_lock(call->lane->client);
 	call_set_place(call);
-	if (came_by_name(node, file, change))
+	if (change->bits & CHANGE_SIZE ? !file : may_have_come_by_name(node))
 		call_check_names(call);
+	if (call->checks && !(change->bits & CHANGE_SIZE))
+		call->finish = set_attributes_by_name;
 	order_join(call, node, ALL_BYTES, change->bits & CHANGE_SIZE ? ALL_BYTES : NO_BYTES);
 	client_unlock(call->lane->client);
 	call_start(call);
