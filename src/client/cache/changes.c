@@ -168,16 +168,27 @@ bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t s
 	return in_doubt;
 }
 
+/* How many of the lost links cannot be expired without this directory's lock. */
+static unsigned waiting_links(const struct node *directory)
+{
+	unsigned count = cached(directory)->link_expiring;
+
+	for (struct node *node = cached(directory)->waiting_names; node;
+	     node = cached(node)->next_name)
+		count += !!(cached(node)->due[WORK_NAME] & INVALIDATE_LINKS);
+	return count;
+}
+
 bool cache_links_are_in_doubt(struct client *client, const struct node *locked, uint64_t slack_ns)
 {
 	struct cache *cache = client->cache;
 
-	return cache->lost_links > (locked ? cached(locked)->waiting_links : 0) ||
+	return (cache->lost_links && cache->lost_links > (locked ? waiting_links(locked) : 0)) ||
 	       cache->links_lost_until_ns > before_now_ns(client, slack_ns) ||
 	       (cache->sweep_passes_left == 2 && cache->kernel);
 }
 
 void cache_excuse_links(struct node *locked)
 {
-	cached(locked)->links_are_excused = cached(locked)->waiting_links;
+	cached(locked)->links_are_excused = waiting_links(locked);
 }

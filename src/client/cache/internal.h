@@ -85,13 +85,11 @@ struct cached {
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
 	bool pages_are_urgent : 1; /* a call waits for them to be dropped */
 	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1,
-		is_waiting_link : 1, links_are_excused : 1;
+		link_expiring : 1, links_are_excused : 1;
 	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
 	bool has_shrunk : 1;         /* since the last invalidation */
 	bool size_may_be_undone : 1; /* it was raised after a forced reply */
 	uint8_t lost_names;          /* expiries with INVALIDATE_PATH that have not ended */
-	uint32_t waiting_links;      /* those of waiting_names with INVALIDATE_LINKS, and the one
-	                                expiring */
 	uint32_t size_queries, sweep;
 
 	/* The newest known. */

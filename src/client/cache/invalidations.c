@@ -71,8 +71,6 @@ static void await_expiry(struct client *client, struct node *node)
 	if (!directory->child_expiring)
 		enqueue(client, node_get(node->parent), WORK_NAME);
 	directory->child_expiring = true;
-	cached(node)->is_waiting_link = cached(node)->due[WORK_NAME] & INVALIDATE_LINKS;
-	directory->waiting_links += cached(node)->is_waiting_link;
 }
 
 static void schedule_name(struct client *client, struct node *node, unsigned parts)
@@ -438,17 +436,15 @@ static void take_names(struct client *client, struct node *parent)
 	struct cached *directory = cached(parent);
 
 	for (struct node *node; (node = directory->waiting_names);) {
-		bool is_link = cached(node)->is_waiting_link;
-
+		directory->link_expiring = cached(node)->due[WORK_NAME] & INVALIDATE_LINKS;
 		directory->waiting_names = cached(node)->next_name;
 		if (node->parent && node->parent != parent)
 			await_expiry(client, node);
 		else
 			work_on_name(client, node);
-		directory->waiting_links -= is_link;
 		node_put(client, node);
 	}
-	directory->child_expiring = directory->links_are_excused = false;
+	directory->child_expiring = directory->link_expiring = directory->links_are_excused = false;
 	node_put(client, parent);
 }
 
