@@ -21,6 +21,7 @@ bool cache_entry_would_wait(struct client *client, const struct entry *entry)
 void size_was_set(struct client *client, struct node *node, uint64_t size)
 {
 	struct cached *known = cached(node);
+	uint64_t old_min = known->size_min;
 
 	known->size_min = known->size_max = known->attributes.size = size;
 	known->asked_stamp = known->stored_stamp = ++client->cache->clock;
@@ -32,6 +33,9 @@ void size_was_set(struct client *client, struct node *node, uint64_t size)
 		invalidate_attributes_now(client, node);
 		known->size_may_be_undone = true;
 	}
+	/* Until it does, other threads find the size that it had. */
+	known->forced_size = MIN(known->forced_size, old_min);
+	known->size_may_be_undone |= old_min < size;
 }
 
 void cache_owe_size(struct client *client, struct node *node)

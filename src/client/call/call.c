@@ -327,6 +327,7 @@ static void report_doubt(struct call *call)
 
 void call_conclude(struct call *call)
 {
+	checks_note_end(call); /* Again, since it may have waited for the kernel. */
 	call_answer_early(call);
 	call_free(call);
 }

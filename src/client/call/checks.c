@@ -36,8 +36,10 @@ static bool path_is_in_doubt(struct call *call)
 	if (call->walked.stamp)
 		return cache_path_raced(client, call->walked,
 		                        is_on_name(call) ? call->node : call->node->parent);
-	if (cache_links_are_in_doubt(client, is_on_name(call) && !call->tid ? call->node : NULL,
-	                             is_strict ? slack_ns : 0))
+	if (cache_links_are_in_doubt(
+		    client,
+		    is_on_name(call) && (!call->tid || call->refused_ns) ? call->node : NULL,
+		    is_strict ? slack_ns : 0))
 		return true;
 	if (!is_on_name(call))
 		return cache_path_is_in_doubt(client, is_strict ? call->node : call->node->parent,
@@ -131,7 +133,7 @@ static void await_certainty(struct call *call)
 	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node, 0)) &&
 	             call_wait(call, NULL, WAKE_NS / 2, await_certainty);
 
-	if (!waits && is_on_name(call))
+	if (!waits && is_on_name(call) && !call->tid)
 		cache_excuse_links(call->node);
 	client_unlock(client);
 	if (!waits)
@@ -145,7 +147,8 @@ void checks_conclude_stale(struct call *call)
 	               call->checks && !is_on_name(call) ? call->node : NULL, call->checks);
 	client_unlock(call->lane->client);
 	call->refused_ns = loop_now_ns(call->lane->loop);
-	if (call->checks && !call->tid)
+	call->walked.stamp = 0;
+	if (call->checks && !(call->checks & CHECK_FIRST_TRY))
 		await_certainty(call);
 	else
 		call_conclude(call);

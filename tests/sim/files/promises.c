@@ -148,8 +148,12 @@ void check_size(struct view view, uint64_t began_ns, uint64_t size, bool at_most
 			least = MAX(least, write->offset + write->length);
 	}
 
-	if (may_keep_old_size(view, began_ns))
+	/* The kernel adds the mount's own appends to the old size. */
+	if (may_keep_old_size(view, began_ns)) {
 		versions_since(version, view.ino, 1) most = MAX(most, version->size);
+		appended = 0;
+		own_writes(write, view) appended += write->appends ? write->length : 0;
+	}
 	INSIST(size >= least && (at_most || size <= most + appended),
 	       "mount %u found file %u to end at %llu, not from %llu to %llu", view.mount, view.ino,
 	       (unsigned long long)size, (unsigned long long)least, (unsigned long long)most);
