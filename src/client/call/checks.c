@@ -80,7 +80,7 @@ void checks_note_end(struct call *call)
 	struct client *client = call->lane->client;
 
 	if (loop_now_ns(call->lane->loop) < call->started_ns + LATE_WAKE_NS ||
-	    !(op_table[call->request.op].request_fields & HAS_NODE))
+	    call->request.op == OP_NOTICES || call->request.op == OP_LOCK)
 		return;
 	client_lock(client);
 	retries_note_outage(client, call->started_ns);
