@@ -105,7 +105,7 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 	retry->is_expected = true;
 	retry->was_checked = checks;
 	retry->is_unsure = !(checks & CHECK_FIRST_TRY);
-	retry->refused_id = refused && (!tid || !retry->is_unsure) ? refused->id : 0;
+	retry->refused_id = refused && (!tid || !retry->is_unsure) && !(checks & CHECK_AFTER_MISS) ? refused->id : 0;
 	retry->refused_stamp = client->cache->clock;
 	retry->place = retry->found_ino = 0;
 	retry->is_missing = retry->may_be_another = retry->has_passed_directory = false;
@@ -127,7 +127,7 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	if (tid && retry->is_missing &&
 	    (place != retry->place || retry->has_repeated ||
 	     (!retry->was_cached && asked.at_ns > retry->missed_ns + WAKE_NS))) {
-		drop(client->cache, retry);
+		retry->is_expected = false;
 		return;
 	}
 	retry->has_repeated = retry->is_missing;
@@ -186,6 +186,8 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 
 	unsigned checks = CHECK_PLACE | CHECK_FIRST_TRY | path;
 
+	if (retry && !is_expected && retry->is_missing)
+		checks |= CHECK_AFTER_MISS;
 	if (is_expected &&
 	    (name.length ? retry->place == place_of(node, name)
 	                 : retry->refused_id == node->id || retry->found_ino == node->ino)) {

@@ -15,6 +15,8 @@ enum name_check {
 	CHECK_FIRST_TRY = BIT(1), /* it is one for sure, and the file must not have shrunk */
 	CHECK_PATH = BIT(2),      /* no directory or link on the way is known to have changed */
 	CHECK_UNHEARD = BIT(3),   /* nor may have, in a notice that we have yet to hear */
+	/* It may be a second try all the same, so only a lookup shows that another follows it. */
+	CHECK_AFTER_MISS = BIT(4),
 };
 
 /* For a call on this node, or on this name in it. It uses up the thread's second try. It may set
