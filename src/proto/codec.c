@@ -98,6 +98,8 @@ static void code_time(struct codec *codec, struct timespec *time)
 
 void code_attributes(struct codec *codec, struct attributes *attributes)
 {
+	uint8_t limit_and_flags = (uint8_t)(attributes->limit | attributes->flags << 4);
+
 	code_u64(codec, &attributes->ino);
 	code_u64(codec, &attributes->size);
 	code_u64(codec, &attributes->blocks);
@@ -110,7 +112,11 @@ void code_attributes(struct codec *codec, struct attributes *attributes)
 	code_u32(codec, &attributes->uid);
 	code_u32(codec, &attributes->gid);
 	code_u32(codec, &attributes->grant_ms);
-	code_u8(codec, &attributes->limit);
+	code_u8(codec, &limit_and_flags);
+	if (codec->reader) {
+		attributes->limit = limit_and_flags & 0xf;
+		attributes->flags = limit_and_flags >> 4;
+	}
 	codec_check(codec, attributes->size <= INT64_MAX && attributes->mode <= UINT16_MAX,
 	            -EPROTO);
 }

@@ -10,7 +10,8 @@ enum proto_feature {
 	FEATURE_NAME_CHECKS = BIT(0), /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
 	FEATURE_WRITE_ORDER = BIT(1), /* WRITE_IN_ORDER and STATUS_EARLY */
 	FEATURE_NEAR_FULL = BIT(2),   /* STATUS_NEAR_FULL */
-	PROTO_FEATURES = BIT(3) - 1,
+	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag */
+	PROTO_FEATURES = BIT(4) - 1,
 };
 
 #define HANDLE_MAX 176u
@@ -96,6 +97,12 @@ enum grant_limit {
 	LIMIT_COUNT
 };
 
+/* What the server has made sure of. A flag that is not set says nothing. */
+enum attribute_flag {
+	ATTRIBUTE_NO_ACL = BIT(0),
+	ATTRIBUTE_NO_XATTRS = BIT(1), /* of any kind, but perhaps for "trusted." ones */
+};
+
 struct attributes {
 	uint64_t ino; /* stable, and unique within the export */
 	uint64_t size, blocks, rdev;
@@ -103,6 +110,7 @@ struct attributes {
 	uint32_t mode, nlink, uid, gid;
 	uint32_t grant_ms; /* how long they, and a directory's listing, may be cached */
 	uint8_t limit;     /* enum grant_limit */
+	uint8_t flags; /* enum attribute_flag */
 };
 
 /* What a name leads to. One object always has the same handle, and no other object ever has it,

@@ -12,6 +12,7 @@ libserver_a_SOURCES += src/server/fs/export.c src/server/fs/export.h
 libserver_a_SOURCES += src/server/fs/export_table.c src/server/fs/export_table.h
 libserver_a_SOURCES += src/server/fs/fd.c src/server/fs/fd.h
 libserver_a_SOURCES += src/server/fs/handle.c src/server/fs/handle.h
+libserver_a_SOURCES += src/server/fs/inspect.c src/server/fs/inspect.h
 libserver_a_SOURCES += src/server/fs/name_cache.c src/server/fs/name_cache.h
 libserver_a_SOURCES += src/server/fs/object.c src/server/fs/object.h
 libserver_a_SOURCES += src/server/fs/space.c src/server/fs/space.h

@@ -15,6 +15,7 @@ void cache_init(struct client *client)
 		list_init(&cache->delays[i]);
 	list_init(&cache->waits);
 	list_init(&cache->retries_by_age);
+list_init(&cache->xattrs_by_use);
 	list_init(&cache->open);
 	list_init(&cache->to_refresh);
 	cache->upkeep_ns = cache->next_renewal_ns = UINT64_MAX;
@@ -24,6 +25,7 @@ void cache_fini(struct client *client)
 {
 	delays_free(client);
 	retries_free(client->cache);
+xattrs_free(client->cache);
 	free(client->cache);
 }
 

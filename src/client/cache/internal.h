@@ -48,6 +48,10 @@ struct cache {
 	struct hash retries;
 	struct list retries_by_age;
 
+	struct hash xattrs;
+	struct list xattrs_by_use;
+	size_t xattr_bytes;
+
 	struct list open, to_refresh;
 	uint64_t next_renewal_ns;
 
@@ -174,6 +178,10 @@ void retries_free(struct cache *cache);
 /* Whether a thread with no id may be on its second try, which passes if no file's name is cached.
  */
 bool retries_forbid_file_names(struct client *client);
+
+/* xattrs.c */
+
+void xattrs_free(struct cache *cache);
 
 /* open_nodes.c */
 

@@ -105,7 +105,9 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 	retry->is_expected = true;
 	retry->was_checked = checks;
 	retry->is_unsure = !(checks & CHECK_FIRST_TRY);
-	retry->refused_id = refused && (!tid || !retry->is_unsure) && !(checks & CHECK_AFTER_MISS) ? refused->id : 0;
+	retry->refused_id = refused && (!tid || !retry->is_unsure) && !(checks & CHECK_AFTER_MISS)
+	                            ? refused->id
+	                            : 0;
 	retry->refused_stamp = client->cache->clock;
 	retry->place = retry->found_ino = 0;
 	retry->is_missing = retry->may_be_another = retry->has_passed_directory = false;

@@ -297,6 +297,14 @@ void call_start(struct call *call)
 		call_take_turn(call);
 }
 
+void call_start_after_writes(struct call *call, struct node *subject)
+{
+	client_lock(call->lane->client);
+	order_join(call, subject, ALL_BYTES, NO_BYTES);
+	client_unlock(call->lane->client);
+	call_start(call);
+}
+
 void call_answer_early(struct call *call)
 {
 	void (*done)(struct call *) = call->done;

@@ -138,6 +138,8 @@ void call_check_names(struct call *call);
 void file_put(struct client_lane *lane, struct file *file);
 /* request.data need only be valid until call_start() returns. */
 void call_start(struct call *call);
+/* The same, once the writes that are pending on `subject` have reached the server. */
+void call_start_after_writes(struct call *call, struct node *subject);
 /* Waits for the call's turn, and then dispatches it. */
 void call_take_turn(struct call *call);
 /* Prepares and sends it, now or again. */

@@ -6,16 +6,6 @@
 #include "client/cache/retries.h"
 #include "client/call/order.h"
 
-/* Starts the call once the writes that are pending on `subject`, if any, have reached the server.
- */
-static void start_after_writes(struct call *call, struct node *subject)
-{
-	client_lock(call->lane->client);
-	order_join(call, subject, ALL_BYTES, NO_BYTES);
-	client_unlock(call->lane->client);
-	call_start(call);
-}
-
 static bool begin_on_name(struct call *call, enum op op, struct node *parent, const char *name,
                           bool (*finish)(struct call *))
 {
@@ -259,7 +249,7 @@ void client_link(struct call *call, struct node *node, struct node *parent, cons
 {
 	call_set_node2(call, node);
 	if (begin_on_name(call, OP_LINK, parent, name, made_name))
-		start_after_writes(call, node);
+		call_start_after_writes(call, node);
 }
 
 static bool removed_name(struct call *call)
@@ -333,43 +323,4 @@ void client_rename(struct call *call, struct node *parent, const char *name,
 	call_check_names(call);
 	client_unlock(client);
 	call_start(call);
-}
-
-static bool changed_xattr(struct call *call)
-{
-	client_lock(call->lane->client);
-	cache_we_changed(call->lane->client, call->node);
-	client_unlock(call->lane->client);
-	return true;
-}
-
-void client_getxattr(struct call *call, struct node *node, const char *name, size_t size)
-{
-	call->request.length = MIN(size, XATTR_VALUE_MAX);
-	if (begin_on_name(call, OP_GETXATTR, node, name, NULL))
-		call_start(call);
-}
-
-void client_listxattr(struct call *call, struct node *node, size_t size)
-{
-	call_set_node(call, OP_LISTXATTR, node);
-	call->request.length = MIN(size, XATTR_VALUE_MAX);
-	call_start(call);
-}
-
-void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
-                     uint32_t flags)
-{
-	call->request.data = value;
-	call->request.flags = flags;
-	if (value.length > XATTR_VALUE_MAX)
-		call_end(call, -E2BIG);
-	else if (begin_on_name(call, OP_SETXATTR, node, name, changed_xattr))
-		start_after_writes(call, node);
-}
-
-void client_removexattr(struct call *call, struct node *node, const char *name)
-{
-	if (begin_on_name(call, OP_REMOVEXATTR, node, name, changed_xattr))
-		start_after_writes(call, node);
 }

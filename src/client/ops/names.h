@@ -23,12 +23,5 @@ void client_rmdir(struct call *call, struct node *parent, const char *name);
 void client_rename(struct call *call, struct node *parent, const char *name,
                    struct node *new_parent, const char *new_name, uint32_t flags);
 
-/* With `size` 0 these two give call->reply.length, and otherwise call->reply.data. */
-void client_getxattr(struct call *call, struct node *node, const char *name, size_t size);
-void client_listxattr(struct call *call, struct node *node, size_t size);
-void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
-                     uint32_t flags);
-void client_removexattr(struct call *call, struct node *node, const char *name);
-
 /* Private to src/client, with its lock held: records the entry that the call has made. */
 void names_store_new_entry(struct call *call);

@@ -131,6 +131,14 @@ bool credentials_switches(void)
 	return switches;
 }
 
+bool credentials_in_group(const struct caller *caller, const struct rights *rights, uint32_t gid)
+{
+	for (uint32_t i = 0; i < caller->group_count && !rights->all_squash; i++)
+		if (rights_gid(rights, caller_group(caller, i)) == gid)
+			return true;
+	return rights_gid(rights, caller->gid) == gid;
+}
+
 int credentials_become(const struct caller *caller, const struct rights *rights)
 {
 	uint32_t count = rights->all_squash ? 0 : caller->group_count;

@@ -14,6 +14,9 @@ int credentials_init(bool keep_admin, struct failure *failure);
 /* Whether the server acts as its callers. */
 bool credentials_switches(void);
 
+/* Whether the caller is in this group, after squashing. */
+bool credentials_in_group(const struct caller *caller, const struct rights *rights, uint32_t gid);
+
 /* The rest are for workers, and cost nothing when they change nothing. */
 int credentials_become(const struct caller *caller, const struct rights *rights);
 /* For writing data: never root, so that set-id bits clear and reserved blocks stay reserved. */

@@ -3,6 +3,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "server/fs/inspect.h"
+
 int find_object(struct server_op *op, struct span sealed, struct object *object)
 {
 	struct export *export = op->session->export;
@@ -80,19 +82,31 @@ int act_as_caller(struct server_op *op)
 	return credentials_become(&op->request.caller, &op->rights);
 }
 
+static bool caller_owns(const struct server_op *op, const struct object *object)
+{
+	return rights_uid(&op->rights, op->request.caller.uid) == object->stat.stx_uid;
+}
+
 int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_bits)
 {
-	uint32_t uid = rights_uid(&op->rights, op->request.caller.uid);
+	const struct statx *stat = &object->stat;
+	mode_t bits = owner_bits;
 
 	if (thread_may_block())
 		return act_as_caller(op);
-	if (!credentials_switches() || uid == 0)
+	if (!credentials_switches() || caller_is_root(op))
 		return 0;
+	if (object_stat(object))
+		return WOULD_BLOCK;
 	/* No ACL or group has any bearing on the owner. */
-	if (!stat_fd(object->fd, &object->stat) && object->stat.stx_uid == uid &&
-	    (object->stat.stx_mode & owner_bits) == owner_bits)
-		return 0;
-	return WOULD_BLOCK;
+	if (!caller_owns(op, object)) {
+		int flags = object_xattr_flags(object, false);
+
+		if (flags < 0 || !(flags & ATTRIBUTE_NO_ACL))
+			return WOULD_BLOCK;
+		bits >>= credentials_in_group(&op->request.caller, &op->rights, stat->stx_gid) ? 3 : 6;
+	}
+	return (stat->stx_mode & bits) == bits ? 0 : WOULD_BLOCK;
 }
 
 int act_as_writer(const struct open_file *file)
@@ -123,6 +137,20 @@ static uint32_t grant_ms(enum grant_limit limit)
 	return limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS;
 }
 
+/* The client's kernel asks for the ACL on behalf of all but the owner, and `ls -l` asks anyway. */
+static int find_flags(const struct server_op *op, const struct object *object)
+{
+	bool is_needed = !caller_owns(op, object);
+	bool is_useful = is_needed || !(request_traits(&op->request) & OP_MODIFIES);
+
+	if (!(op->session->features & FEATURE_ATTRIBUTE_FLAGS))
+		return 0;
+
+	int flags = object_xattr_flags(object, is_useful && thread_may_block());
+
+	return is_needed ? flags : MAX(flags, 0);
+}
+
 int describe(struct server_op *op, struct object *object, enum grant_limit limit,
              struct attributes *attributes)
 {
@@ -135,6 +163,11 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 		                   object->handle.id, NOTICE_CONTENTS);
 	if (error || (error = object_stat(object)))
 		return error;
+
+	int flags = find_flags(op, object);
+
+	if (flags < 0)
+		return flags;
 	if (!object->volume.local)
 		limit = LIMIT_FILESYSTEM;
 	else if (is_directory ? !stat->stx_nlink : stat->stx_nlink != 1)
@@ -153,6 +186,7 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 		.gid = stat->stx_gid,
 		.grant_ms = grant_ms(limit),
 		.limit = limit,
+.flags = (uint8_t)flags,
 	};
 	return 0;
 }

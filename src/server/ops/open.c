@@ -1,19 +1,13 @@
 /* Opening and closing regular files. Nothing else is ever opened for I/O: the type is checked on an
  * O_PATH descriptor, and that very object is then opened through /proc. */
 #include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
+#include "server/fs/inspect.h"
 
-/* A write that follows within this time might leave the same ctime, or still be under way. */
-#define SETTLE_NS (100 * NS_PER_MS)
-#define SETTLE_COARSE_NS (2 * NS_PER_S)
-/* A store through a mapping changes the ctime only if its page was clean. By this time the kernel
- * has cleaned the pages, so a file gets one more version, which covers the stores that followed. */
-#define WRITEBACK_NS (60 * NS_PER_S)
 #define CREATE_TRIES 8
 
 static int check_regular(const struct object *object)
@@ -119,28 +113,7 @@ static int open_as_caller(struct server_op *op, struct object *object, struct fi
 	return fd;
 }
 
-static uint64_t ns_of(struct statx_timestamp time)
-{
-	return (uint64_t)time.tv_sec * NS_PER_S + time.tv_nsec;
-}
 
-static uint64_t version_of(const struct object *object)
-{
-	const struct statx *stat = &object->stat;
-	uint64_t changed_ns = ns_of(stat->stx_ctime);
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-
-	uint64_t now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-	uint64_t facts[] = {changed_ns, ns_of(stat->stx_mtime), stat->stx_size,
-	                    now_ns < changed_ns + WRITEBACK_NS};
-
-	if (!object->volume.local ||
-	    now_ns < changed_ns + (stat->stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS))
-		return 0;
-	return hash_bytes_stable(object->handle.id.stamp, facts, sizeof(facts)) | 1;
-}
 
 /* The contents are a courtesy: the client reads whatever is not sent. */
 static int add_contents(struct server_op *op, int fd)
@@ -188,7 +161,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 	if (truncates || !node->volume.local)
 		error = describe(op, node, limit, attributes);
 	if (!error) {
-		op->reply.version = version_of(node);
+		op->reply.version = object_version(node);
 		error = add_contents(op, fd);
 	}
 	if (error)

@@ -1,0 +1,87 @@
+#include "server/fs/inspect.h"
+
+#include <stdio.h>
+#include <sys/xattr.h>
+#include <time.h>
+
+#include "server/fs/fd.h"
+
+/* A change that follows within this time might leave the same ctime, or still be under way. */
+#define SETTLE_NS (100 * NS_PER_MS)
+#define SETTLE_COARSE_NS (2 * NS_PER_S)
+/* A store through a mapping changes the ctime only if its page was clean. By this time the kernel
+ * has cleaned the pages, so a file gets one more version, which covers the stores that followed. */
+#define WRITEBACK_NS (60 * NS_PER_S)
+
+#define XATTR_FLAGS ((uint64_t)(ATTRIBUTE_NO_ACL | ATTRIBUTE_NO_XATTRS))
+
+/* Each is the hash of an object and its ctime, with the flags in place of the lowest bits. */
+static _Atomic uint64_t known_flags[1 << 16];
+
+static uint64_t ns_of(struct statx_timestamp time)
+{
+	return (uint64_t)time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+static bool changed_within(const struct object *object, uint64_t duration_ns)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec <
+	       ns_of(object->stat.stx_ctime) + duration_ns;
+}
+
+/* Whether any further change will give it another ctime. */
+static bool has_settled(const struct object *object)
+{
+	return object->volume.local &&
+	       !changed_within(object, object->stat.stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS);
+}
+
+uint64_t object_version(const struct object *object)
+{
+	const struct statx *stat = &object->stat;
+	uint64_t facts[] = {ns_of(stat->stx_ctime), ns_of(stat->stx_mtime), stat->stx_size,
+	                    changed_within(object, WRITEBACK_NS)};
+
+	return has_settled(object) ? hash_bytes_stable(object->handle.id.stamp, facts, sizeof(facts)) | 1 : 0;
+}
+
+static int list_xattrs(const struct object *object)
+{
+	char path[sizeof(struct fd_path) + FILE_NAME_MAX + 1], names[KIB];
+	struct fd_path base = fd_path(object->fd);
+
+	snprintf(path, sizeof(path), "%s/%s", base.text, object->name);
+
+	ssize_t length = object->name[0] ? llistxattr(path, names, sizeof(names))
+	                                 : listxattr(base.text, names, sizeof(names));
+
+	if (length <= 0)
+		return length ? 0 : (int)XATTR_FLAGS;
+	/* ACLs of every kind have such a name. */
+	return memmem(names, (size_t)length, "system.", strlen("system.")) ? 0 : ATTRIBUTE_NO_ACL;
+}
+
+int object_xattr_flags(const struct object *object, bool may_look)
+{
+	uint64_t facts[] = {object->volume.device, object->stat.stx_ino, ns_of(object->stat.stx_ctime)};
+	uint64_t hash = hash_bytes(object->handle.id.stamp, facts, sizeof(facts));
+	_Atomic uint64_t *slot = &known_flags[(hash >> 32) % ARRAY_SIZE(known_flags)];
+	uint64_t known = *slot;
+
+	if (!object->volume.local)
+		return 0;
+	if ((known | XATTR_FLAGS) == (hash | XATTR_FLAGS))
+		return (int)(known & XATTR_FLAGS);
+	if (!may_look)
+		return WOULD_BLOCK;
+
+	bool lasts = has_settled(object);
+	int flags = list_xattrs(object);
+
+	if (lasts)
+		*slot = (hash & ~XATTR_FLAGS) | (uint64_t)flags;
+	return flags;
+}

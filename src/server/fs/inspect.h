@@ -1,0 +1,11 @@
+/* What an object's status does not say outright. Each goes by object->stat, which must be fresh. */
+#pragma once
+
+#include "server/fs/object.h"
+
+/* Equal versions mean equal bytes, but for a local mapping's stores. 0 if there is no telling. */
+uint64_t object_version(const struct object *object);
+
+/* ATTRIBUTE_NO_ACL and ATTRIBUTE_NO_XATTRS. Finding out can read the disk, so unless `may_look` it
+ * gives WOULD_BLOCK for an object that no worker has looked at since its last change. */
+int object_xattr_flags(const struct object *object, bool may_look);
