@@ -34,7 +34,7 @@ _plaitfs_setting() {
 	cur=${cur#*=}
 	case $name in
 	policy) _plaitfs_words round-robin min-inflight min-latency ;;
-	cache) _plaitfs_words auto none static ;;
+	cache) _plaitfs_words auto loose none static ;;
 	key_file) _filedir ;;
 	path) _plaitfs_words rdma:// tcp:// ;;
 	esac

@@ -13,8 +13,10 @@
 #define HEARTBEATS_PER_TIMEOUT 4
 #define DAY_MS 86400000
 
-static const char *const cache_modes[] = {
-	[CACHE_AUTO] = "auto", [CACHE_NONE] = "none", [CACHE_STATIC] = "static"};
+static const char *const cache_modes[] = {[CACHE_AUTO] = "auto",
+                                          [CACHE_NONE] = "none",
+                                          [CACHE_STATIC] = "static",
+                                          [CACHE_LOOSE] = "loose"};
 
 const char *cache_mode_name(enum cache_mode mode)
 {

@@ -6,7 +6,8 @@
 enum cache_mode {
 	CACHE_AUTO,
 	CACHE_NONE,
-	CACHE_STATIC
+	CACHE_STATIC,
+	CACHE_LOOSE,
 };
 
 struct client_config {

@@ -109,6 +109,11 @@ enum hint {
 	/* For a request without data, which then ends with `last_notice`: STATUS_UNHEARD if a later
 	 * notice says that a directory or symbolic link may have lost its name. */
 	HINT_CHECK_PATH = BIT(2),
+	/* With HINT_WATCH: the client would like long grants for files with several names too, and
+	 * may open a file again without asking, once it has opened it for reading. */
+	HINT_LOOSE = BIT(3),
+	/* For a GETATTR with `file`: ATTRIBUTE_STABLE is worth some trouble. */
+	HINT_STABLE = BIT(4),
 };
 
 /* Fields are encoded in the order of their bits. */

@@ -7,11 +7,12 @@
 #include "util/cursor.h"
 
 enum proto_feature {
-	FEATURE_NAME_CHECKS = BIT(0), /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
-	FEATURE_WRITE_ORDER = BIT(1), /* WRITE_IN_ORDER and STATUS_EARLY */
-	FEATURE_NEAR_FULL = BIT(2),   /* STATUS_NEAR_FULL */
-	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag */
-	PROTO_FEATURES = BIT(4) - 1,
+	FEATURE_NAME_CHECKS = BIT(0),     /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
+	FEATURE_WRITE_ORDER = BIT(1),     /* WRITE_IN_ORDER and STATUS_EARLY */
+	FEATURE_NEAR_FULL = BIT(2),       /* STATUS_NEAR_FULL */
+	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag, and HINT_STABLE */
+	FEATURE_LOOSE = BIT(4),           /* HINT_LOOSE */
+	PROTO_FEATURES = BIT(5) - 1,
 };
 
 #define HANDLE_MAX 176u
@@ -101,6 +102,8 @@ enum grant_limit {
 enum attribute_flag {
 	ATTRIBUTE_NO_ACL = BIT(0),
 	ATTRIBUTE_NO_XATTRS = BIT(1), /* of any kind, but perhaps for "trusted." ones */
+	ATTRIBUTE_STABLE =
+		BIT(2), /* any later change of the bytes, by a mapping too, changes the ctime */
 };
 
 struct attributes {
@@ -110,7 +113,7 @@ struct attributes {
 	uint32_t mode, nlink, uid, gid;
 	uint32_t grant_ms; /* how long they, and a directory's listing, may be cached */
 	uint8_t limit;     /* enum grant_limit */
-	uint8_t flags; /* enum attribute_flag */
+	uint8_t flags;     /* enum attribute_flag */
 };
 
 /* What a name leads to. One object always has the same handle, and no other object ever has it,

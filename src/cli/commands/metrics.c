@@ -45,6 +45,7 @@ static const struct source path_sources[] = {
 static const struct source op_sources[] = {
 	{"count", "requests_total", "Requests, by operation."},
 	{"errors", "request_errors_total", "Requests that failed, by operation."},
+	{"handed_off", "requests_handed_off_total", "Requests that needed a worker, by operation."},
 	{0},
 };
 

@@ -191,7 +191,7 @@ static const char details[] =
 	"  path_timeout=TIME    the silence after which a path is left (default: 800ms)\n"
 	"  max_reconnects=N     failures before a path is given up (default: unlimited)\n"
 	"  outage_timeout=TIME  when calls fail if no path is up (default: 0, never)\n"
-	"  cache=MODE           auto (default), none or static\n"
+	"  cache=MODE           auto (default), loose, none or static\n"
 	"  ro, sync, noexec, allow_other and the like: see mount.plaitfs(8)\n";
 
 const struct command mount_command = {

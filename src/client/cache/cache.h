@@ -40,8 +40,9 @@ uint64_t cache_server_size(const struct node *node);
 
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
                                struct entry *entry, struct asked asked);
-void cache_name_is_missing(struct client *client, struct node *parent, struct span name,
-                           struct asked asked);
+/* Returns for how many milliseconds the kernel may remember that. */
+uint32_t cache_name_is_missing(struct client_lane *lane, struct node *parent, struct span name,
+                               struct asked asked);
 void cache_got_attributes(struct client_lane *lane, struct node *node,
                           struct attributes *attributes, struct asked asked);
 /* `bits` are CHANGE_*. */
@@ -104,11 +105,15 @@ void cache_we_changed_name(struct client_lane *lane, struct node *directory, str
                            struct attributes *attributes, struct asked asked);
 /* Before that, for a name that we removed or moved. */
 void cache_we_removed(struct client *client, struct node *directory, struct span name);
+/* Before cache_store_entry(), for one that we made. */
+void cache_we_made(struct client *client, struct node *parent, struct span name);
 void cache_we_renamed(struct client *client, struct node *from, struct span from_name,
                       struct node *to, struct span to_name, bool exchanged, struct asked asked);
 
 /* Files. Those that return a bool say whether the kernel's answer must go through cache_wait(). */
 
+/* Whether the file may be opened for reading with no request, and its pages kept. */
+bool cache_may_open(struct client_lane *lane, struct node *node);
 /* Fills in what an OPEN says of the kernel's cache. */
 void cache_describe(struct client *client, struct node *node, struct file_request *open);
 /* Once the file is attached. It may let go of the lock for a moment. */
@@ -140,8 +145,8 @@ void cache_write_ended(struct client *client, struct node *node, uint64_t size);
  * that it went to `believed`. */
 bool cache_appended(struct client *client, struct node *node, struct extent believed,
                     struct extent written);
-/* After cache_refreshed(). Both drop every page, so cache_wait() must follow. */
-void cache_lock_taken(struct client *client, struct node *node);
+/* After cache_refreshed(). Both may drop every page, so cache_wait() must follow. */
+void cache_lock_taken(struct client *client, struct node *node, bool is_stable);
 void cache_write_back_mappings(struct client *client, struct node *node);
 
 /* Changes. */
@@ -166,6 +171,10 @@ uint64_t cache_last_heard(const struct client *client);
 
 /* Paths. */
 
+/* What the name was last seen to lead to, or NULL. */
+struct node *cache_object_at(struct client *client, const struct node *parent, struct span name);
+/* Whether a walk may have reached the file by a cached name that is not its place. */
+bool cache_has_second_names(const struct node *node);
 bool cache_name_is_granted(const struct client *client, const struct node *node);
 /* Whether a name on the way to this directory, or any symbolic link, has changed since then. */
 bool cache_path_raced(struct client *client, struct asked asked, const struct node *node);

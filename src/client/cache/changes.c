@@ -11,8 +11,9 @@ static void outdate(struct client *client, struct node *node, unsigned parts)
 	struct cached *known = cached(node);
 
 	known->attributes_until_ns = 0;
+	known->pages_are_exact = false;
 	if (parts & INVALIDATE_PAGES)
-		known->pages_version = known->listing_until_ns = 0;
+		known->pages_version = known->contents_until_ns = 0;
 	if (known->open)
 		open_node_changed(client, known->open);
 	invalidate(client, node, parts | INVALIDATE_ATTRIBUTES);

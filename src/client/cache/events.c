@@ -14,20 +14,21 @@ void cache_we_changed(struct client *client, struct node *node)
 
 	cache_stamp(client, node->ino, NO_NAME);
 	known->changed_by_us = true;
-	known->attributes_until_ns = known->listing_until_ns = known->pages_version = 0;
+	known->attributes_until_ns = known->contents_until_ns = known->pages_version = 0;
+	known->pages_are_exact = false;
 	alias_for_each(alias, client, node) cache_node_changed(client, alias, INVALIDATE_PAGES);
 }
 
 struct directory_use cache_directory_opened(struct client_lane *lane, struct node *node)
 {
-	enum cache_mode mode = lane->client->cache_mode;
 	struct cached *known = cached(node);
 	/* Without notices, a reader that rewinds would be shown an old listing. */
-	bool may_cache = mode == CACHE_STATIC ||
-	                 (mode == CACHE_AUTO && known->attributes.limit == LIMIT_NONE);
+	bool may_cache =
+		lane->client->cache_mode == CACHE_STATIC ||
+		(client_takes_grants(lane->client) && known->attributes.limit == LIMIT_NONE);
 
 	cache_opened(lane, node);
-	return (struct directory_use){may_cache, may_cache && known->listing_until_ns >
+	return (struct directory_use){may_cache, may_cache && known->contents_until_ns >
 	                                                              loop_now_ns(lane->loop)};
 }
 
@@ -36,7 +37,7 @@ void cache_listing_continued(struct client *client, struct node *node, struct as
 	cached(node)->has_pages = true;
 	note_forced_reply(client, node, 0);
 	if (cache_raced(client, asked, node->ino, NO_NAME)) {
-		cached(node)->listing_until_ns = 0;
+		cached(node)->contents_until_ns = 0;
 		invalidate(client, node, INVALIDATE_PAGES);
 	}
 	cache_accessed(node);
@@ -47,7 +48,7 @@ void cache_listed(struct client_lane *lane, struct node *node, struct attributes
 {
 	cache_store_attributes(lane, node, attributes, asked);
 	if (from_start || !cached(node)->attributes_until_ns)
-		cached(node)->listing_until_ns = cached(node)->attributes_until_ns;
+		cached(node)->contents_until_ns = cached(node)->attributes_until_ns;
 	cache_listing_continued(lane->client, node, asked);
 }
 
@@ -78,14 +79,15 @@ void cache_we_changed_name(struct client_lane *lane, struct node *directory, str
 
 void cache_we_removed(struct client *client, struct node *directory, struct span name)
 {
-	struct node *node = node_at(client, directory, name);
+	struct node *node = node_at(client, directory, name),
+		    *object = cache_object_at(client, directory, name);
 
-	if (!node)
-		return;
-	cache_we_changed(client, node);
-	cached(node)->name_until_ns = 0;
-	if (cached(node)->open)
-		open_node_lost_place(client, cached(node)->open);
+	if (object)
+		cache_we_changed(client, object);
+	if (object && cached(object)->open)
+		open_node_lost_place(client, cached(object)->open);
+	if (node)
+		cached(node)->name_until_ns = 0;
 	node_unplace(client, node);
 }
 
@@ -94,7 +96,7 @@ static void move(struct client *client, struct node *node, struct node *parent, 
 {
 	if (!node)
 		return;
-	cache_we_changed(client, node);
+	cache_we_changed(client, object_of(client, node) ? object_of(client, node) : node);
 	cached(node)->name_until_ns = node_place(client, node, parent, name) ? until_ns : 0;
 	cached(node)->name_expiring = false;
 	cache_note_place(node);

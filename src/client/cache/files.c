@@ -54,6 +54,21 @@ void size_was_given(struct client *client, struct node *node)
 	cached(node)->size_is_owed = false;
 }
 
+bool cache_may_open(struct client_lane *lane, struct node *node)
+{
+	struct cached *known = cached(node);
+	uint64_t size = known->attributes.size;
+
+	if (!lane_is_loose(lane))
+		return lane->client->cache_mode == CACHE_STATIC;
+	sweep_catch_up(lane->client, node);
+	return node->parent && known->pages_version &&
+	       MIN(known->contents_until_ns, known->attributes_until_ns) >
+	               loop_now_ns(lane->loop) &&
+	       known->size_min == size && known->size_max == size && !known->size_is_owed &&
+	       !known->is_invalidating && !known->due[WORK_INODE];
+}
+
 void cache_describe(struct client *client, struct node *node, struct file_request *open)
 {
 	struct cached *known = cached(node);
@@ -62,7 +77,7 @@ void cache_describe(struct client *client, struct node *node, struct file_reques
 	if (known->size_max > INLINE_DATA_MAX || (open->flags & (OPEN_WRITE | OPEN_TRUNCATE)))
 		open->flags &= ~OPEN_CONTENTS;
 	open->cached_size = known->size_max;
-	open->cached_version = client->cache_mode == CACHE_AUTO ? known->pages_version : 0;
+	open->cached_version = client_takes_grants(client) ? known->pages_version : 0;
 }
 
 /* For an open or a lock, which cannot wait for the invalidation to be repeated. */
@@ -90,8 +105,10 @@ static void begin_watching(struct client *client, struct node *node, uint32_t gr
 
 	if (open->count > 1)
 		return;
-	/* A change that was reported before the node was open has asked for no refresh. */
-	if (cache_raced(client, asked, node->ino, NO_NAME))
+	/* A change that was reported before the node was open has asked for no refresh. And only
+	 * a refresh has the server watch a file that has no place. */
+	if (cache_raced(client, asked, node->ino, NO_NAME) ||
+	    (!node->parent && client_takes_grants(client)))
 		open->noticed_stamp = ++client->cache->clock;
 	open_node_begin_grant(client, open, grant_ms, asked);
 }
@@ -107,7 +124,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	bool raced = cache_raced(client, asked, node->ino, NO_NAME);
 	bool is_whole = (open->flags & OPEN_CONTENTS) && reply->data.length == attributes->size;
 
-	*keep_pages = client->cache_mode == CACHE_AUTO && reply->version &&
+	*keep_pages = client_takes_grants(client) && reply->version &&
 	              reply->version == known->pages_version;
 	/* The kernel is about to drop them. */
 	if (!*keep_pages) {
@@ -126,6 +143,8 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	cache_store_attributes(lane, node, attributes, asked);
 	known->open->size_due = known->attributes.size;
 	known->attributes_on_offer = true;
+	known->contents_until_ns =
+		reply->version && attributes->limit == LIMIT_NONE ? known->attributes_until_ns : 0;
 	file->version = reply->version;
 	settle_size(client, node, attributes->size);
 	if (!is_alone || client->cache->dropping)
@@ -260,8 +279,13 @@ void cache_write_back_mappings(struct client *client, struct node *node)
 }
 
 /* Its last holder may have written, and the notice may be on its way. */
-void cache_lock_taken(struct client *client, struct node *node)
+void cache_lock_taken(struct client *client, struct node *node, bool is_stable)
 {
-	settle_size(client, node, cached(node)->attributes.size);
-	invalidate_pages(client, node, ALL_BYTES);
+	struct cached *known = cached(node);
+
+	settle_size(client, node, known->attributes.size);
+	if (!is_stable || !known->pages_are_exact || known->size_max != known->attributes.size ||
+	    known->size_min != known->size_max)
+		invalidate_pages(client, node, ALL_BYTES);
+	known->pages_are_exact = is_stable;
 }

@@ -15,7 +15,7 @@ void cache_init(struct client *client)
 		list_init(&cache->delays[i]);
 	list_init(&cache->waits);
 	list_init(&cache->retries_by_age);
-list_init(&cache->xattrs_by_use);
+	list_init(&cache->xattrs_by_use);
 	list_init(&cache->open);
 	list_init(&cache->to_refresh);
 	cache->upkeep_ns = cache->next_renewal_ns = UINT64_MAX;
@@ -25,7 +25,7 @@ void cache_fini(struct client *client)
 {
 	delays_free(client);
 	retries_free(client->cache);
-xattrs_free(client->cache);
+	xattrs_free(client->cache);
 	free(client->cache);
 }
 
@@ -54,20 +54,19 @@ uint64_t cache_server_size(const struct node *node)
 	return cached(node)->attributes.size;
 }
 
-/* What is left of a grant, which began no earlier than the request. */
-static uint32_t remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct asked asked,
-                             bool raced)
+uint32_t grant_remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct asked asked,
+                            bool raced)
 {
 	uint64_t elapsed_ms =
 		(loop_now_ns(lane->loop) - MIN(asked.at_ns, loop_now_ns(lane->loop))) / NS_PER_MS;
 
-	if (lane->client->cache_mode != CACHE_AUTO)
+	if (!client_takes_grants(lane->client))
 		return lane->client->cache_mode == CACHE_STATIC ? GRANT_FOR_EVER : 0;
 	grant_ms = MIN(grant_ms, GRANT_LONG_MS);
 	return raced || elapsed_ms >= grant_ms ? 0 : grant_ms - (uint32_t)elapsed_ms;
 }
 
-static uint64_t deadline_ns(struct client_lane *lane, uint32_t grant_ms)
+uint64_t grant_deadline_ns(struct client_lane *lane, uint32_t grant_ms)
 {
 	if (grant_ms == GRANT_FOR_EVER)
 		return UINT64_MAX - LATE_WAKE_NS;
@@ -109,13 +108,14 @@ static void replace_attributes(struct client *client, struct node *node,
 {
 	struct cached *known = cached(node);
 
+	known->pages_are_exact &= !differ(attributes, &known->attributes);
 	if (attributes->size < known->attributes.size) {
 		known->has_shrunk = true;
 		known->size_is_owed |= known->open != NULL;
 	}
 	if (!known->changed_by_us && known->stored_stamp &&
 	    differ(attributes, &known->attributes) && client->cache_mode != CACHE_STATIC) {
-		known->listing_until_ns = 0;
+		known->contents_until_ns = 0;
 		if (known->quiet_until_ns > now_ns(client))
 			invalidate(client, node, INVALIDATE_ATTRIBUTES);
 		else if (known->shown_until_ns > now_ns(client))
@@ -153,7 +153,7 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 	if (known->open)
 		open_node_granted(client, known->open, attributes, asked);
 	raced = raced || behind || cache_raced(client, asked, node->ino, NO_NAME);
-	attributes->grant_ms = remaining_ms(lane, attributes->grant_ms, asked, raced);
+	attributes->grant_ms = grant_remaining_ms(lane, attributes->grant_ms, asked, raced);
 	if (has_newer(known, attributes, asked)) {
 		if (differ(attributes, &known->attributes)) {
 			*attributes = known->attributes;
@@ -165,7 +165,7 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 			attributes->size = MAX(attributes->size, known->attributes.size);
 		replace_attributes(client, node, attributes, asked);
 		known->changed_by_us = behind;
-		known->attributes_until_ns = deadline_ns(lane, attributes->grant_ms);
+		known->attributes_until_ns = grant_deadline_ns(lane, attributes->grant_ms);
 	}
 	if (behind)
 		attributes->size = MAX(attributes->size,
@@ -195,8 +195,9 @@ static void show(struct client_lane *lane, struct node *node, struct attributes 
 	known->size_max = MAX(known->size_max, attributes->size);
 	known->attributes_on_offer = false;
 	if (attributes->grant_ms)
-		known->shown_until_ns = MAX(known->shown_until_ns,
-		                            deadline_ns(lane, attributes->grant_ms) + LATE_WAKE_NS);
+		known->shown_until_ns =
+			MAX(known->shown_until_ns,
+		            grant_deadline_ns(lane, attributes->grant_ms) + LATE_WAKE_NS);
 	size_was_given(lane->client, node);
 }
 
@@ -204,6 +205,13 @@ void cache_got_attributes(struct client_lane *lane, struct node *node,
                           struct attributes *attributes, struct asked asked)
 {
 	cache_store_attributes(lane, node, attributes, asked);
+	show(lane, node, attributes);
+}
+
+void cache_got_entry(struct client_lane *lane, struct node *node, struct attributes *attributes,
+                     struct asked asked, bool raced)
+{
+	store_attributes(lane, node, attributes, asked, raced);
 	show(lane, node, attributes);
 }
 
@@ -246,101 +254,6 @@ void cache_accessed(struct node *node)
 	cached(node)->attributes_on_offer = true;
 }
 
-bool cache_name_is_granted(const struct client *client, const struct node *node)
-{
-	return cached(node)->name_until_ns > now_ns(client);
-}
-
-/* The kernel drops the name itself, when it wakes with the reply that says so. */
-static void displace(struct client *client, struct node *node)
-{
-	if (!node || !node->parent)
-		return;
-	name_lost_until(client, node, now_ns(client) + WAKE_NS);
-	if (cached(node)->open)
-		open_node_lost_place(client, cached(node)->open);
-	node_unplace(client, node);
-}
-
-void cache_name_is_missing(struct client *client, struct node *parent, struct span name,
-                           struct asked asked)
-{
-	if (!cache_raced(client, asked, parent->ino, name))
-		displace(client, node_at(client, parent, name));
-}
-
-/* Returns whether this is now the node's place. */
-static bool store_place(struct client *client, struct node *node, struct node *parent,
-                        struct span name, bool raced)
-{
-	struct node *there = node_at(client, parent, name);
-
-	/* The kernel may be checking a name that it has already, and takes no lock for that. */
-	if (node->lookups > 1)
-		cached(node)->name_forced_ns = now_ns(client);
-	if (there == node)
-		return true;
-	/* An outdated reply must not hide a name that the next notice has to expire. */
-	if (raced && there && cache_name_is_granted(client, there))
-		return false;
-	displace(client, there);
-	/* The kernel may still trust its other name, which a directory must have lost. */
-	if (cache_name_is_granted(client, node)) {
-		if (S_ISDIR(node->type) && !cached(node)->lost_names &&
-		    cached(node)->lost_until_ns <= now_ns(client))
-			invalidate(client, node, INVALIDATE_NAME | INVALIDATE_PATH);
-		return false;
-	}
-	if (!node_place(client, node, parent, name))
-		return false;
-	cache_note_place(node);
-	return true;
-}
-
-void cache_note_place(struct node *node)
-{
-	if (!S_ISLNK(node->type) && !cached(node)->has_links_below)
-		return;
-	for (; node; node = node->parent)
-		cached(node)->has_links_below = true;
-}
-
-struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
-                               struct entry *entry, struct asked asked)
-{
-	struct client *client = lane->client;
-	struct node *node = node_look_up(client, entry);
-	struct cached *known = cached(node);
-	bool raced = cache_raced(client, asked, parent->ino, name);
-
-	/* The kernel has no inode yet, so there is nothing that an invalidation could reach. */
-	if (node->lookups == 1) {
-		known->sweep = client->cache->sweep;
-		known->size_min = known->size_max = entry->attributes.size;
-		note_forced_reply(client, node, entry->attributes.size);
-	}
-	sweep_catch_up(client, node);
-	sweep_hurry(client, node);
-
-	bool placed = store_place(client, node, parent, name, raced);
-
-	if (!S_ISDIR(node->type) && retries_forbid_file_names(client))
-		entry->name_grant_ms = 0;
-	if (!names_expire(client))
-		entry->name_grant_ms = MIN(entry->name_grant_ms, GRANT_SHORT_MS);
-	entry->name_grant_ms = remaining_ms(lane, entry->name_grant_ms, asked, raced || !placed);
-	if (placed && entry->name_grant_ms) {
-		known->name_until_ns = deadline_ns(lane, entry->name_grant_ms) + LATE_WAKE_NS;
-		known->name_expiring = false;
-	}
-	/* A notice about a name that is not its place would never reach the node. */
-	if (!placed)
-		entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
-	store_attributes(lane, node, &entry->attributes, asked, raced);
-	show(lane, node, &entry->attributes);
-	return node;
-}
-
 static const char *fallback_reason(const struct client *client)
 {
 	static const char *const reasons[LIMIT_COUNT] = {
@@ -351,7 +264,7 @@ static const char *fallback_reason(const struct client *client)
 	};
 	const struct cache *cache = client->cache;
 
-	if (client->cache_mode != CACHE_AUTO)
+	if (!client_takes_grants(client))
 		return "";
 	for (int limit = 0; limit < LIMIT_COUNT; limit++)
 		if (reasons[limit] && cache->grants[limit] &&

@@ -20,6 +20,13 @@ enum work_kind {
 	WORK_KIND_COUNT
 };
 
+enum delay_kind {
+	DELAY_WAKE,
+	DELAY_LATE_WAKE,
+	DELAY_GRANT, /* it holds a placeholder */
+	DELAY_COUNT
+};
+
 struct cache {
 	_Atomic uint64_t clock;
 	uint64_t stamps[CACHE_STAMPS];
@@ -34,7 +41,8 @@ struct cache {
 	struct {
 		struct node *first, *last;
 	} queues[WORK_KIND_COUNT];
-	struct list delays[2]; /* of WAKE_NS and of LATE_WAKE_NS */
+	struct list delays[DELAY_COUNT];
+	unsigned placeholders; /* see names.c */
 	struct list waits;
 	uint64_t upkeep_ns; /* when lane 0 will next call cache_do_what_is_due() */
 
@@ -47,6 +55,7 @@ struct cache {
 
 	struct hash retries;
 	struct list retries_by_age;
+	uint64_t missed_until_ns[256]; /* by hash, for the names that second tries have missed */
 
 	struct hash xattrs;
 	struct list xattrs_by_use;
@@ -92,15 +101,18 @@ struct cached {
 		link_expiring : 1, links_are_excused : 1;
 	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
 	bool has_shrunk : 1;         /* since the last invalidation */
+	bool pages_are_exact : 1;    /* all were read since `attributes` were found stable */
 	bool size_may_be_undone : 1; /* it was raised after a forced reply */
+	bool has_second_names : 1;   /* or has had, in the kernel */
 	uint8_t lost_names;          /* expiries with INVALIDATE_PATH that have not ended */
 	uint32_t size_queries, sweep;
 
 	/* The newest known. */
 	struct attributes attributes;
 	uint64_t asked_stamp, stored_stamp;
-	uint64_t attributes_until_ns, listing_until_ns;
-	uint64_t written_stamp; /* when a write of ours last ended */
+	uint64_t attributes_until_ns;
+	uint64_t contents_until_ns; /* the grant that came with its listing, or its last OPEN */
+	uint64_t written_stamp;     /* when a write of ours last ended */
 	uint64_t pages_version;
 
 	/* The kernel silently ignores attributes that crossed others or an invalidation, so all
@@ -136,11 +148,23 @@ static inline bool names_expire(const struct client *client)
 /* grants.c */
 
 uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name);
-/* The node has just been given its place. */
-void cache_note_place(struct node *node);
+/* What is left of a grant, which began no earlier than the request. */
+uint32_t grant_remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct asked asked,
+                            bool raced);
+uint64_t grant_deadline_ns(struct client_lane *lane, uint32_t grant_ms);
+/* cache_got_attributes() for those that came with a name. */
+void cache_got_entry(struct client_lane *lane, struct node *node, struct attributes *attributes,
+                     struct asked asked, bool raced);
 /* Keeps attributes that the kernel is not being given. */
 void cache_store_attributes(struct client_lane *lane, struct node *node,
                             struct attributes *attributes, struct asked asked);
+
+/* names.c */
+
+/* The node has just been given its place. */
+void cache_note_place(struct node *node);
+/* The node itself, or what a placeholder stands for, which may be nothing. Takes NULL. */
+struct node *object_of(struct client *client, struct node *node);
 
 /* invalidations.c */
 
@@ -157,6 +181,7 @@ bool invalidate_size_now(struct client *client, struct node *node, struct span c
 void note_forced_reply(struct client *client, struct node *node, uint64_t size);
 /* A name of the node has just stopped leading to it, or will have by then. */
 void name_lost_until(struct client *client, struct node *node, uint64_t until_ns);
+void hold_placeholder(struct client *client, struct node *node);
 void invalidations_wake(struct client *client);
 void waits_end(struct client *client, const struct node *node);
 /* Returns when it next has work. */
@@ -178,6 +203,10 @@ void retries_free(struct cache *cache);
 /* Whether a thread with no id may be on its second try, which passes if no file's name is cached.
  */
 bool retries_forbid_file_names(struct client *client);
+/* Whether a second try has ended at this missing name. Only a lookup would show that a call is new.
+ */
+bool retries_forbid_missing_name(struct client *client, const struct node *parent,
+                                 struct span name);
 
 /* xattrs.c */
 

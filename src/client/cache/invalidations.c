@@ -16,7 +16,8 @@ struct delay {
 	unsigned parts;
 };
 
-static const uint64_t delays_ns[] = {WAKE_NS, LATE_WAKE_NS};
+static const uint64_t delays_ns[DELAY_COUNT] = {WAKE_NS, LATE_WAKE_NS,
+                                                GRANT_LONG_MS *NS_PER_MS + LATE_WAKE_NS};
 
 void invalidations_wake(struct client *client)
 {
@@ -134,7 +135,7 @@ void invalidate_pages(struct client *client, struct node *node, struct extent pa
 	invalidate(client, node, INVALIDATE_DUE);
 }
 
-static void delay(struct client *client, struct node *node, unsigned parts, size_t which)
+static void delay(struct client *client, struct node *node, unsigned parts, enum delay_kind which)
 {
 	struct delay *delay = xmalloc(sizeof(*delay));
 
@@ -143,6 +144,12 @@ static void delay(struct client *client, struct node *node, unsigned parts, size
 	                        .parts = parts};
 	list_append(&client->cache->delays[which], &delay->link);
 	upkeep_by(client, delay->due_ns);
+}
+
+void hold_placeholder(struct client *client, struct node *node)
+{
+	client->cache->placeholders++;
+	delay(client, node, 0, DELAY_GRANT);
 }
 
 void note_forced_reply(struct client *client, struct node *node, uint64_t size)
@@ -162,8 +169,8 @@ static bool repeat_if_overtaking(struct client *client, struct node *node, unsig
 {
 	if (!forced_ns || forced_ns + LATE_WAKE_NS <= now_ns(client))
 		return false;
-	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++)
-		delay(client, node, part, which);
+	delay(client, node, part, DELAY_WAKE);
+	delay(client, node, part, DELAY_LATE_WAKE);
 	return true;
 }
 
@@ -182,6 +189,7 @@ uint64_t delays_run(struct client *client)
 			if (delay->parts & INVALIDATE_ATTRIBUTES)
 				cached(delay->node)->due[WORK_INODE] |= INVALIDATE_AGAIN;
 			schedule_inode(client, delay->node);
+			client->cache->placeholders -= which == DELAY_GRANT;
 			list_remove(&delay->link);
 			node_put(client, delay->node);
 			free(delay);
@@ -340,7 +348,7 @@ static void work_on_inode(struct client *client, struct node *node)
 	/* A reply that was overtaken may have set the size too, or have filled in a listing. */
 	if (parts & INVALIDATE_AGAIN) {
 		known->size_min = MIN(known->size_min, known->forced_size);
-		known->listing_until_ns = 0;
+		known->contents_until_ns = 0;
 		if (open && S_ISDIR(node->type))
 			open->pages = ALL_BYTES;
 	}
@@ -387,7 +395,7 @@ static void take_inode(struct client *client, struct node *node)
 	} else if (known->quiet_until_ns <= now_ns(client) || is_urgent) {
 		work_on_inode(client, node);
 	} else {
-		delay(client, node, 0, 0);
+		delay(client, node, 0, DELAY_WAKE);
 		if (take_waits(client, node))
 			waits_end(client, node);
 	}

@@ -37,11 +37,11 @@ void cache_opened(struct client_lane *lane, struct node *node)
 		uint64_t now = loop_now_ns(lane->loop);
 
 		known->open = xmalloc(sizeof(*known->open));
-		/* A listing is as old as its grant, and a file's reply will say more. */
+		/* What is cached is as old as its grant, unless a reply says more. */
 		*known->open =
 			(struct open_node){.node = node,
-		                           .renew_ns = known->listing_until_ns > now
-		                                               ? known->listing_until_ns
+		                           .renew_ns = known->contents_until_ns > now
+		                                               ? known->contents_until_ns
 		                                               : now + GRANT_SHORT_MS * NS_PER_MS};
 		list_append(&client->cache->open, &known->open->link);
 		if (client->cache_mode == CACHE_STATIC)
@@ -57,8 +57,10 @@ void cache_closed(struct node *node)
 
 	if (--open->count)
 		return;
-	if (open->pages.end)
-		cached(node)->pages_version = cached(node)->listing_until_ns = 0;
+	if (open->pages.end) {
+		cached(node)->pages_version = cached(node)->contents_until_ns = 0;
+		cached(node)->pages_are_exact = false;
+	}
 	list_remove(&open->link);
 	list_remove(&open->refresh_link);
 	free(open);
@@ -94,6 +96,9 @@ void open_node_lost_place(struct client *client, struct open_node *open)
 	open->watched_until_ns = 0;
 	open->may_change_unseen = true;
 	open_node_renew_by(client, open, now_ns(client) + GRANT_SHORT_MS * NS_PER_MS);
+	/* If the server has yet to open it, there is only a moment left for that. */
+	if (client->cache_mode == CACHE_LOOSE)
+		open_node_changed(client, open);
 }
 
 void open_node_granted(struct client *client, struct open_node *open,

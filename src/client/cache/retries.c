@@ -90,6 +90,16 @@ static uint64_t place_of(const struct node *parent, struct span name)
 	return hash_bytes(parent->id, name.at, name.length);
 }
 
+static uint64_t *missed_until_ns(struct client *client, uint64_t place)
+{
+	return &client->cache->missed_until_ns[place % ARRAY_SIZE(client->cache->missed_until_ns)];
+}
+
+bool retries_forbid_missing_name(struct client *client, const struct node *parent, struct span name)
+{
+	return *missed_until_ns(client, place_of(parent, name)) > now_ns(client);
+}
+
 void retries_expect(struct client *client, uint32_t tid, struct node *refused, unsigned checks)
 {
 	struct retry *retry = find_or_add(client, tid);
@@ -136,7 +146,7 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	retry->may_be_another = retry->is_missing && !retry->was_cached;
 	if (entry && tid && (retry->is_unsure || retry->may_be_another))
 		entry->name_grant_ms = 0;
-	retry->was_cached = !retry->is_missing && node_at(client, parent, name);
+	retry->was_cached = !retry->is_missing && cache_object_at(client, parent, name);
 	if (!retry->is_missing)
 		retry->missed_ns = now_ns(client);
 	retry->has_passed_directory |= entry && S_ISDIR(entry->attributes.mode);
@@ -144,8 +154,10 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	retry->place = place;
 	retry->found_ino = entry ? entry->attributes.ino : 0;
 	retry->found_size = entry ? entry->attributes.size : 0;
-	if (!entry)
+	if (!entry) {
 		retry->refused_id = 0;
+		*missed_until_ns(client, place) = now_ns(client) + RECORD_LIFE_NS;
+	}
 }
 
 bool retries_forbid_file_names(struct client *client)
@@ -170,7 +182,7 @@ static void confirm_size(struct client *client, const struct retry *retry, struc
 unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
                                struct span name, struct asked *since)
 {
-	unsigned path = client->cache_mode == CACHE_AUTO ? CHECK_PATH | CHECK_UNHEARD : 0;
+	unsigned path = client_takes_grants(client) ? CHECK_PATH | CHECK_UNHEARD : 0;
 	struct retry *retry = find(client, tid);
 	bool is_expected = retry && retry->is_expected;
 	/* With no name granted, this very call has looked it up, or has come by no name. */

@@ -32,7 +32,9 @@ static bool is_acl(struct span name)
 /* Anyone may read an ACL or a label. */
 static uint32_t asker_of(const struct file_request *request)
 {
-	return is_acl(request->name) || has_prefix(request->name, "security.") ? 0 : request->caller.uid;
+	return is_acl(request->name) || has_prefix(request->name, "security.")
+	               ? 0
+	               : request->caller.uid;
 }
 
 static uint64_t hash_of(const struct node *node, const struct file_request *request)
@@ -40,7 +42,8 @@ static uint64_t hash_of(const struct node *node, const struct file_request *requ
 	return hash_bytes(node->id, request->name.at, request->name.length) + asker_of(request);
 }
 
-static struct answer *find(struct cache *cache, const struct node *node, const struct file_request *request)
+static struct answer *find(struct cache *cache, const struct node *node,
+                           const struct file_request *request)
 {
 	hash_for_each(answer, &cache->xattrs, hash_of(node, request), struct answer, by_question)
 		if (answer->node_id == node->id && answer->uid == asker_of(request) &&
@@ -78,7 +81,8 @@ static bool is_known_to_be_missing(uint8_t flags, const struct file_request *req
 	if (!(flags & ATTRIBUTE_NO_XATTRS))
 		return false;
 	/* Root's list has the trusted ones too. */
-	return name.length ? has_prefix(name, "user.") || has_prefix(name, "security.") : request->caller.uid != 0;
+	return name.length ? has_prefix(name, "user.") || has_prefix(name, "security.")
+	                   : request->caller.uid != 0;
 }
 
 bool xattrs_find(struct client *client, struct node *node, const struct file_request *request,
@@ -88,14 +92,16 @@ bool xattrs_find(struct client *client, struct node *node, const struct file_req
 	uint64_t now = now_ns(client);
 
 	sweep_catch_up(client, node);
-	if (cached(node)->attributes_until_ns > now && is_known_to_be_missing(cached(node)->attributes.flags, request)) {
+	if (cached(node)->attributes_until_ns > now &&
+	    is_known_to_be_missing(cached(node)->attributes.flags, request)) {
 		*error = request->name.length ? -ENODATA : 0;
 		return true;
 	}
 
 	struct answer *answer = find(cache, node, request);
 
-	if (!answer || answer->until_ns <= now || cache_raced(client, answer->asked, node->ino, NO_NAME) ||
+	if (!answer || answer->until_ns <= now ||
+	    cache_raced(client, answer->asked, node->ino, NO_NAME) ||
 	    (request->length && answer->data_length != answer->length))
 		return false;
 	list_remove(&answer->link);

@@ -93,7 +93,7 @@ struct call {
 	struct directory *directory; /* Listings. */
 	/* Locks. */
 	uint64_t retry_ns, lock_wakes;
-	bool converts, holder_is_closing;
+	bool converts, holder_is_closing, wants_stable;
 
 	struct call *parent;
 	struct list children;
@@ -156,3 +156,5 @@ bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
 
 /* The session has met a server: reclaims the open files if it is a new incarnation. */
 void calls_recover(struct client_lane *lane, const struct server_identity *identity);
+/* Has the server open those of the node's files that were opened with no request. */
+void files_open_at_server(struct client_lane *lane, struct node *node);

@@ -33,6 +33,9 @@ static bool path_is_in_doubt(struct call *call)
 		(call->checks & CHECK_FIRST_TRY) && (request_traits(&call->request) & OP_MODIFIES);
 	uint64_t slack_ns = call->checks & CHECK_FIRST_TRY ? LATE_WAKE_NS : 0;
 
+	/* Only a new walk checks the name that it came by. */
+	if (is_strict && !is_on_name(call) && cache_has_second_names(call->node))
+		return true;
 	if (call->walked.stamp)
 		return cache_path_raced(client, call->walked,
 		                        is_on_name(call) ? call->node : call->node->parent);

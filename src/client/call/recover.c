@@ -148,7 +148,7 @@ static void begin(struct client_lane *lane, struct file *file)
 	file->was_sent = true;
 	client_unlock(lane->client);
 
-	/* A file of a static mount is first opened here. */
+	/* A file that was opened with no request is first opened here. */
 	struct call *call = new_step(recovery, file->ticket_length ? OP_RECLAIM : OP_OPEN);
 
 	call_set_node(call, call->request.op, file->node);
@@ -177,6 +177,27 @@ void recover_file(struct call *call, struct file *file)
 		call_end(call, -EIO);
 	else if (first)
 		begin(call->lane, file_get(file));
+}
+
+static struct file *take_unopened(struct client *client, struct node *node)
+{
+	struct file *found = NULL;
+
+	client_lock(client);
+	if (node->activity)
+		list_for_each(file, &node->activity->files, struct file, node_link)
+			if (!file->was_sent && !file->recovering)
+				found = file;
+	if (found)
+		file_get(found)->recovering = true;
+	client_unlock(client);
+	return found;
+}
+
+void files_open_at_server(struct client_lane *lane, struct node *node)
+{
+	for (struct file *file; (file = take_unopened(lane->client, node));)
+		begin(lane, file);
 }
 
 static void shown(struct call *lookup)

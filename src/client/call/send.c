@@ -180,6 +180,16 @@ static bool add_write_order(struct call *call)
 	return (call->lane->features & FEATURE_WRITE_ORDER) && gap <= UINT32_MAX >> WRITE_GAP_SHIFT;
 }
 
+static uint16_t hints_of(const struct call *call)
+{
+	const struct client_lane *lane = call->lane;
+
+	if (!client_takes_grants(lane->client))
+		return 0;
+	return HINT_WATCH | (lane_is_loose(lane) ? HINT_LOOSE : 0) |
+	       (call->wants_stable && (lane->features & FEATURE_ATTRIBUTE_FLAGS) ? HINT_STABLE : 0);
+}
+
 static void submit(struct call *call)
 {
 	struct client_lane *lane = call->lane;
@@ -189,7 +199,7 @@ static void submit(struct call *call)
 	    !ensure_open(call, call->file2, &call->file2_opens))
 		return;
 	if (!call->raw)
-		call->request.hints = lane->client->cache_mode == CACHE_AUTO ? HINT_WATCH : 0;
+		call->request.hints = hints_of(call);
 	if (call->checks && !checks_add(call)) {
 		call_end(call, -ESTALE);
 		return;

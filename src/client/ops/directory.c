@@ -154,7 +154,7 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
 	bool overtaken =
 		cache_raced(client, asked, directory->node->ino, listed->name) ||
 		cache_raced(client, asked, listed->entry.attributes.ino, (struct span){0}) ||
-		(client->cache_mode == CACHE_AUTO &&
+		(client_takes_grants(client) &&
 	         loop_now_ns(lane->loop) >
 	                 asked.at_ns + listed->entry.attributes.grant_ms * NS_PER_MS);
 

@@ -138,7 +138,9 @@ static void size_is_known(struct call *refresh)
 	struct call *call = refresh->parent;
 
 	client_lock(call->lane->client);
-	cache_lock_taken(call->lane->client, call->file->node);
+	cache_lock_taken(call->lane->client, call->file->node,
+	                 !refresh->error &&
+	                         (refresh->reply.entry.attributes.flags & ATTRIBUTE_STABLE));
 	client_unlock(call->lane->client);
 	call->awaited = call->file->node;
 	call->finish = NULL;
@@ -148,8 +150,13 @@ static void size_is_known(struct call *refresh)
 /* A lock is also a promise about data: its taker sees what its last holder wrote. */
 static void catch_up_with_holder(struct call *call)
 {
+	struct call *refresh = call_new_child(call, OP_GETATTR, size_is_known);
+
+	/* A writer would lose the pages when it unlocks anyway. */
+	refresh->wants_stable =
+		call->request.lock.type == LOCK_TYPE_READ || !(call->file->access & OPEN_WRITE);
 	call->state = CALL_AWAITING_PARTS;
-	refresh_node(call_new_child(call, OP_GETATTR, size_is_known), call->file->node, call->file);
+	refresh_node(refresh, call->file->node, call->file);
 }
 
 static bool locked(struct call *call)
@@ -189,11 +196,11 @@ static bool locked(struct call *call)
 	return !waits && !is_void && !catches_up;
 }
 
-static bool holds_write_lock(const struct file *file, uint64_t owner)
+static bool may_have_mapped_writes(const struct file *file, uint64_t owner)
 {
 	list_for_each(held, &file->node->activity->held, struct held, link)
 		if (held->lock.owner == owner && held->lock.type == LOCK_TYPE_WRITE)
-			return true;
+			return node_may_be_mapped_for_writing(file->node);
 	return false;
 }
 
@@ -214,7 +221,7 @@ void client_lock_range(struct call *call, struct file *file, const struct lock *
 	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
 	 * Closing a descriptor has done that already. */
 	bool writes_back = !call->parent && lock->type != LOCK_TYPE_WRITE &&
-	                   holds_write_lock(file, lock->owner);
+	                   may_have_mapped_writes(file, lock->owner);
 
 	if (writes_back)
 		cache_write_back_mappings(client, file->node);

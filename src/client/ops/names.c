@@ -36,7 +36,8 @@ static bool looked_up(struct call *call)
 	if (!call->error)
 		store_entry(call);
 	else if (call->error == -ENOENT)
-		cache_name_is_missing(client, call->node, name, call->asked);
+		entry->name_grant_ms =
+			cache_name_is_missing(call->lane, call->node, name, call->asked);
 	else if ((call->found = retries_defer_error(client, call->tid, call->request.caller.uid,
 	                                            call->node, name, call->error, entry)))
 		call->error = 0;
@@ -198,6 +199,7 @@ static void store_changed_directory(struct call *call)
 
 void names_store_new_entry(struct call *call)
 {
+	cache_we_made(call->lane->client, call->node, call->request.name);
 	store_entry(call);
 	store_changed_directory(call);
 }
@@ -316,7 +318,7 @@ void client_rename(struct call *call, struct node *parent, const char *name,
 	/* Others must not find a file under its new name before its bytes are there. */
 	client_lock(client);
 
-	struct node *source = node_at(client, parent, call->request.name);
+	struct node *source = cache_object_at(client, parent, call->request.name);
 
 	if (source)
 		order_join(call, source, ALL_BYTES, NO_BYTES);

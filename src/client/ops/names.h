@@ -4,6 +4,7 @@
 
 #include "client/call/call.h"
 
+/* With -ENOENT, call->reply.entry.name_grant_ms says for how long that holds. */
 void client_lookup(struct call *call, struct node *parent, const char *name);
 void client_getattr(struct call *call, struct node *node);
 /* `file` is NULL unless the program used a descriptor. */

@@ -72,15 +72,17 @@ static bool describe_cached(struct call *call)
 void client_open(struct call *call, struct node *node, uint32_t flags)
 {
 	struct client *client = call->lane->client;
-	bool asks = client->cache_mode != CACHE_STATIC || (flags & (OPEN_WRITE | OPEN_TRUNCATE));
 
 	call_set_node(call, OP_OPEN, node);
 	call->request.flags = flags & ~OPEN_DIRECT;
 	client_lock(client);
 	new_file(call, flags);
+	call_check_names(call);
+
+	bool asks = (flags & (OPEN_WRITE | OPEN_TRUNCATE)) || !cache_may_open(call->lane, node);
+
 	if (asks) {
 		call_set_place(call);
-		call_check_names(call);
 		order_join(call, node, ALL_BYTES, flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
 	} else {
 		attach(call, node); /* The server opens it at its first use. */

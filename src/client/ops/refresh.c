@@ -40,13 +40,17 @@ static void refresh_done(struct call *call)
 	loop_post(call->lane->loop, &client->upkeep);
 }
 
-static struct file *get_live_file(struct node *node)
+static struct file *get_live_file(struct client *client, struct node *node)
 {
+	struct file *found = NULL;
+
+	client_lock(client);
 	if (node->activity)
 		list_for_each(file, &node->activity->files, struct file, node_link)
-			if (!file->dead)
-				return file_get(file);
-	return NULL;
+			if (!found && !file->dead && (file->ticket_length || file->recovering))
+				found = file_get(file);
+	client_unlock(client);
+	return found;
 }
 
 static bool start_next(struct client *client)
@@ -54,12 +58,15 @@ static bool start_next(struct client *client)
 	client_lock(client);
 
 	struct node *node = cache_take_refresh(client);
-	struct file *file = node ? get_live_file(node_get(node)) : NULL;
 
+	if (node)
+		node_get(node);
 	client_unlock(client);
 	if (!node)
 		return false;
+	files_open_at_server(&client->lanes[0], node);
 
+	struct file *file = get_live_file(client, node);
 	struct call *call = call_new(&client->lanes[0], refresh_done, NULL);
 
 	client->refreshes++;

@@ -5,7 +5,8 @@
 static bool got_xattr(struct call *call)
 {
 	client_lock(call->lane->client);
-	xattrs_store(call->lane->client, call->node, &call->request, call->error, &call->reply, call->asked);
+	xattrs_store(call->lane->client, call->node, &call->request, call->error, &call->reply,
+	             call->asked);
 	client_unlock(call->lane->client);
 	return true;
 }

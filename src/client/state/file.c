@@ -71,6 +71,15 @@ void file_was_forgotten(struct client *client, struct file *file, unsigned opens
 	client_unlock(client);
 }
 
+bool node_may_be_mapped_for_writing(const struct node *node)
+{
+	if (node->activity)
+		list_for_each(file, &node->activity->files, struct file, node_link)
+			if ((file->access & OPEN_READ) && (file->access & OPEN_WRITE))
+				return true;
+	return false;
+}
+
 void file_store_ticket(struct file *file, struct span ticket)
 {
 	file->ticket_length = (uint8_t)ticket.length;

@@ -45,6 +45,8 @@ static inline struct file *file_get(struct file *file)
 
 /* Whether the server still has the open that file_is_open() saw. */
 bool file_stayed_open(const struct client *client, const struct file *file, unsigned opens);
+/* Whether any of its open files both reads and writes. */
+bool node_may_be_mapped_for_writing(const struct node *node);
 void file_store_ticket(struct file *file, struct span ticket);
 /* The error that a write, fsync or close of it must report, or 0. */
 int file_write_error(struct file *file);

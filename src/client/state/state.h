@@ -83,6 +83,17 @@ static inline void client_unlock(struct client *client)
 	pthread_mutex_unlock(&client->lock);
 }
 
+/* Whether the server's grants and notices decide what is cached. */
+static inline bool client_takes_grants(const struct client *client)
+{
+	return client->cache_mode == CACHE_AUTO || client->cache_mode == CACHE_LOOSE;
+}
+
+static inline bool lane_is_loose(const struct client_lane *lane)
+{
+	return lane->client->cache_mode == CACHE_LOOSE && (lane->features & FEATURE_LOOSE);
+}
+
 /* Wakes whoever waits on `changed`. Without the lock held. */
 void client_announce_change(struct client *client);
 

@@ -1,7 +1,7 @@
 /* Requests about attributes, plain and extended. */
 #include "client/ops/names.h"
-#include "fuse/ops/internal.h"
 #include "client/ops/xattrs.h"
+#include "fuse/ops/internal.h"
 
 /* What programs size their buffers by: enough to make a request worth its cost. */
 #define PREFERRED_IO_SIZE (64 * KIB)

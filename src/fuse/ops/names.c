@@ -15,12 +15,12 @@ static void reply_entry(struct kernel_request *request, struct call *call)
 
 static void reply_lookup(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = request->reader->mount;
+	uint32_t grant_ms = call->reply.entry.name_grant_ms;
 
 	if (!call->error) {
 		reply_entry(request, call);
-	} else if (call->error == -ENOENT && mount->cache == CACHE_STATIC) {
-		struct fuse_entry_param missing = {.entry_timeout = grant_seconds(GRANT_FOR_EVER)};
+	} else if (call->error == -ENOENT && grant_ms) {
+		struct fuse_entry_param missing = {.entry_timeout = grant_seconds(grant_ms)};
 
 		fuse_reply_entry(request->req, &missing);
 		request_end(request);

@@ -1,10 +1,14 @@
 #include "server/fs/inspect.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 #include <time.h>
 
+#include "server/fs/credentials.h"
 #include "server/fs/fd.h"
+#include "util/log.h"
 
 /* A change that follows within this time might leave the same ctime, or still be under way. */
 #define SETTLE_NS (100 * NS_PER_MS)
@@ -12,6 +16,9 @@
 /* A store through a mapping changes the ctime only if its page was clean. By this time the kernel
  * has cleaned the pages, so a file gets one more version, which covers the stores that followed. */
 #define WRITEBACK_NS (60 * NS_PER_S)
+
+/* The most that a lock should wait to be written. */
+#define CLEAN_SIZE_MAX (64 * MIB)
 
 #define XATTR_FLAGS ((uint64_t)(ATTRIBUTE_NO_ACL | ATTRIBUTE_NO_XATTRS))
 
@@ -36,7 +43,8 @@ static bool changed_within(const struct object *object, uint64_t duration_ns)
 static bool has_settled(const struct object *object)
 {
 	return object->volume.local &&
-	       !changed_within(object, object->stat.stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS);
+	       !changed_within(object,
+	                       object->stat.stx_ctime.tv_nsec ? SETTLE_NS : SETTLE_COARSE_NS);
 }
 
 uint64_t object_version(const struct object *object)
@@ -45,7 +53,42 @@ uint64_t object_version(const struct object *object)
 	uint64_t facts[] = {ns_of(stat->stx_ctime), ns_of(stat->stx_mtime), stat->stx_size,
 	                    changed_within(object, WRITEBACK_NS)};
 
-	return has_settled(object) ? hash_bytes_stable(object->handle.id.stamp, facts, sizeof(facts)) | 1 : 0;
+	return has_settled(object)
+	               ? hash_bytes_stable(object->handle.id.stamp, facts, sizeof(facts)) | 1
+	               : 0;
+}
+
+bool object_clean_pages(const struct object *object, int fd)
+{
+	struct statfs system;
+
+	if (!has_settled(object) || (object->stat.stx_attributes & STATX_ATTR_DAX) ||
+	    (object->stat.stx_size > CLEAN_SIZE_MAX && changed_within(object, WRITEBACK_NS)) ||
+	    fstatfs(fd, &system))
+		return false;
+
+	uint32_t type = (uint32_t)system.f_type;
+
+	if (type != EXT4_SUPER_MAGIC && type != XFS_SUPER_MAGIC && type != BTRFS_SUPER_MAGIC &&
+	    type != F2FS_SUPER_MAGIC)
+		return false;
+
+	/* A description of its own, since the wait uses up a write error that an fsync must report.
+	 */
+	credentials_become_server();
+
+	int own = fd_reopen(fd, O_RDONLY);
+	int error = own < 0 ? own
+	                    : checked(sync_file_range(own, 0, 0,
+	                                              SYNC_FILE_RANGE_WAIT_BEFORE |
+	                                                      SYNC_FILE_RANGE_WRITE |
+	                                                      SYNC_FILE_RANGE_WAIT_AFTER));
+
+	if (own >= 0 && error)
+		log_error("cannot write inode %llu back to the disk: %s",
+		          (unsigned long long)object->stat.stx_ino, error_text(error));
+	fd_close(own);
+	return !error;
 }
 
 static int list_xattrs(const struct object *object)
@@ -66,7 +109,8 @@ static int list_xattrs(const struct object *object)
 
 int object_xattr_flags(const struct object *object, bool may_look)
 {
-	uint64_t facts[] = {object->volume.device, object->stat.stx_ino, ns_of(object->stat.stx_ctime)};
+	uint64_t facts[] = {object->volume.device, object->stat.stx_ino,
+	                    ns_of(object->stat.stx_ctime)};
 	uint64_t hash = hash_bytes(object->handle.id.stamp, facts, sizeof(facts));
 	_Atomic uint64_t *slot = &known_flags[(hash >> 32) % ARRAY_SIZE(known_flags)];
 	uint64_t known = *slot;

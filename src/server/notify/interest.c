@@ -63,16 +63,15 @@ bool interests_visit(struct interests *interests,
 	return stopped;
 }
 
-static struct words words_of(struct inode_id id, enum notice_kind kind)
+static struct words words_of(struct inode_id id, enum interest_kind kind)
 {
-	uint64_t hash =
-		hash_number((hash_number(id.shown_ino) ^ id.stamp) + (kind == NOTICE_UNLOCKED));
+	uint64_t hash = hash_number((hash_number(id.shown_ino) ^ id.stamp) + kind);
 
 	return (struct words){hash % FILTER_WORDS, (hash >> 32) % FILTER_WORDS};
 }
 
 void interest_subscribe(struct interests *interests, const struct subscriber *subscriber,
-                        struct inode_id id, enum notice_kind kind)
+                        struct inode_id id, enum interest_kind kind)
 {
 	_Atomic uint64_t *filter = interests->filters[interests->current];
 	struct words words = words_of(id, kind);
@@ -81,15 +80,28 @@ void interest_subscribe(struct interests *interests, const struct subscriber *su
 	filter[words.second] |= UINT64_C(1) << subscriber->bucket;
 }
 
-void interest_notify(struct interests *interests, const struct subscriber *actor,
-                     struct inode_id id, enum notice_kind kind)
+static uint64_t buckets_of(struct interests *interests, struct inode_id id, enum interest_kind kind)
 {
-	struct notice notice = {.kind = kind, .ino = id.shown_ino, .name = span_of_text("")};
 	struct words words = words_of(id, kind);
 	uint64_t buckets = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(interests->filters); i++)
 		buckets |= interests->filters[i][words.first] & interests->filters[i][words.second];
+	return buckets;
+}
+
+bool interest_exists(struct interests *interests, struct inode_id id, enum interest_kind kind)
+{
+	return buckets_of(interests, id, kind);
+}
+
+void interest_notify(struct interests *interests, const struct subscriber *actor,
+                     struct inode_id id, enum notice_kind kind)
+{
+	struct notice notice = {.kind = kind, .ino = id.shown_ino, .name = span_of_text("")};
+	uint64_t buckets = buckets_of(
+		interests, id, kind == NOTICE_UNLOCKED ? INTEREST_UNLOCKS : INTEREST_CHANGES);
+
 	if (!buckets)
 		return;
 	pthread_rwlock_rdlock(&interests->lock);

@@ -12,6 +12,12 @@
 #define INTEREST_BUCKETS 64
 #define INTEREST_NS (SUBSCRIPTION_MS * NS_PER_MS)
 
+enum interest_kind {
+	INTEREST_CHANGES,
+	INTEREST_UNLOCKS,
+	INTEREST_OPENS, /* the client may have the file open without having said so */
+};
+
 struct interests {
 	pthread_rwlock_t lock;
 	struct list buckets[INTEREST_BUCKETS];
@@ -33,10 +39,11 @@ void interests_remove(struct interests *interests, struct subscriber *subscriber
 bool interests_visit(struct interests *interests,
                      bool (*visit)(struct subscriber *subscriber, void *context), void *context);
 
-/* For INTEREST_NS or more, the session is told of the object's changes, or with NOTICE_UNLOCKED of
- * its locks' releases. */
+/* It lasts for INTEREST_NS or more. */
 void interest_subscribe(struct interests *interests, const struct subscriber *subscriber,
-                        struct inode_id id, enum notice_kind kind);
+                        struct inode_id id, enum interest_kind kind);
+/* Whether any session may have it. */
+bool interest_exists(struct interests *interests, struct inode_id id, enum interest_kind kind);
 /* Tells of what `actor` did. It hears of its own releases, but not of its own changes. */
 void interest_notify(struct interests *interests, const struct subscriber *actor,
                      struct inode_id id, enum notice_kind kind);

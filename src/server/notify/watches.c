@@ -264,6 +264,20 @@ int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
 	return limit;
 }
 
+bool watches_may_add_file(struct watches *watches, const struct subscriber *subscriber,
+                          const struct object *file)
+{
+	if (subscriber->watch_count < subscriber->watch_limit / 2)
+		return true;
+	pthread_mutex_lock(&watches->mutex);
+
+	struct watched *watched = find_watched(watches, file);
+	bool has_it = watched && find_subscription(watched, subscriber, file->handle.id.shown_ino);
+
+	pthread_mutex_unlock(&watches->mutex);
+	return has_it;
+}
+
 void watches_forget(struct watches *watches, struct subscriber *subscriber)
 {
 	pthread_mutex_lock(&watches->mutex);

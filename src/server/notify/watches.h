@@ -30,6 +30,9 @@ void watches_fini(struct watches *watches);
  * loop gets WOULD_BLOCK. */
 int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
                       const struct object *object);
+/* For a file that is not open: half of a session's watches are kept for those and directories. */
+bool watches_may_add_file(struct watches *watches, const struct subscriber *subscriber,
+                          const struct object *file);
 void watches_forget(struct watches *watches, struct subscriber *subscriber);
 
 /* Tells the others that `actor` made, removed or replaced a name. */

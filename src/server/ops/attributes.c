@@ -2,6 +2,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "server/fs/inspect.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
 
@@ -36,15 +37,29 @@ static int watch_open_file(struct server_op *op, struct attributes *attributes)
 	return 0;
 }
 
+/* A store since the pages were cleaned has changed the version. */
+static void add_stability(struct server_op *op)
+{
+	uint64_t version = object_version(&op->node);
+
+	if (is_open_here(op) && object_clean_pages(&op->node, op->file->fd) &&
+	    !object_stat(&op->node) && version && object_version(&op->node) == version)
+		op->reply.entry.attributes.flags |= ATTRIBUTE_STABLE;
+}
+
 int serve_getattr(struct server_op *op)
 {
 	struct attributes *attributes = &op->reply.entry.attributes;
+	bool wants_stable = op->request.hints & HINT_STABLE;
 	enum grant_limit limit;
-	int error = find_node(op, &limit);
+	int error = wants_stable && !thread_may_block() ? WOULD_BLOCK : find_node(op, &limit);
 
-	if (error || (error = describe(op, &op->node, limit, attributes)))
+	if (error || (error = describe(op, &op->node, limit, attributes)) ||
+	    (error = watch_open_file(op, attributes)))
 		return error;
-	return watch_open_file(op, attributes);
+	if (wants_stable)
+		add_stability(op);
+	return 0;
 }
 
 static bool has_writable_file(const struct server_op *op)

@@ -104,7 +104,8 @@ int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_b
 
 		if (flags < 0 || !(flags & ATTRIBUTE_NO_ACL))
 			return WOULD_BLOCK;
-		bits >>= credentials_in_group(&op->request.caller, &op->rights, stat->stx_gid) ? 3 : 6;
+		bits >>= credentials_in_group(&op->request.caller, &op->rights, stat->stx_gid) ? 3
+		                                                                               : 6;
 	}
 	return (stat->stx_mode & bits) == bits ? 0 : WOULD_BLOCK;
 }
@@ -137,6 +138,25 @@ static uint32_t grant_ms(enum grant_limit limit)
 	return limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS;
 }
 
+/* No directory's watch sees a local change through another of the file's names.  */
+static int watch_if_linked(struct server_op *op, struct object *object, enum grant_limit *limit)
+{
+	const struct subscriber *subscriber = &op->session->subscriber;
+
+	*limit = LIMIT_LINKS;
+	if (!(op->request.hints & HINT_LOOSE) || !S_ISREG(object->handle.type) ||
+	    !object->stat.stx_nlink ||
+	    !watches_may_add_file(&op->sessions->watches, subscriber, object))
+		return 0;
+	/* A watch needs a descriptor. */
+	if (object->name[0])
+		return -ESTALE;
+
+	int error = watch_object(op, object, limit);
+
+	return error ? error : object_stat(object);
+}
+
 /* The client's kernel asks for the ACL on behalf of all but the owner, and `ls -l` asks anyway. */
 static int find_flags(const struct server_op *op, const struct object *object)
 {
@@ -160,18 +180,18 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 
 	if (op->request.hints & HINT_WATCH)
 		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
-		                   object->handle.id, NOTICE_CONTENTS);
+		                   object->handle.id, INTEREST_CHANGES);
 	if (error || (error = object_stat(object)))
 		return error;
-
-	int flags = find_flags(op, object);
-
-	if (flags < 0)
-		return flags;
 	if (!object->volume.local)
 		limit = LIMIT_FILESYSTEM;
 	else if (is_directory ? !stat->stx_nlink : stat->stx_nlink != 1)
-		limit = LIMIT_LINKS;
+		error = watch_if_linked(op, object, &limit);
+
+	int flags = error ? error : find_flags(op, object);
+
+	if (flags < 0)
+		return flags;
 	*attributes = (struct attributes){
 		.ino = object->handle.id.shown_ino,
 		.size = MIN(stat->stx_size, INT64_MAX),
@@ -186,7 +206,7 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 		.gid = stat->stx_gid,
 		.grant_ms = grant_ms(limit),
 		.limit = limit,
-.flags = (uint8_t)flags,
+		.flags = (uint8_t)flags,
 	};
 	return 0;
 }

@@ -19,7 +19,8 @@ int watch_object(struct server_op *op, const struct object *object, enum grant_l
 bool caller_is_root(const struct server_op *op);
 /* On a worker. */
 int act_as_caller(struct server_op *op);
-/* The same, but a loop may go on too, if the mode alone gives the caller what these bits give the owner. */
+/* The same, but a loop may go on too, if the mode alone gives the caller what these bits give the
+ * owner. */
 int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_bits);
 /* On a worker: for changing the data of a file that is open. */
 int act_as_writer(const struct open_file *file);

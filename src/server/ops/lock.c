@@ -40,7 +40,7 @@ int serve_lock(struct server_op *op)
 		return error;
 	/* Again, in case it was released before the subscription. */
 	interest_subscribe(&op->sessions->interests, &session->subscriber, op->file->descriptor->id,
-	                   NOTICE_UNLOCKED);
+	                   INTEREST_UNLOCKS);
 	return try_lock(op);
 }
 

@@ -138,9 +138,23 @@ static void note_child(const struct object *directory, struct span name, struct 
 		object_put(child);
 }
 
+/* A client may cache a file's second name as it does a symbolic link. */
 static bool leads_on(const struct object *object)
 {
-	return object->fd >= 0 && (S_ISDIR(object->handle.type) || S_ISLNK(object->handle.type));
+	return object->fd >= 0 && (S_ISDIR(object->handle.type) || S_ISLNK(object->handle.type) ||
+	                           object->stat.stx_nlink > 1);
+}
+
+/* A client that has it open with no request gets a moment to make one, when it hears of this. */
+static bool keep_if_open(struct server_op *op, struct object *doomed)
+{
+	bool may_be_open =
+		doomed->fd >= 0 && S_ISREG(doomed->handle.type) && doomed->volume.local &&
+		interest_exists(&op->sessions->interests, doomed->handle.id, INTEREST_OPENS);
+
+	if (may_be_open)
+		object_keep(op->session->export, doomed, 0);
+	return may_be_open;
 }
 
 /* Holding a doomed file open would hold its space, and on NFS and some FUSE file systems would
@@ -169,7 +183,8 @@ static int remove_name(struct server_op *op, int flags)
 
 	bool is_known = doomed->fd >= 0, moves_paths = leads_on(doomed);
 
-	let_go_of(op, doomed);
+	if (!keep_if_open(op, doomed))
+		let_go_of(op, doomed);
 	object_put(doomed);
 	if (unlinkat(op->node.fd, op->request.name.at, flags))
 		return -errno;
@@ -206,6 +221,7 @@ int serve_rename(struct server_op *op)
 		return -EPERM;
 	note_child(from, request->name, moved);
 	note_child(to, request->name2, displaced);
+	keep_if_open(op, displaced);
 	if (renameat2(from->fd, request->name.at, to->fd, request->name2.at, request->flags))
 		return -errno;
 	notify_name(op, from, request->name, leads_on(moved));

@@ -3,10 +3,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "server/fs/inspect.h"
 #include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
-#include "server/fs/inspect.h"
 
 #define CREATE_TRIES 8
 
@@ -113,8 +113,6 @@ static int open_as_caller(struct server_op *op, struct object *object, struct fi
 	return fd;
 }
 
-
-
 /* The contents are a courtesy: the client reads whatever is not sent. */
 static int add_contents(struct server_op *op, int fd)
 {
@@ -150,6 +148,9 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 
 	if (error)
 		return error;
+	if (request->hints & HINT_LOOSE)
+		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
+		                   node->handle.id, INTEREST_OPENS);
 	if (!truncates && size_is_refused(request, attributes->size))
 		return -ESTALE;
 

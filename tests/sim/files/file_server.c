@@ -345,7 +345,11 @@ static int run(struct served *op)
 		truncate_file(op, ino, request->change.size);
 		return describe_node(op);
 	case OP_GETATTR:
-		return describe_node(op);
+		describe_node(op);
+		if ((request->hints & HINT_STABLE) &&
+		    now_ns() >= world.inodes[ino].changed_ns + SETTLE_NS)
+			op->reply.entry.attributes.flags = ATTRIBUTE_STABLE;
+		return 0;
 	case OP_OPEN:
 		return serve_open(op, ino);
 	case OP_CREATE:

@@ -256,6 +256,8 @@ static void expire_name(void *owner, const struct node *parent, const char *name
 	kernel_lock(&directory->is_locked);
 	trace("kernel %u: expires %u/%s", ((struct kernel *)owner)->index, directory->ino, name);
 	for (enum name child = NAME_A; child < NAME_COUNT; child++) {
+		if (!strcmp(name, name_texts[child]) && world.undone != UNDONE_MISSING_NAMES)
+			directory->missing_until_ns[child] = 0;
 		if (directory->children[child] && !strcmp(name, name_texts[child])) {
 			directory->children[child]->valid_until_ns = 0;
 			directory->size_is_invalid = true;
@@ -302,9 +304,11 @@ struct kernel *kernel_new(unsigned index)
 	                               /* Seldom, so that an idle hour is cheap. */
 	                               .heartbeat_ms = 10000,
 	                               .path_timeout_ms = 15000,
-	                               .max_reconnects = -1};
+	                               .max_reconnects = -1,
+	                               .cache = pick(3) ? CACHE_AUTO : CACHE_LOOSE};
 
 	kernel->index = index;
+	kernel->is_loose = config.cache == CACHE_LOOSE;
 	kernel->attribute_version = 1;
 	kernel->host = (struct host){&world.sim->fabric, 16, .is_product = true};
 	list_init(&kernel->dentries);

@@ -31,6 +31,7 @@ struct kernel_inode {
 	struct page *pages[FILE_MAX / PAGE + 1];
 
 	struct dentry *children[NAME_COUNT];
+	uint64_t missing_until_ns[NAME_COUNT]; /* negative dentries */
 	unsigned listing, changes, listed_changes;
 	bool has_listing;
 };
@@ -55,6 +56,7 @@ static inline void overlap_end(struct overlap *overlap)
 
 struct kernel {
 	unsigned index;
+	bool is_loose;
 	struct host host;
 	struct actor lanes[2];
 	struct client *client;

@@ -26,6 +26,7 @@ static struct dentry *add_dentry(struct walk *walk, enum name name, struct kerne
 			siblings[other] = NULL;
 	*dentry = (struct dentry){.inode = inode, .valid_until_ns = now_ns() + MS(grant_ms)};
 	list_append(&walk->kernel->dentries, &dentry->link);
+	walk->directory->missing_until_ns[name] = 0;
 	return siblings[name] = dentry;
 }
 
@@ -67,6 +68,11 @@ static bool revalidate(struct walk *walk, enum name name, bool must_ask)
 	return false;
 }
 
+static bool is_known_to_be_missing(const struct walk *walk, enum name name)
+{
+	return !walk->is_second_try && walk->directory->missing_until_ns[name] > now_ns();
+}
+
 /* With the directory locked. */
 static int look_up_locked(struct walk *walk, enum name name, bool must_ask)
 {
@@ -76,9 +82,16 @@ static int look_up_locked(struct walk *walk, enum name name, bool must_ask)
 		if (revalidate(walk, name, must_ask))
 			return 0;
 
+	if (!must_ask && is_known_to_be_missing(walk, name))
+		return -ENOENT;
+
 	uint64_t version = walk->kernel->attribute_version;
 
-	if (ask_for_name(walk, name, &answer))
+	walk->directory->missing_until_ns[name] = 0;
+	if (ask_for_name(walk, name, &answer) == -ENOENT)
+		walk->directory->missing_until_ns[name] =
+			now_ns() + MS(answer.reply.entry.name_grant_ms);
+	if (answer.error)
 		return answer.error;
 	walk->inode = kernel_get_inode(walk->kernel, answer.found, &answer.reply.entry.attributes,
 	                               version);
@@ -90,6 +103,8 @@ static int look_up(struct walk *walk, enum name name)
 {
 	if (revalidate(walk, name, false))
 		return 0;
+	if (is_known_to_be_missing(walk, name))
+		return -ENOENT;
 	kernel_lock(&walk->directory->is_locked);
 
 	int error = look_up_locked(walk, name, false);
@@ -252,8 +267,10 @@ static int rename_locked(struct walk *walk, enum name from, enum name to)
 	struct dentry *source = children[from], *target = to == NAME_COUNT ? NULL : children[to];
 
 	children[from] = exchanges ? target : NULL;
-	if (to != NAME_COUNT)
+	if (to != NAME_COUNT) {
 		children[to] = source;
+		walk->directory->missing_until_ns[to] = 0;
+	}
 	if (source)
 		source->inode->all_is_invalid = true;
 	if (target)

@@ -60,7 +60,9 @@ static bool succeeded(struct program *program, const char *call, struct path pat
 	      program->view.mount, call,
 	      path.directory == IN_ROOT ? "." : name_texts[path.directory], name_texts[path.name],
 	      result);
-	if (result < 0)
+	if (result == -ENOENT && program->thread.kernel->is_loose)
+		check_file(path, walk_began_ns(program), false, 0);
+	else if (result < 0)
 		check_error(path, walk_began_ns(program), !program->thread.tid, has_lost_track,
 		            !strcmp(call, "rename"), result);
 	return result >= 0;
@@ -92,11 +94,14 @@ static void open_file(struct program *program)
 	if (!CALL(program, "open", path, ino,
 	          sys_open(&program->thread, path, flags, program->writes, &program->file)))
 		return;
+
+	bool may_lag = program->thread.kernel->is_loose && !program->writes;
+
 	check_file(path, walk_began_ns(program),
-	           world.features || (program->thread.tid && !world.trouble_from_ns),
+	           !may_lag && (world.features || (program->thread.tid && !world.trouble_from_ns)),
 	           (unsigned)ino);
 	program->view.ino = (unsigned)ino;
-	program->view.fresh_ns = program->began_ns;
+	program->view.fresh_ns = may_lag ? 1 : program->began_ns;
 }
 
 static void read_file(struct program *program)
