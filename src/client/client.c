@@ -139,6 +139,7 @@ static struct client *client_allocate(const struct client_config *config)
 	pthread_cond_init(&client->changed, NULL);
 	list_init(&client->files);
 	list_init(&client->directories);
+	list_init(&client->idle_batches);
 	cache_init(client);
 	refresh_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {

@@ -17,6 +17,7 @@
 #include "util/log.h"
 
 #define REQUESTS_PER_TURN 16
+#define BULK_MIN (128 * KIB)
 #define PRIVATE_PAYLOAD (16 * KIB)
 #define WRITE_HEADERS (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
 /* Where requests start in the private buffer, so that a write's bytes begin on a page. */
@@ -89,6 +90,47 @@ static void stop_listening(struct kernel_reader *reader)
 	reader->listening = false;
 }
 
+static int listen_to_kernel(struct kernel_reader *reader)
+{
+	int error = watch_add(reader->loop, &reader->device, EPOLLIN | EPOLLEXCLUSIVE);
+
+	reader->listening = !error;
+	return error;
+}
+
+static void take_turn(struct post *post)
+{
+	struct kernel_reader *reader = container_of(post, struct kernel_reader, turn);
+
+	if (!reader->listening && reader->is_running)
+		REQUIRE(listen_to_kernel(reader) == 0);
+}
+
+static size_t transfer_size(const struct fuse_in_header *header)
+{
+	if (header->opcode == FUSE_READ)
+		return ((const struct fuse_read_in *)(header + 1))->size;
+	return header->opcode == FUSE_WRITE ? header->len : 0;
+}
+
+/* A reader that is awake gets every request, so one program would keep to one lane. Instead, one
+ * that gets a large transfer leaves the device to the next. A small request calls them all back. */
+static void share_work(struct kernel_reader *reader, const struct fuse_in_header *header)
+{
+	struct mount *mount = reader->mount;
+	struct kernel_reader *next =
+		&mount->readers[(size_t)(reader - mount->readers + 1) % mount->reader_count];
+
+	if (next != reader && transfer_size(header) >= BULK_MIN) {
+		stop_listening(reader);
+		mount->any_resting = true;
+		loop_post(next->loop, &next->turn);
+	} else if (mount->any_resting && atomic_exchange(&mount->any_resting, false)) {
+		for (unsigned i = 0; i < mount->reader_count; i++)
+			loop_post(mount->readers[i].loop, &mount->readers[i].turn);
+	}
+}
+
 static bool serve_one(struct kernel_reader *reader)
 {
 	struct fuse_in_header *header = (void *)(reader->private + HEADERS_AT);
@@ -99,6 +141,7 @@ static bool serve_one(struct kernel_reader *reader)
 			return false;
 		if (errno != ENODEV && errno != ECONNABORTED)
 			log_error("cannot read the kernel's requests: %s", error_text(errno));
+		reader->is_running = false;
 		stop_listening(reader);
 		sem_post(&reader->mount->ended);
 		return false;
@@ -110,8 +153,9 @@ static bool serve_one(struct kernel_reader *reader)
 		                   ((const struct fuse_interrupt_in *)(header + 1))->unique);
 		return true;
 	}
+	share_work(reader, header);
 	dispatch(reader, header, (size_t)length);
-	return true;
+	return reader->listening;
 }
 
 static void device_ready(struct watch *watch, uint32_t events)
@@ -133,14 +177,14 @@ static void start(void *context)
 	struct kernel_reader *reader = start->reader;
 
 	current_reader = reader;
-	start->error = watch_add(reader->loop, &reader->device, EPOLLIN | EPOLLEXCLUSIVE);
-	reader->listening = !start->error;
+	reader->is_running = true;
+	start->error = listen_to_kernel(reader);
 }
 
 void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned index)
 {
-
 	reader->mount = mount;
+	reader->turn.run = take_turn;
 	reader->lane = client_lane(mount->client, index);
 	reader->loop = client_lane_loop(reader->lane);
 	reader->device = (struct watch){device_ready, fuse_session_fd(mount->session)};
@@ -161,6 +205,7 @@ static void stop(void *context)
 {
 	struct kernel_reader *reader = context;
 
+	reader->is_running = false;
 	stop_listening(reader);
 	requests_abandon(reader);
 	if (reader->pooled)

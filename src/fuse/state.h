@@ -12,7 +12,8 @@ struct kernel_reader {
 	struct client_lane *lane;
 	struct loop *loop;
 	struct watch device;
-	bool listening;
+	bool listening, is_running;
+	struct post turn; /* see share_work() in reader.c */
 
 	char *private, *pooled; /* see reader.c */
 	/* Of the request being dispatched. */
@@ -37,6 +38,7 @@ struct mount {
 
 	struct kernel_reader *readers;
 	unsigned reader_count;
+	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
 	sem_t ended;

@@ -97,7 +97,7 @@ enum {
 
 	LOCK_FLOCK = BIT(0),
 	LOCK_RECLAIM = BIT(1), /* allowed during the grace period; ENOLCK if past reclaiming */
-	LOCK_WAITING = BIT(2), /* on a conflict, send NOTICE_UNLOCKED when it may have ended */
+	LOCK_WAITING = BIT(2), /* on a conflict, send NOTICE_UNLOCKED when its turn may have come */
 };
 
 /* In every request's header. */

@@ -12,7 +12,8 @@ enum proto_feature {
 	FEATURE_NEAR_FULL = BIT(2),       /* STATUS_NEAR_FULL */
 	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag, and HINT_STABLE */
 	FEATURE_LOOSE = BIT(4),           /* HINT_LOOSE */
-	PROTO_FEATURES = BIT(5) - 1,
+	FEATURE_LOCK_QUEUE = BIT(5),      /* STATUS_QUEUED */
+	PROTO_FEATURES = BIT(6) - 1,
 };
 
 #define HANDLE_MAX 176u
@@ -46,7 +47,9 @@ enum {
 	STATUS_UNHEARD = 1004,
 	/* The bytes that should come before this write have not: send it again after them. */
 	STATUS_EARLY = 1005,
-	STATUS_MAX = STATUS_EARLY,
+	/* In place of EAGAIN for a lock: another waiter is ahead, so asking often is no use. */
+	STATUS_QUEUED = 1006,
+	STATUS_MAX = STATUS_QUEUED,
 	/* On the wire only, in place of 0: see `near_full` in struct file_reply. */
 	STATUS_NEAR_FULL = BIT(16),
 };

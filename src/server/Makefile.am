@@ -39,6 +39,7 @@ libserver_a_SOURCES += src/server/ops/xattr.c
 libserver_a_SOURCES += src/server/session/access.c src/server/session/access.h
 libserver_a_SOURCES += src/server/session/admission.c src/server/session/admission.h
 libserver_a_SOURCES += src/server/session/files.c src/server/session/files.h
+libserver_a_SOURCES += src/server/session/lock_queues.c src/server/session/lock_queues.h
 libserver_a_SOURCES += src/server/session/locks.c src/server/session/locks.h
 libserver_a_SOURCES += src/server/session/ranges.c src/server/session/ranges.h
 libserver_a_SOURCES += src/server/session/session.c src/server/session/session.h

@@ -43,6 +43,7 @@ static void do_maintenance(struct work *work)
 	credentials_become_server();
 	interests_age(&server->sessions.interests);
 	watches_sweep(&server->sessions.watches);
+	lock_queues_sweep(&server->sessions.lock_queues);
 	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
 	grace_conclude(&server->sessions.grace);
 	descriptors_expire(&server->descriptors, unused_since_ns, unused_since_ns);
@@ -220,6 +221,7 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	share_descriptors(server, settings, &config);
 	name_cache_init(&server->name_cache);
 	interests_init(&server->sessions.interests);
+	lock_queues_init(&server->sessions.lock_queues);
 	watches_init(&server->sessions.watches, main_loop, &server->sessions.interests);
 	if (error || (error = open_storage(server, settings, failure)))
 		settings_free(settings);
@@ -281,6 +283,7 @@ void server_free(struct server *server)
 	watches_fini(&server->sessions.watches);
 	export_table_free(server->sessions.export_table);
 	interests_fini(&server->sessions.interests);
+	lock_queues_fini(&server->sessions.lock_queues);
 	name_cache_fini(&server->name_cache);
 	descriptors_fini(&server->descriptors);
 	grace_fini(&server->sessions.grace);

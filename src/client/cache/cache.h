@@ -135,8 +135,11 @@ void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
 /* Returns whether to hold the answer back for WAKE_NS. */
 bool cache_read_met_end(struct client *client, struct node *node, struct extent got,
                         struct asked asked);
-bool cache_write_began(struct client *client, struct file *file, uint32_t tid,
-                       struct extent extent);
+/* Returns whether the kernel must drop these pages before the write is answered. */
+bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent,
+                       const char *bytes);
+/* For pages that a mapping has changed: puts back what they lack of other writes. */
+void cache_patch_pages(struct node *node, struct extent pages, char *bytes);
 /* The kernel now takes the file to be this long at least. */
 void cache_grew(struct node *node, uint64_t size);
 /* The server's file is now this long at least. */

@@ -193,6 +193,7 @@ void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
 	cache_file_used(file);
 	cache_accessed(file->node);
 	cached(file->node)->has_pages = true;
+	patches_drop(open, extent);
 	open->reader_tid = !open->read.end || open->reader_tid == tid ? tid : 0;
 	open->read = extent_union(open->read, extent);
 	open->read_ns = loop_now_ns(lane->loop);
@@ -221,20 +222,41 @@ bool cache_read_met_end(struct client *client, struct node *node, struct extent 
 	return should_wait;
 }
 
-/* The kernel copies a write into its pages and unlocks them before it tells us. If one is dropped
- * in between, another thread can read it afresh from a server that has yet to see the write. */
-bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent)
+/* The kernel copies a write into its pages, or drops them, before it tells us. In between, one can
+ * be read afresh from a server that has yet to see the write. */
+static bool has_crossed_read(struct client *client, struct file *file, uint32_t tid,
+                             struct extent extent)
+{
+	struct open_node *open = cached(file->node)->open;
+
+	return extents_overlap(open->read, extent) &&
+	       (file->bypasses || ((!tid || tid != open->reader_tid) &&
+	                           open->read_ns + LATE_WAKE_NS > now_ns(client)));
+}
+
+bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent,
+                       const char *bytes)
 {
 	struct cached *known = cached(file->node);
 	struct open_node *open = known->open;
-	bool crossed = extents_overlap(open->read, extent) && (!tid || tid != open->reader_tid) &&
-	               open->read_ns + LATE_WAKE_NS > now_ns(client);
+	bool crossed = has_crossed_read(client, file, tid, extent);
 
 	if (crossed)
 		invalidate_pages(client, file->node, extent);
-	open->read = NO_BYTES;
+	if (extent.end) {
+		patches_drop(open, extent);
+		if (crossed && file->bypasses && node_may_be_mapped_for_writing(file->node))
+			patches_add(open, extent, bytes);
+		/* The kernel drops the pages once for all the requests of a long write. */
+		open->read.start = MAX(open->read.start, extent.end);
+		if (!file->bypasses || open->read.start >= open->read.end)
+			open->read = NO_BYTES;
+	}
 	if (!file->node->activity->write_count)
 		open->pending_end = 0;
+	/* The server clears these, and only a write through the cache has the kernel do so. */
+	if (file->direct && (known->attributes.mode & (S_ISUID | S_ISGID)))
+		invalidate_attributes_now(client, file->node);
 	known->has_pages |= !file->direct;
 	known->changed_by_us = true;
 	known->attributes_until_ns = known->pages_version = 0;

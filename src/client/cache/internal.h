@@ -88,6 +88,7 @@ struct open_node {
 	struct extent read;
 	uint64_t read_ns;
 	uint32_t reader_tid;
+	struct list patches;
 };
 
 struct cached {
@@ -207,6 +208,12 @@ bool retries_forbid_file_names(struct client *client);
  */
 bool retries_forbid_missing_name(struct client *client, const struct node *parent,
                                  struct span name);
+
+/* patches.c */
+
+/* For the part of the write that open->read has crossed. */
+void patches_add(struct open_node *open, struct extent write, const char *bytes);
+void patches_drop(struct open_node *open, struct extent extent);
 
 /* xattrs.c */
 

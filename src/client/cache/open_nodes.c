@@ -43,6 +43,7 @@ void cache_opened(struct client_lane *lane, struct node *node)
 		                           .renew_ns = known->contents_until_ns > now
 		                                               ? known->contents_until_ns
 		                                               : now + GRANT_SHORT_MS * NS_PER_MS};
+		list_init(&known->open->patches);
 		list_append(&client->cache->open, &known->open->link);
 		if (client->cache_mode == CACHE_STATIC)
 			known->open->renew_ns = UINT64_MAX;
@@ -61,6 +62,7 @@ void cache_closed(struct node *node)
 		cached(node)->pages_version = cached(node)->contents_until_ns = 0;
 		cached(node)->pages_are_exact = false;
 	}
+	patches_drop(open, ALL_BYTES);
 	list_remove(&open->link);
 	list_remove(&open->refresh_link);
 	free(open);

@@ -49,6 +49,8 @@ static void act_on_status(struct call *call)
 		checks_await_notices(call);
 	} else if (status == STATUS_EARLY && call->after) {
 		call_end(call, -STATUS_EARLY);
+	} else if (status == STATUS_QUEUED && call->request.op == OP_LOCK) {
+		call_end(call, -EAGAIN);
 	} else if (was_too_new(call, status)) {
 		call_dispatch(call);
 	} else if (status == STATUS_GRACE || room_may_come(call, status)) {

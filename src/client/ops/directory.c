@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 
 #define BATCH_SIZE NET_TRANSFER_MIN
+/* Of directories that are not being read. Past it, the oldest is dropped and fetched again. */
+#define IDLE_BATCHES_MAX 32
 
 struct directory {
-	struct list link;
+	struct list link, idle_link;
 	uint64_t fh;
 	struct node *node; /* referenced */
 	void *batch;
@@ -31,15 +33,44 @@ struct directory *directory_new(struct client_lane *lane, struct node *node,
 	return directory;
 }
 
+static void stop_idling(struct client *client, struct directory *directory)
+{
+	client->idle_batch_count -= list_is_linked(&directory->idle_link);
+	list_remove(&directory->idle_link);
+}
+
+static void drop_batch(struct client *client, struct directory *directory)
+{
+	stop_idling(client, directory);
+	directory->at_end &= !directory->rest.left;
+	directory->rest = (struct reader){0};
+	free(directory->batch);
+	directory->batch = NULL;
+}
+
+void directory_pause(struct client *client, struct directory *directory)
+{
+	client_lock(client);
+	if (directory->rest.left) {
+		list_append(&client->idle_batches, &directory->idle_link);
+		client->idle_batch_count++;
+	} else {
+		drop_batch(client, directory);
+	}
+	if (client->idle_batch_count > IDLE_BATCHES_MAX)
+		drop_batch(client, list_first(&client->idle_batches, struct directory, idle_link));
+	client_unlock(client);
+}
+
 void directory_free(struct client *client, struct directory *directory)
 {
 	client_lock(client);
+	drop_batch(client, directory);
 	list_remove(&directory->link);
 	ids_remove(&client->directory_ids, directory->fh);
 	cache_closed(directory->node);
 	node_put(client, directory->node);
 	client_unlock(client);
-	free(directory->batch);
 	free(directory);
 }
 
@@ -91,7 +122,6 @@ static bool fetched(struct call *call)
 		call->error = -ENOENT;
 	if (call->error)
 		return true;
-	free(directory->batch);
 	directory->batch = xmemdup(reply->data.at, reply->data.length);
 	directory->rest = reader_of(directory->batch, reply->data.length);
 	directory->offset = call->request.offset;
@@ -110,11 +140,19 @@ void client_fetch_names(struct call *call, struct directory *directory, uint64_t
 	struct client *client = call->lane->client;
 	struct node *node = directory->node;
 
+	client_lock(client);
+	stop_idling(client, directory);
+
 	/* Offset 0 is a rewind, which must show the directory as it is now. */
-	if (offset && offset == directory->offset && (directory->rest.left || directory->at_end)) {
-		client_lock(client);
+	bool is_at_hand = offset && offset == directory->offset &&
+	                  (directory->rest.left || directory->at_end);
+
+	if (is_at_hand)
 		cache_listing_continued(client, node, directory->asked);
-		client_unlock(client);
+	else
+		drop_batch(client, directory);
+	client_unlock(client);
+	if (is_at_hand) {
 		call_end(call, 0);
 		return;
 	}

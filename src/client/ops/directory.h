@@ -21,6 +21,8 @@ void client_fetch_names(struct call *call, struct directory *directory, uint64_t
 /* The next name at hand, or false. It stays next until directory_advance(). */
 bool directory_peek(struct directory *directory, struct listed *listed);
 void directory_advance(struct directory *directory, const struct listed *listed);
+/* No more names are taken before the next client_fetch_names(). */
+void directory_pause(struct client *client, struct directory *directory);
 /* The node of a name from directory_peek(), with a lookup counted and listed->entry cut to what may
  * be cached. NULL if it came without attributes, or they have been overtaken. */
 struct node *directory_look_up(struct client_lane *lane, struct directory *directory,

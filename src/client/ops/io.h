@@ -14,7 +14,8 @@
 void client_read(struct call *call, struct file *file, uint64_t offset, size_t length);
 
 /* Gives call->reply.length, and call->reply.offset, which the server chooses for an append. `data`
- * is copied, unless `in_pool`: then it is a buffer of the lane's pool, and becomes the call's. */
+ * is copied, unless `in_pool`: then it is a buffer of the lane's pool, and becomes the call's. With
+ * WRITE_WHOLE it may be changed. */
 void client_write(struct call *call, struct file *file, uint64_t offset, struct span data,
                   bool in_pool, uint32_t flags);
 

@@ -64,7 +64,8 @@ static void wait_for_release(struct call *call)
 	call->stop_waiting = stop_waiting;
 	call->retry_ns = MIN(MAX(call->retry_ns * 2, RETRY_FIRST_NS), RETRY_MAX_NS);
 	call->timer.fire = retry_due;
-	timer_start(call->lane->loop, &call->timer, call->retry_ns);
+	timer_start(call->lane->loop, &call->timer,
+	            call->reply.status == STATUS_QUEUED ? RETRY_MAX_NS : call->retry_ns);
 	/* The notice of a release can overtake the refusal that asked for it. */
 	if (activity->lock_wakes != call->lock_wakes)
 		call_resume(call, try_lock);

@@ -10,6 +10,7 @@ static void new_file(struct call *call, uint32_t flags)
 {
 	call->opened = file_new(call->lane->client, &call->request.caller, flags);
 	call->opened->direct = flags & OPEN_DIRECT;
+	call->opened->bypasses = !call->opened->direct && (flags & OPEN_MAY_BYPASS);
 	call->request.file = call->opened->id;
 }
 
@@ -36,6 +37,8 @@ static struct file *take_opened(struct call *call)
 
 static void attach(struct call *call, struct node *node)
 {
+	call->opened->bypasses &= !node_may_be_mapped_for_writing(node);
+	call->opened->direct |= call->opened->bypasses;
 	file_attach(call->lane->client, call->opened, node);
 	call->opened->near_full = call->reply.near_full;
 	cache_opened(call->lane, node);
@@ -74,7 +77,7 @@ void client_open(struct call *call, struct node *node, uint32_t flags)
 	struct client *client = call->lane->client;
 
 	call_set_node(call, OP_OPEN, node);
-	call->request.flags = flags & ~OPEN_DIRECT;
+	call->request.flags = flags & ~(OPEN_DIRECT | OPEN_MAY_BYPASS);
 	client_lock(client);
 	new_file(call, flags);
 	call_check_names(call);
@@ -121,7 +124,7 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 	call_set_node(call, OP_CREATE, parent);
 	if (!call_set_name(call, name))
 		return;
-	call->request.flags = flags & ~OPEN_DIRECT;
+	call->request.flags = flags & ~(OPEN_DIRECT | OPEN_MAY_BYPASS);
 	call->request.mode = mode;
 	call->request.umask = umask;
 	call->finish = created;

@@ -5,6 +5,8 @@
 
 /* With the protocol's OPEN_* flags: the file's I/O bypasses the kernel's cache. */
 #define OPEN_DIRECT BIT(31)
+/* It may do so, though the program has not asked for that. call->opened->direct says if it will. */
+#define OPEN_MAY_BYPASS BIT(30)
 
 /* Both give call->opened and call->keep_pages, or -ESTALE if the kernel must walk its path again.
  * With OPEN_CONTENTS, a small file may be put in the kernel's cache at once. */

@@ -164,7 +164,15 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 		 */
 		call->crossed_read = cache_write_began(
 			client, file, call->tid,
-			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent);
+			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, data.at);
+		if (flags & WRITE_WHOLE)
+			cache_patch_pages(file->node, call->extent, (char *)data.at);
+		/* This writer holds no page, so it can wait for as long as that takes. */
+		if (call->crossed_read && file->bypasses) {
+			call->crossed_read = false;
+			call->awaited = file->node;
+			flags &= ~WRITE_BEHIND;
+		}
 		if (file->near_full)
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)

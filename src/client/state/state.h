@@ -60,6 +60,8 @@ struct client {
 	struct ids node_ids, file_ids, directory_ids;
 	size_t nodes_freed; /* since memory was last given back */
 	struct list files, directories;
+	struct list idle_batches; /* directories */
+	unsigned idle_batch_count;
 	uint64_t file_count, last_file_id;
 	struct cache *cache;
 	size_t node_private_size; /* see node_private() */

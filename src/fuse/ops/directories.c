@@ -72,6 +72,7 @@ static void reply_names(struct kernel_request *request, struct call *call)
 		used += size;
 		directory_advance(directory, &listed);
 	}
+	directory_pause(request->reader->mount->client, directory);
 	fuse_reply_buf(request->req, buffer, used);
 	free(buffer);
 	request_end(request);

@@ -11,8 +11,7 @@
 
 /* Through the page cache, an append that crosses a page arrives in two parts, and the kernel's own
  * direct I/O cannot be killed. But older kernels cannot map a file that bypasses the cache.
- * Other write-only files stay cached, though they would be twice as fast without: a mapping of the
- * same page could overwrite a write that went round it. */
+ */
 static bool bypasses_cache(const struct mount *mount, int flags)
 {
 	int access = flags & O_ACCMODE;
@@ -23,6 +22,12 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 	return appends && access == O_WRONLY;
 }
 
+/* The kernel's copy of what such a file writes would be dropped at the next open anyway. */
+static bool may_bypass_cache(const struct mount *mount, int flags)
+{
+	return (flags & O_ACCMODE) == O_WRONLY && kernel_maps_direct_files(mount) && !mount->sync;
+}
+
 static uint32_t open_flags(int flags)
 {
 	int access = flags & O_ACCMODE;
@@ -30,7 +35,8 @@ static uint32_t open_flags(int flags)
 
 	return (access != O_WRONLY ? reading : 0) | (access != O_RDONLY ? OPEN_WRITE : 0) |
 	       (flags & O_TRUNC ? OPEN_TRUNCATE : 0) | (flags & O_APPEND ? OPEN_APPEND : 0) |
-	       (bypasses_cache(current_reader->mount, flags) ? OPEN_DIRECT : 0);
+	       (bypasses_cache(current_reader->mount, flags) ? OPEN_DIRECT : 0) |
+	       (may_bypass_cache(current_reader->mount, flags) ? OPEN_MAY_BYPASS : 0);
 }
 
 static void describe_open(struct kernel_request *request, struct call *call)
@@ -39,7 +45,7 @@ static void describe_open(struct kernel_request *request, struct call *call)
 	request->info.keep_cache = call->keep_pages;
 	request->info.direct_io = call->opened->direct;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-	request->info.parallel_direct_writes = request->info.direct_io;
+	request->info.parallel_direct_writes = call->opened->direct && !call->opened->bypasses;
 #endif
 }
 

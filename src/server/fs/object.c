@@ -1,5 +1,6 @@
 #include "server/fs/object.h"
 
+#include <limits.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,7 +9,7 @@
 #include "server/fs/fd.h"
 
 #define PATH_ONLY (O_PATH | O_NOFOLLOW | O_CLOEXEC)
-#define CLIMB_IN_ONE_MAX 256
+#define CLIMB_IN_ONE_MAX (PATH_MAX / 3)
 #define DEPTH_MAX 65536
 /* Remembered names can be stale enough to form a circle. */
 #define RECALL_DEPTH_MAX 64
@@ -26,17 +27,26 @@ static bool is_root(const struct export *export, const struct statx *stat)
 	return stat->stx_ino == export->root.id.ino && stat_device(stat) == export->volume.device;
 }
 
-/* One system call, for the usual case that the directory is as deep as it was. */
+/* For the usual case that the directory is as deep as it was. */
 static bool root_is_above(const struct export *export, int fd, unsigned depth)
 {
+	unsigned steps = MIN(depth, CLIMB_IN_ONE_MAX);
 	char path[3 * CLIMB_IN_ONE_MAX];
 	struct statx stat;
 
-	if (!depth || depth > CLIMB_IN_ONE_MAX)
+	if (!depth)
 		return false;
-	for (unsigned i = 0; i < depth; i++)
-		memcpy(&path[3 * i], i + 1 < depth ? "../" : "..", 3);
-	return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) && is_root(export, &stat);
+	for (unsigned i = 0; i < steps; i++)
+		memcpy(&path[3 * i], i + 1 < steps ? "../" : "..", 3);
+	if (steps == depth)
+		return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) &&
+		       is_root(export, &stat);
+
+	int above = openat(fd, path, PATH_ONLY);
+	bool is_above = above >= 0 && root_is_above(export, above, depth - steps);
+
+	fd_close(above);
+	return is_above;
 }
 
 /* Returns how many steps up the root is. */

@@ -99,8 +99,7 @@ void interest_notify(struct interests *interests, const struct subscriber *actor
                      struct inode_id id, enum notice_kind kind)
 {
 	struct notice notice = {.kind = kind, .ino = id.shown_ino, .name = span_of_text("")};
-	uint64_t buckets = buckets_of(
-		interests, id, kind == NOTICE_UNLOCKED ? INTEREST_UNLOCKS : INTEREST_CHANGES);
+	uint64_t buckets = buckets_of(interests, id, INTEREST_CHANGES);
 
 	if (!buckets)
 		return;
@@ -110,7 +109,7 @@ void interest_notify(struct interests *interests, const struct subscriber *actor
 
 		/* Inode numbers mean the same in all exports that are rooted on one device. */
 		list_for_each(subscriber, bucket, struct subscriber, bucket_link)
-			if ((subscriber != actor || kind == NOTICE_UNLOCKED) &&
+			if (subscriber != actor &&
 			    subscriber->export->volume.device == actor->export->volume.device)
 				notice_queue_post(&subscriber->queue, &notice, false);
 	}

@@ -14,7 +14,7 @@
 
 enum interest_kind {
 	INTEREST_CHANGES,
-	INTEREST_UNLOCKS,
+
 	INTEREST_OPENS, /* the client may have the file open without having said so */
 };
 
@@ -44,7 +44,7 @@ void interest_subscribe(struct interests *interests, const struct subscriber *su
                         struct inode_id id, enum interest_kind kind);
 /* Whether any session may have it. */
 bool interest_exists(struct interests *interests, struct inode_id id, enum interest_kind kind);
-/* Tells of what `actor` did. It hears of its own releases, but not of its own changes. */
+/* Tells the others of what `actor` has changed. */
 void interest_notify(struct interests *interests, const struct subscriber *actor,
                      struct inode_id id, enum notice_kind kind);
 /* Lets old interests lapse. One thread at a time. */

@@ -100,6 +100,7 @@ void notice_queue_post(struct notice_queue *queue, const struct notice *notice, 
 
 	if (moves_paths && number > queue->last_move)
 		queue->last_move = number;
+	queue->is_awaited |= notice->kind == NOTICE_UNLOCKED;
 	wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
 }
@@ -150,6 +151,7 @@ void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
 {
 	pthread_mutex_lock(&queue->mutex);
 	queue->collected_ns = monotonic_ns();
+	queue->is_awaited = false;
 	reply->last_notice = MAX(queue->acknowledged, queue->missed);
 	reply->flags = queue->missed > queue->acknowledged ? NOTICES_MISSED : 0;
 	list_for_each(queued, &queue->notices, struct queued_notice, link) {
@@ -170,7 +172,8 @@ uint64_t notice_queue_pause_ns(struct notice_queue *queue)
 	pthread_mutex_lock(&queue->mutex);
 
 	uint64_t since_ns = monotonic_ns() - queue->collected_ns;
-	bool is_hurried = since_ns >= PAUSE_NS || queue->closed || queue->count > QUEUED_MAX / 16;
+	bool is_hurried = since_ns >= PAUSE_NS || queue->closed || queue->is_awaited ||
+	                  queue->count > QUEUED_MAX / 16;
 
 	pthread_mutex_unlock(&queue->mutex);
 	return is_hurried ? 0 : PAUSE_NS - since_ns;

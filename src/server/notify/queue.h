@@ -27,6 +27,7 @@ struct notice_queue {
 	uint64_t collected_ns;
 	struct notice_queue_reader *reader;
 	bool closed;
+	bool is_awaited; /* a program waits for one that has not been collected */
 };
 
 void notice_queue_init(struct notice_queue *queue);

@@ -9,9 +9,27 @@ static int try_lock(struct server_op *op)
 	                      op->request.flags & LOCK_FLOCK, &released);
 
 	if (released)
-		notify_change(op, op->file->descriptor->id, NOTICE_UNLOCKED);
+		lock_queues_wake(&op->sessions->lock_queues, &op->session->subscriber,
+		                 op->file->descriptor->id);
 	if (error == -ENOLCK)
 		server_session_warn_of_limit(op->session, SESSION_LOCKS);
+	return error;
+}
+
+static int try_lock_in_turn(struct server_op *op)
+{
+	struct lock_queues *queues = &op->sessions->lock_queues;
+	struct lock_claim claim = {&op->session->subscriber, op->file->descriptor->id,
+	                           op->request.lock, op->request.flags & LOCK_FLOCK};
+	/* Those ahead may be waiting for a lock that it has already. */
+	bool may_try = lock_queues_join(queues, &claim) ||
+	               locks_holds(&op->session->locks, claim.id, claim.lock.owner, claim.is_flock);
+	int error = may_try ? try_lock(op) : -EAGAIN;
+
+	if (error != -EAGAIN)
+		lock_queues_leave(queues, &claim);
+	else if (lock_queues_stay(queues, &claim) && (op->session->features & FEATURE_LOCK_QUEUE))
+		return -STATUS_QUEUED;
 	return error;
 }
 
@@ -33,15 +51,7 @@ int serve_lock(struct server_op *op)
 		grace_add_record(grace, &session->id);
 		session->has_lock_record = true;
 	}
-
-	int error = try_lock(op);
-
-	if (error != -EAGAIN || !(request->flags & LOCK_WAITING))
-		return error;
-	/* Again, in case it was released before the subscription. */
-	interest_subscribe(&op->sessions->interests, &session->subscriber, op->file->descriptor->id,
-	                   INTEREST_UNLOCKS);
-	return try_lock(op);
+	return request->flags & LOCK_WAITING ? try_lock_in_turn(op) : try_lock(op);
 }
 
 int serve_test_lock(struct server_op *op)

@@ -207,6 +207,16 @@ int locks_set(struct locks *locks, const struct open_file *file, const struct lo
 	return error;
 }
 
+bool locks_holds(struct locks *locks, struct inode_id id, uint64_t owner, bool is_flock)
+{
+	pthread_mutex_lock(&locks->mutex);
+
+	bool holds = find_holder(locks, id, owner, is_flock);
+
+	pthread_mutex_unlock(&locks->mutex);
+	return holds;
+}
+
 /* The client's process that holds this very lock, if it is one of the session's. */
 static uint32_t find_pid(struct locks *locks, struct inode_id id, uint64_t asker,
                          const struct lock *lock)

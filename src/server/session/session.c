@@ -33,7 +33,7 @@ static void notify_release(void *context, struct inode_id id)
 {
 	struct server_session *session = context;
 
-	interest_notify(&session->sessions->interests, &session->subscriber, id, NOTICE_UNLOCKED);
+	lock_queues_wake(&session->sessions->lock_queues, &session->subscriber, id);
 }
 
 static void release(struct work *work)
@@ -63,6 +63,7 @@ void server_session_end(struct server_session *session, bool may_return)
 
 	interests_remove(&sessions->interests, &session->subscriber);
 	watches_forget(&sessions->watches, &session->subscriber);
+	lock_queues_forget(&sessions->lock_queues, &session->subscriber);
 	session->was_claimant = !may_return && grace_dismiss(&sessions->grace, &session->id);
 	session->may_return = may_return;
 	session->release = (struct work){.run = release};

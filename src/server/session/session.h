@@ -3,6 +3,7 @@
 
 #include "server/fs/export_table.h"
 #include "server/notify/watches.h"
+#include "server/session/lock_queues.h"
 #include "server/session/locks.h"
 #include "server/state/grace.h"
 #include "server/state/reply_caches.h"
@@ -19,6 +20,7 @@ struct sessions {
 	struct file_budget file_budget;
 	struct interests interests; /* every session's subscriber is in it */
 	struct watches watches;
+	struct lock_queues lock_queues;
 	_Atomic(struct server_session *) deferred; /* see server_session_end() */
 };
 

@@ -154,11 +154,12 @@ int sys_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uin
 	uint64_t start = fd->appends ? inode->size : offset;
 	struct extent extent = {start, start + length};
 
-	inode->size_is_unstable = !fd->appends && extent.end > inode->size;
+	inode->size_is_unstable = !fd->file->direct && extent.end > inode->size;
 
-	int error = extent.end > FILE_MAX ? -EFBIG
-	                                  : (fd->appends ? write_round_cache : write_through_cache)(
-						    thread, fd, extent, number);
+	int error = extent.end > FILE_MAX
+	                    ? -EFBIG
+	                    : (fd->file->direct ? write_round_cache
+	                                        : write_through_cache)(thread, fd, extent, number);
 
 	inode->attribute_version = ++thread->kernel->attribute_version;
 	inode->size = error ? inode->size : MAX(inode->size, extent.end);

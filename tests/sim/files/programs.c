@@ -91,6 +91,8 @@ static void open_file(struct program *program)
 	if (program->writes)
 		flags |= OPEN_WRITE | (pick(3) ? 0 : OPEN_APPEND | OPEN_DIRECT) |
 		         (style.truncates && !pick(5) ? OPEN_TRUNCATE : 0);
+	if (program->writes && !pick(3))
+		flags = (flags & ~(uint32_t)OPEN_READ) | OPEN_MAY_BYPASS;
 	if (!CALL(program, "open", path, ino,
 	          sys_open(&program->thread, path, flags, program->writes, &program->file)))
 		return;
@@ -167,9 +169,9 @@ static void use_file(struct program *program)
 	unsigned choice = pick(10);
 	int error;
 
-	if (choice < 5)
+	if (choice < 5 && (program->file.file->access & OPEN_READ))
 		read_file(program);
-	else if (choice < 7 || !program->writes)
+	else if ((choice >= 5 && choice < 7) || !program->writes)
 		seek_end(program);
 	else if (choice < 9 || !style.truncates)
 		write_file(program);
