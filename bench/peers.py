@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import IN_GUEST, TRANSPORT, Lab, kernel, run, wait_until
+from harness import BUILD, IN_GUEST, TRANSPORT, Lab, kernel, run, wait_until
 
 # On the host it is put on the loopback device, since some peers refuse a 127 address.
 HOST = "198.18.0.1" if IN_GUEST else "198.18.9.1"
@@ -31,17 +31,31 @@ def local(lab: Lab, store: Path) -> str:
     return f"mount --bind {store}"
 
 
+def floor(lab: Lab, store: Path) -> str:
+    """FUSE alone: see floor.c. It stays mounted, and remounting empties the kernel's cache."""
+    lab.spawn([BUILD / "bench/floor", store])
+    until_it_works(f"mountpoint {store}")
+    read_ahead = Path(f"/sys/class/bdi/0:{os.minor(store.stat().st_dev)}/read_ahead_kb")
+    if os.access(read_ahead, os.W_OK):
+        read_ahead.write_text("4096")
+    return f"mount --internal-only -o remount {store} && mount --bind {store}"
+
+
 def plaitfs(lab: Lab, store: Path) -> str:
     url = f"{TRANSPORT}://{HOST}"
     server = lab.server(directory=store, listen=[url])
     return f"plaitfs mount -o path={url},key_file={server.key_file} {HOST}:/"
 
 
+def loose(lab: Lab, store: Path) -> str:
+    return plaitfs(lab, store).replace("-o ", "-o cache=loose,")
+
+
 def sshfs(lab: Lab, store: Path) -> str:
     """Without ssh's encryption, which plaitfs does not pay for either."""
     lab.spawn(["socat", "-b", 1 << 20, f"TCP-LISTEN:2222,bind={HOST},nodelay,reuseaddr,fork",
                "EXEC:/usr/lib/openssh/sftp-server,nofork"])
-    return f"sshfs -o directport=2222 {HOST}:{store}"
+    return f"sshfs -o directport=2222,allow_other {HOST}:{store}"
 
 
 def glusterfs(lab: Lab, store: Path) -> str:
@@ -92,10 +106,12 @@ class System(NamedTuple):
 
 SYSTEMS = {
     "local": System(local, [], is_peer=False),
+    "floor": System(floor, [], is_peer=False),
     "sshfs": System(sshfs, ["sshfs", "socat", "/usr/lib/openssh/sftp-server"]),
     "glusterfs": System(glusterfs, ["glusterd", "gluster", "mount.glusterfs"]),
     "moosefs": System(moosefs, ["mfsmaster", "mfschunkserver", "mfsmount"]),
     "nfs": System(nfs, ["rpc.nfsd", "mount.nfs4"]),
     "plaitfs": System(plaitfs, [], is_peer=False),
+    "loose": System(loose, [], is_peer=False),
 }
 DEFAULT = ["nfs", "plaitfs"] if IN_GUEST else ["sshfs", "glusterfs", "moosefs", "plaitfs"]

@@ -119,16 +119,21 @@ def mounter(command: str, point: Path) -> Fresh:
     return fresh
 
 
-def race(lab: Lab, options: Options) -> None:
-    """Throughput and metadata rates, beside other file systems."""
+def mounters(lab: Lab, names: list[str]) -> dict[str, Fresh]:
     if not IN_GUEST:
         shell(f"ip address replace {HOST}/32 dev lo")
     systems = {}
-    for name in options.systems or DEFAULT:
+    for name in names:
         if missing := [program for program in SYSTEMS[name].programs if not shutil.which(program)]:
             print(f"leaving out {name}: no {missing[0]}; run scripts/deps bench", file=sys.stderr)
         else:
             systems[name] = mounter(SYSTEMS[name].serve(lab, lab.directory()), lab.directory())
+    return systems
+
+
+def race(lab: Lab, options: Options) -> None:
+    """Throughput and metadata rates, beside other file systems."""
+    systems = mounters(lab, options.systems or DEFAULT)
     print_table(measure(Work(lab.directory(), options), systems, options.rounds),
                 [name for name in systems if SYSTEMS[name].is_peer])
 
