@@ -44,37 +44,44 @@ def lanes(lab: Lab, options: Options) -> None:
                statistics.median(rates[4]) / statistics.median(rates[1]), "x")
 
 
-def count_turns(path: Path, start: float, end: float) -> int:
+def count_turns(path: Path, start: float, end: float, writes: bool) -> int:
     turns = 0
     with opened(path) as fd:
         time.sleep(max(start - time.monotonic(), 0))
         while time.monotonic() < end:
             fcntl.flock(fd, fcntl.LOCK_EX)
-            os.pwrite(fd, b"%12d" % (int(os.pread(fd, 12, 0) or 0) + 1), 0)
+            if writes:
+                os.pwrite(fd, b"%12d" % (int(os.pread(fd, 12, 0) or 0) + 1), 0)
             fcntl.flock(fd, fcntl.LOCK_UN)
             turns += 1
     return turns
 
 
 def locks(lab: Lab, options: Options) -> None:
-    """How often a lock changes hands while few mounts, and many, add to a counter under it."""
+    """How often a lock changes hands among few mounts, and among many."""
     server = lab.server()
     mounts = [lab.mount(server, lanes=1) for _ in range(options.size(64, 4))]
-    seconds, rates = options.size(3, 1), []
-    for group in (mounts[:2], mounts):
-        totals = []
-        for number in range(options.rounds):
-            name, start = f"{len(group)}.{number}", time.monotonic() + 1
-            with multiprocessing.Pool(len(group)) as pool:
-                turns = pool.starmap(
-                    count_turns, [(mount / name, start, start + seconds) for mount in group], 1)
-            assert int((server.directory / name).read_text()) == sum(turns)
-            totals.append(sum(turns) / seconds)
-        rates.append(statistics.median(totals))
-        figure(f"{len(group)} mounts", rates[-1], "/s")
-    figure("many against few", rates[1] / rates[0], "x", at_least=0.5)
-    figure("the fewest turns, against an equal share", 100 * min(turns) / statistics.mean(turns),
-           "%", at_least=50)
+    seconds, stored = options.size(2, 1), server.directory / "counter"
+
+    def contend(group: list[Mount], writes: bool) -> list[int]:
+        stored.write_text("0")
+        start = time.monotonic() + 1
+        with multiprocessing.Pool(len(group)) as pool:
+            turns = pool.starmap(count_turns, [(mount / stored.name, start, start + seconds, writes)
+                                               for mount in group], 1)
+        assert int(stored.read_text()) == writes * sum(turns)
+        return turns
+
+    for name, writes in [("the lock alone", False), ("with a write", True)]:
+        runs = [(contend(mounts[:2], writes), contend(mounts, writes))
+                for _ in range(options.rounds)]
+        few, many = (statistics.median(map(sum, group)) / seconds for group in zip(*runs))
+        figure(f"{name}: 2 mounts", few, "/s")
+        figure(f"{name}: {len(mounts)} mounts", many, "/s")
+        figure(f"{name}: many against few", many / few, "x", at_least=0.5)
+        figure(f"{name}: the fewest turns, against an equal share",
+               100 * min(min(turns) / statistics.mean(turns) for _, turns in runs), "%",
+               at_least=50)
 
 
 def descend(top: Path, levels: int) -> None:

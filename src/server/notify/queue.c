@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #define QUEUED_MAX 2048
-#define PAUSE_NS (2 * NS_PER_MS)
+#define PAUSE_MIN_NS (2 * NS_PER_MS)
+#define PAUSE_MAX_NS (40 * NS_PER_MS)
+#define PAUSE_PER_SESSION_NS (600 * NS_PER_US)
 
 struct queued_notice {
 	struct list link;
@@ -49,8 +51,14 @@ static void wake_reader(struct notice_queue *queue)
 	struct notice_queue_reader *reader = queue->reader;
 
 	queue->reader = NULL;
+	queue->is_pausing = false;
 	if (reader)
 		loop_post(reader->loop, &reader->wake);
+}
+
+static bool is_hurried(const struct notice_queue *queue)
+{
+	return queue->closed || queue->is_awaited || queue->count > QUEUED_MAX / 16;
 }
 
 static void miss(struct notice_queue *queue)
@@ -101,7 +109,8 @@ void notice_queue_post(struct notice_queue *queue, const struct notice *notice, 
 	if (moves_paths && number > queue->last_move)
 		queue->last_move = number;
 	queue->is_awaited |= notice->kind == NOTICE_UNLOCKED;
-	wake_reader(queue);
+	if (!queue->is_pausing || is_hurried(queue))
+		wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
 }
 
@@ -142,6 +151,9 @@ uint64_t notice_queue_unheard_move(struct notice_queue *queue, uint64_t have)
 	uint64_t needed = MAX(queue->last_move, queue->first);
 	bool has_it = have >= needed && have <= queue->last;
 
+	queue->is_awaited |= !has_it;
+	if (!has_it && queue->is_pausing)
+		wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
 	return has_it ? 0 : needed;
 }
@@ -167,16 +179,29 @@ void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
 	pthread_mutex_unlock(&queue->mutex);
 }
 
-uint64_t notice_queue_pause_ns(struct notice_queue *queue)
+uint64_t notice_queue_pause(struct notice_queue *queue, struct notice_queue_reader *reader,
+                            unsigned sessions)
+{
+	uint64_t pause_ns = MIN(MAX(sessions * PAUSE_PER_SESSION_NS, PAUSE_MIN_NS), PAUSE_MAX_NS);
+
+	pthread_mutex_lock(&queue->mutex);
+	pause_ns -= MIN(monotonic_ns() - queue->collected_ns, pause_ns);
+	if (queue->reader || is_hurried(queue))
+		pause_ns = 0;
+	if (pause_ns) {
+		queue->reader = reader;
+		queue->is_pausing = true;
+	}
+	pthread_mutex_unlock(&queue->mutex);
+	return pause_ns;
+}
+
+void notice_queue_end_pause(struct notice_queue *queue, const struct notice_queue_reader *reader)
 {
 	pthread_mutex_lock(&queue->mutex);
-
-	uint64_t since_ns = monotonic_ns() - queue->collected_ns;
-	bool is_hurried = since_ns >= PAUSE_NS || queue->closed || queue->is_awaited ||
-	                  queue->count > QUEUED_MAX / 16;
-
+	if (queue->reader == reader)
+		wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
-	return is_hurried ? 0 : PAUSE_NS - since_ns;
 }
 
 void notice_queue_close(struct notice_queue *queue)

@@ -26,7 +26,7 @@ struct notice_queue {
 		last_move; /* of the last notice that may have changed where a path leads */
 	uint64_t collected_ns;
 	struct notice_queue_reader *reader;
-	bool closed;
+	bool closed, is_pausing;
 	bool is_awaited; /* a program waits for one that has not been collected */
 };
 
@@ -47,7 +47,11 @@ uint64_t notice_queue_unheard_move(struct notice_queue *queue, uint64_t have);
 /* Writes as many notices as fit, and sets the reply's last_notice and flags. */
 void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
                           struct file_reply *reply);
-/* How long to put off collecting, so that a stream of changes travels in batches. */
-uint64_t notice_queue_pause_ns(struct notice_queue *queue);
+/* How long to put off collecting, so that a stream of changes travels in batches: longer with more
+ * `sessions`, since each change may go to all. Unless that is 0, `reader` waits for
+ * notice_queue_end_pause(), or for a notice that should not wait. */
+uint64_t notice_queue_pause(struct notice_queue *queue, struct notice_queue_reader *reader,
+                            unsigned sessions);
+void notice_queue_end_pause(struct notice_queue *queue, const struct notice_queue_reader *reader);
 /* Wakes the reader, and lets none wait again. */
 void notice_queue_close(struct notice_queue *queue);

@@ -56,31 +56,34 @@ int serve_attach(struct server_op *op)
 	return 0;
 }
 
-static void collect(struct timer *pause)
+static void end_pause(struct timer *pause)
 {
 	struct server_op *op = container_of(pause, struct server_op, pause);
-	struct writer notices = writer_of(op->room, op->room_size);
 
-	notice_queue_collect(&op->session->subscriber.queue, &notices, &op->reply);
-	op->reply.data.length = (uint32_t)notices.length;
-	op_continue(op, 0);
+	notice_queue_end_pause(&op->session->subscriber.queue, &op->reader);
 }
 
 static void notices_arrived(struct post *wake)
 {
 	struct server_op *op = container_of(wake, struct server_op, reader.wake);
-	uint64_t pause_ns = notice_queue_pause_ns(&op->session->subscriber.queue);
+	struct notice_queue *queue = &op->session->subscriber.queue;
+	struct writer notices = writer_of(op->room, op->room_size);
+	uint64_t pause_ns = notice_queue_pause(queue, &op->reader, op->sessions->interests.count);
 
-	if (pause_ns)
+	if (pause_ns) {
 		timer_start(op->io_thread->loop, &op->pause, pause_ns);
-	else
-		collect(&op->pause);
+		return;
+	}
+	timer_stop(op->io_thread->loop, &op->pause);
+	notice_queue_collect(queue, &notices, &op->reply);
+	op->reply.data.length = (uint32_t)notices.length;
+	op_continue(op, 0);
 }
 
 int serve_notices(struct server_op *op)
 {
 	op->reader = (struct notice_queue_reader){op->io_thread->loop, {.run = notices_arrived}};
-	op->pause = (struct timer){.fire = collect};
+	op->pause = (struct timer){.fire = end_pause};
 	if (!notice_queue_wait(&op->session->subscriber.queue, op->request.last_notice,
 	                       &op->reader))
 		loop_post(op->io_thread->loop, &op->reader.wake);
