@@ -41,14 +41,14 @@ def floor(lab: Lab, store: Path) -> str:
     return f"mount --internal-only -o remount {store} && mount --bind {store}"
 
 
-def plaitfs(lab: Lab, store: Path) -> str:
-    url = f"{TRANSPORT}://{HOST}"
+def plaitfs(lab: Lab, store: Path, cache: str = "auto") -> str:
+    url = f"{TRANSPORT}://{HOST}:{7000 + len(lab.servers)}"
     server = lab.server(directory=store, listen=[url])
-    return f"plaitfs mount -o path={url},key_file={server.key_file} {HOST}:/"
+    return f"plaitfs mount -o cache={cache},path={url},key_file={server.key_file} {HOST}:/"
 
 
 def loose(lab: Lab, store: Path) -> str:
-    return plaitfs(lab, store).replace("-o ", "-o cache=loose,")
+    return plaitfs(lab, store, "loose")
 
 
 def sshfs(lab: Lab, store: Path) -> str:

@@ -411,3 +411,42 @@ def test_absent_holders_record_is_removed_before_its_lock_is_given_away(lab):
         with frozen(disk), opened(other / "file") as fd:
             lock(fd, "flock", wait=True)
             assert not record.exists()
+
+
+@pytest.mark.not_in_release("0.1.0")
+@pytest.mark.parametrize("kind", ["ofd", "flock"])
+def test_waiters_get_the_lock_in_the_order_that_they_came(lab, server, kind):
+    mounts, order = [lab.mount(server) for _ in range(4)], []
+
+    def take_a_turn(number):
+        with opened(mounts[number] / "file") as fd, holding(fd, kind):
+            order.append(number)
+
+    with opened(mounts[0] / "file") as fd:
+        lock(fd, kind)
+        waiters = []
+        for number in (2, 3, 1):
+            waiters.append(Background(take_a_turn, number))
+            wait_until(lambda: mounts[number].status()["ops"]["lock"]["errors"], "a refusal")
+        lock(fd, kind, UNLOCK)
+        with holding(fd, kind):
+            order.append(0)
+    for waiter in waiters:
+        waiter.result()
+    assert order == [2, 3, 1, 0]
+
+
+def test_stopped_waiter_does_not_keep_the_lock_from_the_next(lab, server):
+    holder, first, second = (lab.mount(server) for _ in range(3))
+    with (opened(holder / "file") as held, opened(first / "file") as one,
+          opened(second / "file") as two):
+        lock(held, "flock")
+        waiters = []
+        for mount, fd in [(first, one), (second, two)]:
+            waiters.append(Background(lock, fd, "flock", wait=True))
+            wait_until(lambda: mount.status()["ops"]["lock"]["errors"], "a refusal")
+        with paused(first):
+            lock(held, "flock", UNLOCK)
+            waiters[1].result()
+            lock(two, "flock", UNLOCK)
+        waiters[0].result()

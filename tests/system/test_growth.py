@@ -1,0 +1,52 @@
+"""Many open directories, deep trees and long streams."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import assert_same, fails_with, noise, run
+
+
+def test_many_directories_are_read_side_by_side(lab, server):
+    names = sorted(f"file{number}" for number in range(1500))
+    for name in names:
+        (server.directory / name).touch()
+    mount = lab.mount(server, cache="none")
+    readers = [os.scandir(mount) for _ in range(50)]  # More than keep their batch meanwhile.
+    for listing in zip(*zip(*readers, strict=True)):
+        assert sorted(entry.name for entry in listing) == names
+
+
+def test_deep_directory_is_served_until_it_leaves_the_export(lab, server):
+    mount = lab.mount(server)
+    fd = os.open(mount, os.O_PATH)
+    for _ in range(1500):  # Deeper than one path can climb.
+        os.mkdir("d", dir_fd=fd)
+        fd, above = os.open("d", os.O_PATH, dir_fd=fd), fd
+        os.close(above)
+    outside = lab.directory() / "d"
+    os.rename(server.directory / "d", outside)
+    with fails_with(errno.ESTALE, errno.ENOENT):
+        os.mkdir("escaped", dir_fd=fd)
+    os.close(fd)
+    run(["rm", "-r", outside])
+
+
+@pytest.mark.not_in_release("0.1.0")
+@pytest.mark.no_bystanders("their requests call every lane back")
+@pytest.mark.parametrize("counter", ["rchar", "wchar"], ids=["writer", "reader"])
+def test_one_stream_uses_every_lane(lab, server, counter):
+    data = noise(32 << 20)
+    mount = lab.mount(server, lanes=4)
+    if counter == "rchar":
+        (mount / "file").write_bytes(data)
+        assert_same((server.directory / "file").read_bytes(), data)
+    else:
+        (server.directory / "file").write_bytes(data)
+        assert_same((mount / "file").read_bytes(), data)
+    moved = [int(dict(map(str.split, (task / "io").read_text().splitlines()))[f"{counter}:"])
+             for task in Path(f"/proc/{mount.pid}/task").iterdir()
+             if (task / "comm").read_text().startswith("lane")]
+    assert len(moved) == 4 and min(moved) > len(data) / 8, moved
