@@ -1,5 +1,5 @@
 /* Writes, and answering them before the server has. Each is sent at once: batching them is no
- * faster over TCP, and would keep answered bytes on the client for longer. */
+ * faster over TCP or Soft-RoCE, and would keep answered bytes on the client for longer. */
 #include "client/call/order.h"
 #include "client/call/split.h"
 #include "client/ops/io.h"
