@@ -107,6 +107,8 @@ enum attribute_flag {
 	ATTRIBUTE_NO_XATTRS = BIT(1), /* of any kind, but perhaps for "trusted." ones */
 	ATTRIBUTE_STABLE =
 		BIT(2), /* any later change of the bytes, by a mapping too, changes the ctime */
+	/* From OPEN and CREATE: it does no harm if large writes are not cut at page boundaries. */
+	ATTRIBUTE_BUFFERED = BIT(3),
 };
 
 struct attributes {

@@ -6,6 +6,7 @@
 #include "client/ops/lock.h"
 #include "client/ops/names.h"
 #include "client/ops/open.h"
+#include "client/ops/xattrs.h"
 #include "unit/mock_server.h"
 #include "unit/unit.h"
 #include "util/log.h"

@@ -61,6 +61,9 @@ static void install(struct server_op *op, const struct object *object, int fd,
 
 	if ((access.flags & OPEN_WRITE) && (session->features & FEATURE_NEAR_FULL))
 		op->reply.near_full = space_is_short(fd, session->sessions->interests.count);
+	if ((session->features & FEATURE_ATTRIBUTE_FLAGS) && object->volume.local &&
+	    !session->direct_io)
+		op->reply.entry.attributes.flags |= ATTRIBUTE_BUFFERED;
 	files_add(&session->files, op->request.file, object, fd, open_direct(op, fd, access),
 	          access, op->reply.near_full);
 	op->reply.ticket =

@@ -118,6 +118,7 @@ static struct attributes describe(struct served *op, unsigned ino, unsigned seen
 	                           .ctime = time,
 	                           .mode = inode->type,
 	                           .nlink = inode->nlink,
+	                           .flags = world.features ? ATTRIBUTE_BUFFERED : 0,
 	                           .grant_ms =
 	                                   is_placed || by_itself ? GRANT_LONG_MS : GRANT_SHORT_MS,
 	                           .limit = is_placed || by_itself ? LIMIT_NONE : LIMIT_UNPLACED};
@@ -348,7 +349,7 @@ static int run(struct served *op)
 		describe_node(op);
 		if ((request->hints & HINT_STABLE) &&
 		    now_ns() >= world.inodes[ino].changed_ns + SETTLE_NS)
-			op->reply.entry.attributes.flags = ATTRIBUTE_STABLE;
+			op->reply.entry.attributes.flags |= ATTRIBUTE_STABLE;
 		return 0;
 	case OP_OPEN:
 		return serve_open(op, ino);
