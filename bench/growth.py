@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from common import MIB, Options, figure, make_files, seconds_for, shell
+from common import Options, figure, make_files, seconds_for, shell
 from harness import Lab, Mount, opened
 
 STREAMS = {"reader": "dd if=file of=/dev/null bs=1M",

@@ -56,8 +56,8 @@ for _ in range(50):
 """
 
 
-def as_user(*command: object, **options: object) -> None:
-    run(command, user=USER, timeout=PATIENCE_S, **options)
+def as_user(*command: object, env: dict[str, str] | None = None) -> None:
+    run(command, user=USER, timeout=PATIENCE_S, env=env)
 
 
 class Work:

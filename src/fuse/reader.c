@@ -102,8 +102,9 @@ static void take_turn(struct post *post)
 {
 	struct kernel_reader *reader = container_of(post, struct kernel_reader, turn);
 
-	if (!reader->listening && reader->is_running)
-		REQUIRE(listen_to_kernel(reader) == 0);
+	/* Only a shortage of memory can refuse it, and perhaps nobody else is listening. */
+	if (!reader->listening && reader->is_running && listen_to_kernel(reader))
+		loop_post(reader->loop, post);
 }
 
 static size_t transfer_size(const struct fuse_in_header *header)

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import sharing
-from harness import assert_same, fails_with, noise, opened, wait_until
-from sharing import READ, before_the_notice, lock, open_pair, requests_for, warm
+from harness import USER, assert_same, fails_with, noise, opened, wait_until
+from sharing import READ, as_user, before_the_notice, lock, open_pair, requests_for, warm
 
 pytestmark = [pytest.mark.not_in_release("0.1.0"), pytest.mark.also_in_guest]
 CHANGERS = pytest.mark.parametrize("changer", ["a", "stored"])
@@ -164,3 +164,26 @@ def test_lock_shows_what_its_last_holder_wrote(pair):
             lock(file.fileno(), "flock", READ)
             return os.pread(file.fileno(), 9, 0)
         assert before_the_notice(pair.mount_b, write, read_locked) == b"newer"
+
+
+def test_open_file_stays_readable_after_the_mount_itself_forbids_that(pair):
+    data = noise(300_000)
+    (pair.stored / "file").write_bytes(data)
+    os.chown(pair.stored / "file", USER.uid, USER.gid)
+    until_cached(pair, lambda: as_user((pair.b / "file").read_bytes))
+    with as_user(open, pair.b / "file", "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        as_user(os.chmod, pair.b / "file", 0)
+        assert_same(file.read(), data)
+
+
+def test_squashed_root_cannot_open_what_a_user_has_cached(lab):
+    server = lab.server(export={"root_squash": "yes"})
+    (server.directory / "file").write_text("private")
+    os.chown(server.directory / "file", USER.uid, USER.gid)
+    (server.directory / "file").chmod(0o600)
+    mount = lab.mount(server, cache="loose")
+    wait_until(lambda: not requests_for(mount, lambda: as_user((mount / "file").read_text)),
+               "an answer from the cache")
+    with fails_with(errno.EACCES):
+        (mount / "file").read_text()

@@ -113,7 +113,7 @@ void cache_we_renamed(struct client *client, struct node *from, struct span from
 /* Files. Those that return a bool say whether the kernel's answer must go through cache_wait(). */
 
 /* Whether the file may be opened for reading with no request, and its pages kept. */
-bool cache_may_open(struct client_lane *lane, struct node *node);
+bool cache_may_open(struct client_lane *lane, struct node *node, uint32_t uid);
 /* Fills in what an OPEN says of the kernel's cache. */
 void cache_describe(struct client *client, struct node *node, struct file_request *open);
 /* Once the file is attached. It may let go of the lock for a moment. */
@@ -138,6 +138,8 @@ bool cache_read_met_end(struct client *client, struct node *node, struct extent 
 /* Returns whether the kernel must drop these pages before the write is answered. */
 bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent,
                        const char *bytes);
+/* With cache_read_began(), if the bytes go to the kernel's cache. */
+void cache_pages_read(struct node *node, struct extent pages);
 /* For pages that a mapping has changed: puts back what they lack of other writes. */
 void cache_patch_pages(struct node *node, struct extent pages, char *bytes);
 /* The kernel now takes the file to be this long at least. */

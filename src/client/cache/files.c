@@ -54,7 +54,7 @@ void size_was_given(struct client *client, struct node *node)
 	cached(node)->size_is_owed = false;
 }
 
-bool cache_may_open(struct client_lane *lane, struct node *node)
+bool cache_may_open(struct client_lane *lane, struct node *node, uint32_t uid)
 {
 	struct cached *known = cached(node);
 	uint64_t size = known->attributes.size;
@@ -62,7 +62,8 @@ bool cache_may_open(struct client_lane *lane, struct node *node)
 	if (!lane_is_loose(lane))
 		return lane->client->cache_mode == CACHE_STATIC;
 	sweep_catch_up(lane->client, node);
-	return node->parent && known->pages_version &&
+	/* The kernel lets root read anything, but the server may squash it. */
+	return (uid || known->root_may_read) && node->parent && known->pages_version &&
 	       MIN(known->contents_until_ns, known->attributes_until_ns) >
 	               loop_now_ns(lane->loop) &&
 	       known->size_min == size && known->size_max == size && !known->size_is_owed &&
@@ -146,6 +147,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	known->contents_until_ns =
 		reply->version && attributes->limit == LIMIT_NONE ? known->attributes_until_ns : 0;
 	file->version = reply->version;
+	known->root_may_read = !file->opener.uid && (file->access & OPEN_READ);
 	settle_size(client, node, attributes->size);
 	if (!is_alone || client->cache->dropping)
 		return is_busy(node);
@@ -193,7 +195,6 @@ void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
 	cache_file_used(file);
 	cache_accessed(file->node);
 	cached(file->node)->has_pages = true;
-	patches_drop(open, extent);
 	open->reader_tid = !open->read.end || open->reader_tid == tid ? tid : 0;
 	open->read = extent_union(open->read, extent);
 	open->read_ns = loop_now_ns(lane->loop);
@@ -244,7 +245,7 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	if (crossed)
 		invalidate_pages(client, file->node, extent);
 	if (extent.end) {
-		patches_drop(open, extent);
+		patches_drop(open, file->bypasses ? ALL_BYTES : extent);
 		if (crossed && file->bypasses && node_may_be_mapped_for_writing(file->node))
 			patches_add(open, extent, bytes);
 		/* The kernel drops the pages once for all the requests of a long write. */

@@ -105,6 +105,7 @@ struct cached {
 	bool pages_are_exact : 1;    /* all were read since `attributes` were found stable */
 	bool size_may_be_undone : 1; /* it was raised after a forced reply */
 	bool has_second_names : 1;   /* or has had, in the kernel */
+	bool root_may_read : 1;      /* as its last OPEN showed */
 	uint8_t lost_names;          /* expiries with INVALIDATE_PATH that have not ended */
 	uint32_t size_queries, sweep;
 
@@ -113,7 +114,10 @@ struct cached {
 	uint64_t asked_stamp, stored_stamp;
 	uint64_t attributes_until_ns;
 	uint64_t contents_until_ns; /* the grant that came with its listing, or its last OPEN */
-	uint64_t written_stamp;     /* when a write of ours last ended */
+	union {
+		uint64_t written_stamp; /* when a write of ours last ended */
+		uint64_t file_id;       /* in the placeholder of a second name */
+	};
 	uint64_t pages_version;
 
 	/* The kernel silently ignores attributes that crossed others or an invalidation, so all

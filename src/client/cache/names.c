@@ -28,11 +28,9 @@ struct node *object_of(struct client *client, struct node *node)
 {
 	if (!is_placeholder(node))
 		return node;
-	if (!is_missing(node))
-		node_for_each(file, client, cached(node)->attributes.ino)
-			if (cached(file)->has_second_names)
-				return file;
-	return NULL;
+	return is_missing(node) ? NULL
+	                        : ids_find(&client->node_ids, cached(node)->file_id,
+	                                   offsetof(struct node, id));
 }
 
 struct node *cache_object_at(struct client *client, const struct node *parent, struct span name)
@@ -65,7 +63,7 @@ static struct node *add_placeholder(struct client *client, struct node *parent, 
 	cache_note_place(node);
 	cached(node)->sweep = cache->sweep;
 	if (file) {
-		cached(node)->attributes.ino = file->ino;
+		cached(node)->file_id = file->id;
 		cached(node)->name_forced_ns = now_ns(client);
 		cached(file)->has_second_names = true;
 	}

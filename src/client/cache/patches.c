@@ -3,7 +3,8 @@
  * The kernel drops such a write's pages before it tells us of the write. In between, a mapping can
  * read one afresh and change other bytes of it, and it would be written back with the old ones. So
  * we keep the write's bytes and lay them over that page. The kernel reads a page again, or writes
- * to it, only once the old one has been written back, and that ends the patch. */
+ * to it, only once the old one has been written back, and that ends the patch. So does the next
+ * such write, which begins after the page was dropped. */
 #include <stdlib.h>
 
 #include "client/cache/internal.h"
@@ -41,6 +42,11 @@ void patches_drop(struct open_node *open, struct extent extent)
 			free(patch);
 		}
 	}
+}
+
+void cache_pages_read(struct node *node, struct extent pages)
+{
+	patches_drop(cached(node)->open, pages);
 }
 
 void cache_patch_pages(struct node *node, struct extent pages, char *bytes)

@@ -12,6 +12,7 @@ struct answer {
 	uint64_t node_id;
 	struct asked asked;
 	uint64_t until_ns;
+	struct timespec ctime; /* of the node */
 	uint32_t uid;
 	int error;
 	uint64_t length;
@@ -99,8 +100,10 @@ bool xattrs_find(struct client *client, struct node *node, const struct file_req
 	}
 
 	struct answer *answer = find(cache, node, request);
+	struct timespec ctime = cached(node)->attributes.ctime;
 
-	if (!answer || answer->until_ns <= now ||
+	if (!answer || answer->until_ns <= now || answer->ctime.tv_sec != ctime.tv_sec ||
+	    answer->ctime.tv_nsec != ctime.tv_nsec ||
 	    cache_raced(client, answer->asked, node->ino, NO_NAME) ||
 	    (request->length && answer->data_length != answer->length))
 		return false;
@@ -130,6 +133,7 @@ void xattrs_store(struct client *client, struct node *node, const struct file_re
 	answer = xmalloc(sizeof(*answer) + name.length + data.length);
 	*answer = (struct answer){.node_id = node->id,
 	                          .asked = asked,
+	                          .ctime = cached(node)->attributes.ctime,
 	                          .until_ns = cached(node)->attributes_until_ns,
 	                          .uid = asker_of(request),
 	                          .error = error,

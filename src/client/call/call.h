@@ -34,6 +34,7 @@ struct call {
 	/* Optional: after a refusal, brings the caller's groups up to date, and says if they
 	 * changed. */
 	bool (*recheck_caller)(struct call *call);
+	bool is_direct_read; /* straight to the program; a mapping of a direct file is not */
 
 	/* For `done`. The reply's spans are valid until it returns. */
 	int error;

@@ -45,6 +45,8 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 
 	client_lock(call->lane->client);
 	cache_read_began(call->lane, file, call->tid, call->extent);
+	if (!call->is_direct_read)
+		cache_pages_read(file->node, call->extent);
 	if (!file->direct && cache_size_asked(file->node, call->extent.end))
 		call->size_asked_of = file->node;
 	/* A write further on decides whether this range is a hole or past the end. */

@@ -5,6 +5,7 @@
 
 #include "client/cache/retries.h"
 #include "client/call/order.h"
+#include "client/ops/refresh.h"
 
 static bool begin_on_name(struct call *call, enum op op, struct node *parent, const char *name,
                           bool (*finish)(struct call *))
@@ -153,6 +154,7 @@ void client_setattr(struct call *call, struct node *node, struct file *file,
 	if (file)
 		call_set_file(call, OP_SETATTR, file);
 	call->request.change = *change;
+	call->prepare = open_files_first;
 	call->finish = got_attributes;
 	client_lock(call->lane->client);
 	call_set_place(call);
@@ -281,6 +283,7 @@ static void remove_name(struct call *call, enum op op, struct node *parent, cons
 
 void client_unlink(struct call *call, struct node *parent, const char *name)
 {
+	call->prepare = open_files_first;
 	remove_name(call, OP_UNLINK, parent, name);
 }
 
@@ -311,6 +314,7 @@ void client_rename(struct call *call, struct node *parent, const char *name,
 
 	call_set_node2(call, new_parent);
 	call->request.flags = flags;
+	call->prepare = open_files_first;
 	if (!call_set_name2(call, new_name) ||
 	    !begin_on_name(call, OP_RENAME, parent, name, renamed))
 		return;

@@ -84,7 +84,8 @@ void client_open(struct call *call, struct node *node, uint32_t flags)
 	new_file(call, flags);
 	call_check_names(call);
 
-	bool asks = (flags & (OPEN_WRITE | OPEN_TRUNCATE)) || !cache_may_open(call->lane, node);
+	bool asks = (flags & (OPEN_WRITE | OPEN_TRUNCATE)) ||
+	            !cache_may_open(call->lane, node, call->request.caller.uid);
 
 	if (asks) {
 		call_set_place(call);

@@ -32,6 +32,45 @@ void refresh_node(struct call *call, struct node *node, struct file *file)
 	call_start(call);
 }
 
+static struct file *get_unopened_file(struct call *call)
+{
+	struct client *client = call->lane->client;
+	const struct file_request *request = &call->request;
+	struct node *node =
+		request->op == OP_RENAME   ? cache_object_at(client, call->node2, request->name2)
+		: request->op == OP_UNLINK ? cache_object_at(client, call->node, request->name)
+					   : call->node;
+
+	if (node && node->activity)
+		list_for_each(file, &node->activity->files, struct file, node_link)
+			if (!file->ticket_length && (!file->was_sent || file->recovering))
+				return file_get(file);
+	return NULL;
+}
+
+static void file_was_opened(struct call *refresh)
+{
+	call_dispatch(refresh->parent);
+}
+
+bool open_files_first(struct call *call)
+{
+	if (call->lane->client->cache_mode != CACHE_LOOSE)
+		return true;
+	client_lock(call->lane->client);
+
+	struct file *file = get_unopened_file(call);
+	struct client_lane *lane = call->lane;
+
+	client_unlock(lane->client);
+	if (!file)
+		return true;
+	call->state = CALL_AWAITING_PARTS;
+	refresh_node(call_new_child(call, OP_GETATTR, file_was_opened), file->node, file);
+	file_put(lane, file);
+	return false;
+}
+
 static void refresh_done(struct call *call)
 {
 	struct client *client = call->lane->client;

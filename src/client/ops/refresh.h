@@ -7,3 +7,6 @@
 void refresh_init(struct client *client);
 /* For a new call. `file` is NULL for a directory. Its `done` finds the cache up to date. */
 void refresh_node(struct call *call, struct node *node, struct file *file);
+/* A `prepare` for a call that could keep the server from opening a file that was opened with no
+ * request: one that removes or replaces it, or changes who may read it. */
+bool open_files_first(struct call *call);

@@ -1,6 +1,7 @@
 #include "client/ops/xattrs.h"
 
 #include "client/cache/xattrs.h"
+#include "client/ops/refresh.h"
 
 static bool got_xattr(struct call *call)
 {
@@ -59,6 +60,7 @@ static void change(struct call *call, enum op op, struct node *node, const char 
 	call_set_node(call, op, node);
 	if (!call_set_name(call, name))
 		return;
+	call->prepare = open_files_first;
 	call->finish = changed_xattr;
 	call_start_after_writes(call, node);
 }

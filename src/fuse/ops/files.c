@@ -111,7 +111,10 @@ static void reply_data(struct kernel_request *request, struct call *call)
 static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-	client_read(request_begin(req, reply_data, 0), file_of(info), (uint64_t)offset, size);
+	struct call *call = request_begin(req, reply_data, 0);
+
+	call->is_direct_read = info->lock_owner; /* which a read for the page cache lacks */
+	client_read(call, file_of(info), (uint64_t)offset, size);
 }
 
 static void reply_written(struct kernel_request *request, struct call *call)

@@ -24,6 +24,8 @@
 
 /* Each is the hash of an object and its ctime, with the flags in place of the lowest bits. */
 static _Atomic uint64_t known_flags[1 << 16];
+/* The stamps of the latest files whose write errors object_clean_pages() has used up. */
+static _Atomic uint64_t failed_files[1024], failure_count;
 
 static uint64_t ns_of(struct statx_timestamp time)
 {
@@ -84,11 +86,21 @@ bool object_clean_pages(const struct object *object, int fd)
 	                                                      SYNC_FILE_RANGE_WRITE |
 	                                                      SYNC_FILE_RANGE_WAIT_AFTER));
 
-	if (own >= 0 && error)
+	if (own >= 0 && error) {
 		log_error("cannot write inode %llu back to the disk: %s",
 		          (unsigned long long)object->stat.stx_ino, error_text(error));
+		failed_files[failure_count++ % ARRAY_SIZE(failed_files)] = object->handle.id.stamp;
+	}
 	fd_close(own);
 	return !error;
+}
+
+int object_take_write_error(struct inode_id id)
+{
+	for (size_t i = 0; i < MIN(failure_count, ARRAY_SIZE(failed_files)); i++)
+		if (atomic_compare_exchange_strong(&failed_files[i], &(uint64_t){id.stamp}, 0))
+			return -EIO;
+	return 0;
 }
 
 static int list_xattrs(const struct object *object)

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "server/fs/inspect.h"
 #include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
@@ -290,6 +291,8 @@ int serve_fsync(struct server_op *op)
 		return thread_may_block() ? sync_directory(op) : WOULD_BLOCK;
 	if (!op->file)
 		return -STATUS_NOT_OPEN;
+	if (object_take_write_error(op->file->descriptor->id))
+		return -EIO;
 	if (thread_may_block())
 		return sync_here(op, op->file->fd);
 	op->job = (struct uring_job){
