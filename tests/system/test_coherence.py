@@ -292,17 +292,20 @@ def is_blocked(call):
     return "(disk sleep)" in Path(f"/proc/self/task/{call.thread.native_id}/status").read_text()
 
 
-def test_append_unlink_and_a_notice_do_not_deadlock(pair):
+def test_append_unlink_and_a_notice_do_not_deadlock(lab, server):
     """The append holds the file, the unlink holds the directory, and the notice needs that."""
     for name in ("log", "other"):
-        (pair.stored / name).touch()
-        warm(pair.b / name)
-    with opened(pair.b / "log", os.O_WRONLY | os.O_APPEND) as fd, opened(pair.b / "log"):
-        os.stat(pair.b / "log")
-        with paused(pair.mount_b):
-            (pair.a / "other").unlink()
-            append = start_waiting(pair.mount_b, os.write, fd, b"line")
-            unlink = Background((pair.b / "log").unlink)
+        (server.directory / name).touch()
+    # Only now, or a notice of those could leave the unlink waiting for a lookup instead.
+    mount = lab.mount(server)
+    for name in ("log", "other"):
+        warm(mount / name)
+    with opened(mount / "log", os.O_WRONLY | os.O_APPEND) as fd, opened(mount / "log"):
+        os.stat(mount / "log")
+        with paused(mount):
+            (server.directory / "other").unlink()
+            append = start_waiting(mount, os.write, fd, b"line")
+            unlink = Background((mount / "log").unlink)
             wait_until(lambda: is_blocked(unlink), "the unlink to wait")
         assert append.result(5) == 4
         unlink.result(5)

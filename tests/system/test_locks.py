@@ -414,6 +414,7 @@ def test_absent_holders_record_is_removed_before_its_lock_is_given_away(lab):
 
 
 @pytest.mark.not_in_release("0.1.0")
+@pytest.mark.host_only
 @pytest.mark.parametrize("kind", ["ofd", "flock"])
 def test_waiters_get_the_lock_in_the_order_that_they_came(lab, server, kind):
     mounts, order = [lab.mount(server) for _ in range(4)], []
@@ -436,6 +437,7 @@ def test_waiters_get_the_lock_in_the_order_that_they_came(lab, server, kind):
     assert order == [2, 3, 1, 0]
 
 
+@pytest.mark.host_only
 def test_stopped_waiter_does_not_keep_the_lock_from_the_next(lab, server):
     holder, first, second = (lab.mount(server) for _ in range(3))
     with (opened(holder / "file") as held, opened(first / "file") as one,

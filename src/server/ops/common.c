@@ -158,11 +158,13 @@ static int watch_if_linked(struct server_op *op, struct object *object, enum gra
 }
 
 /* The client's kernel asks for the ACL on behalf of all but the owner, and `ls -l` asks anyway.
- * Looking slows a listing by a quarter, so for owners it waits until the client has begun to ask. */
+ * Looking slows a listing by a quarter, so for owners it waits until the client has begun to ask.
+ */
 static int find_flags(const struct server_op *op, const struct object *object)
 {
 	bool is_needed = !caller_owns(op, object);
-	bool is_useful = is_needed || (op->session->reads_xattrs && !(request_traits(&op->request) & OP_MODIFIES));
+	bool is_useful = is_needed || (op->session->reads_xattrs &&
+	                               !(request_traits(&op->request) & OP_MODIFIES));
 
 	if (!(op->session->features & FEATURE_ATTRIBUTE_FLAGS))
 		return 0;

@@ -38,7 +38,7 @@ static size_t room_asked_for(const struct server_op *op)
 
 static int reply_with_length(struct server_op *op, int length)
 {
-op->session->reads_xattrs = true;
+	op->session->reads_xattrs = true;
 	if (length < 0)
 		return length;
 	op->reply.length = (uint64_t)length;

@@ -53,7 +53,7 @@ struct server_session {
 	struct locks locks;
 	struct subscriber subscriber;
 	atomic_bool has_lock_record; /* for the grace period */
-atomic_bool reads_xattrs;
+	atomic_bool reads_xattrs;
 	atomic_bool warned_of[SESSION_LIMIT_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
 
