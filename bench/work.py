@@ -125,7 +125,8 @@ class Work:
         self.status(top)
 
     def status(self, top: Path) -> None:
-        as_user("git", "-C", top / "own/clone", "status")
+        # On sshfs the files are its server's.
+        as_user("git", "-c", "safe.directory=*", "-C", top / "own/clone", "status")
 
     def shuffle(self, top: Path) -> None:
         as_user(PYTHON, "-c", SHUFFLE, top / "samples", self.samples)
