@@ -143,7 +143,7 @@ void cache_pages_read(struct node *node, struct extent pages);
 /* For pages that a mapping has changed: puts back what they lack of other writes. */
 void cache_patch_pages(struct node *node, struct extent pages, char *bytes);
 /* The kernel now takes the file to be this long at least. */
-void cache_grew(struct node *node, uint64_t size);
+void cache_grew(struct client *client, struct node *node, uint64_t size);
 /* The server's file is now this long at least. */
 void cache_write_ended(struct client *client, struct node *node, uint64_t size);
 /* In place of cache_grew(), for an append, which the kernel's pages may lack. The kernel thinks

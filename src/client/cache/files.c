@@ -81,14 +81,23 @@ void cache_describe(struct client *client, struct node *node, struct file_reques
 	open->cached_version = client_takes_grants(client) ? known->pages_version : 0;
 }
 
+static bool has_just_grown(const struct client *client, const struct open_node *open)
+{
+	return open->grown_ns && open->grown_ns + LATE_WAKE_NS > now_ns(client);
+}
+
 /* For an open or a lock, which cannot wait for the invalidation to be repeated. */
 static void settle_size(struct client *client, struct node *node, uint64_t size)
 {
 	struct cached *known = cached(node);
 
-	if (known->size_may_be_undone && known->inode_forced_ns + LATE_WAKE_NS > now_ns(client) &&
-	    (known->size_max <= size || known->quiet_until_ns <= now_ns(client)))
-		known->size_min = MIN(known->size_min, known->forced_size);
+	if (known->size_max <= size || known->quiet_until_ns <= now_ns(client)) {
+		if (known->size_may_be_undone &&
+		    known->inode_forced_ns + LATE_WAKE_NS > now_ns(client))
+			known->size_min = MIN(known->size_min, known->forced_size);
+		if (has_just_grown(client, known->open))
+			known->size_min = MIN(known->size_min, known->open->grown_from);
+	}
 	if (known->size_max > size)
 		cache_owe_size(client, node);
 }
@@ -265,11 +274,18 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	return crossed;
 }
 
-void cache_grew(struct node *node, uint64_t size)
+void cache_grew(struct client *client, struct node *node, uint64_t size)
 {
+	struct open_node *open = cached(node)->open;
+
+	if (size > cached(node)->size_min) {
+		open->grown_from = MIN(cached(node)->size_min,
+		                       has_just_grown(client, open) ? open->grown_from : size);
+		open->grown_ns = now_ns(client);
+	}
 	cached(node)->size_min = MAX(cached(node)->size_min, size);
 	cached(node)->size_max = MAX(cached(node)->size_max, size);
-	cached(node)->open->pending_end = MAX(cached(node)->open->pending_end, size);
+	open->pending_end = MAX(open->pending_end, size);
 }
 
 void cache_write_ended(struct client *client, struct node *node, uint64_t size)
@@ -288,7 +304,7 @@ bool cache_appended(struct client *client, struct node *node, struct extent beli
 	struct cached *known = cached(node);
 
 	if (!known->has_pages && !known->is_invalidating) {
-		cache_grew(node, believed.end);
+		cache_grew(client, node, believed.end);
 		return false;
 	}
 	known->size_max = MAX(known->size_max, believed.end);

@@ -77,6 +77,8 @@ struct open_node {
 	struct extent pages;  /* to drop */
 	uint64_t pending_end; /* of the writes that the server has yet to see */
 	uint64_t size_due;    /* the newest known, which the kernel is to have */
+	/* The kernel takes the size that a write gives only when the writer wakes. */
+	uint64_t grown_from, grown_ns;
 
 	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
 	uint64_t renew_ns;         /* when their grant ends */
@@ -168,6 +170,8 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 
 /* The node has just been given its place. */
 void cache_note_place(struct node *node);
+/* Whether it is the placeholder of a missing name. Takes NULL. */
+bool stands_for_missing(const struct node *node);
 /* The node itself, or what a placeholder stands for, which may be nothing. Takes NULL. */
 struct node *object_of(struct client *client, struct node *node);
 

@@ -425,8 +425,10 @@ static void work_on_name(struct client *client, struct node *node)
 	               repeat_if_overtaking(client, node, INVALIDATE_NAME, known->name_forced_ns);
 	uint64_t until_ns = now_ns(client) + (repeats ? 2 * WAKE_NS : WAKE_NS);
 
+	/* No walk goes on from a missing name. */
 	if (known->name_expiring)
-		known->name_until_ns = MIN(known->name_until_ns, until_ns);
+		known->name_until_ns = MIN(known->name_until_ns,
+		                           stands_for_missing(node) ? now_ns(client) : until_ns);
 	known->name_expiring = false;
 	if (parts & INVALIDATE_PATH) {
 		known->lost_names--;

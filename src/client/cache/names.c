@@ -19,7 +19,7 @@ static bool is_placeholder(const struct node *node)
 	return node && !node->handle_length;
 }
 
-static bool is_missing(const struct node *node)
+bool stands_for_missing(const struct node *node)
 {
 	return is_placeholder(node) && !S_ISLNK(node->type);
 }
@@ -28,9 +28,9 @@ struct node *object_of(struct client *client, struct node *node)
 {
 	if (!is_placeholder(node))
 		return node;
-	return is_missing(node) ? NULL
-	                        : ids_find(&client->node_ids, cached(node)->file_id,
-	                                   offsetof(struct node, id));
+	return stands_for_missing(node) ? NULL
+	                                : ids_find(&client->node_ids, cached(node)->file_id,
+	                                           offsetof(struct node, id));
 }
 
 struct node *cache_object_at(struct client *client, const struct node *parent, struct span name)
@@ -110,7 +110,7 @@ uint32_t cache_name_is_missing(struct client_lane *lane, struct node *parent, st
 	uint32_t grant_ms = (uint32_t)MIN((until_ns - asked.at_ns) / NS_PER_MS, GRANT_LONG_MS);
 
 	if (!cache_raced(client, asked, parent->ino, name)) {
-		if (!is_missing(node_at(client, parent, name)))
+		if (!stands_for_missing(node_at(client, parent, name)))
 			displace(client, node_at(client, parent, name));
 		if (grant_ms && !retries_forbid_missing_name(client, parent, name))
 			holder = add_placeholder(client, parent, name, NULL);
@@ -122,7 +122,7 @@ void cache_we_made(struct client *client, struct node *parent, struct span name)
 {
 	struct node *node = node_at(client, parent, name);
 
-	if (is_missing(node))
+	if (stands_for_missing(node))
 		node_unplace(client, node);
 }
 
@@ -138,7 +138,7 @@ static bool store_place(struct client *client, struct node *node, struct node *p
 	if (there == node)
 		return true;
 	/* An outdated reply must not hide a name that the next notice has to expire. */
-	if (there && cache_name_is_granted(client, there) && (raced || is_missing(there)))
+	if (there && cache_name_is_granted(client, there) && (raced || stands_for_missing(there)))
 		return false;
 	if (object_of(client, there) == node)
 		node_unplace(client, there);

@@ -144,7 +144,7 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	}
 	retry->has_repeated = retry->is_missing;
 	retry->may_be_another = retry->is_missing && !retry->was_cached;
-	if (entry && tid && (retry->is_unsure || retry->may_be_another))
+	if (entry && tid && (retry->is_unsure || retry->has_repeated))
 		entry->name_grant_ms = 0;
 	retry->was_cached = !retry->is_missing && cache_object_at(client, parent, name);
 	if (!retry->is_missing)

@@ -181,7 +181,7 @@ static void record_change(struct call *call, struct file *file, uint64_t least_s
 	client_lock(call->lane->client);
 	cache_write_ended(call->lane->client, file->node, call->error ? 0 : least_size);
 	if (!call->error) {
-		cache_grew(file->node, least_size);
+		cache_grew(call->lane->client, file->node, least_size);
 		file->node->activity->writes_done++;
 		file_note_unsynced(call->lane, file);
 	}

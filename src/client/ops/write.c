@@ -30,7 +30,7 @@ static void answer_what_fits(struct client_lane *lane)
 		lane->client->behind_bytes += length_of(call);
 
 		client_lock(lane->client);
-		cache_grew(call->file->node, call->extent.end);
+		cache_grew(lane->client, call->file->node, call->extent.end);
 		client_unlock(lane->client);
 		call->reply.offset = call->extent.start;
 		call->reply.length = length_of(call);
@@ -45,7 +45,7 @@ static void update_pages(struct call *call, struct extent believed, struct exten
 	bool goes_round = (call->request.flags & WRITE_APPEND) && file->direct;
 
 	if (!goes_round && believed.start == written.start) {
-		cache_grew(file->node, believed.end);
+		cache_grew(call->lane->client, file->node, believed.end);
 	} else if (cache_appended(call->lane->client, file->node, believed, written)) {
 		call->awaited = file->node;
 		/* Through the cache, the writer holds the last page locked until it has our answer.
