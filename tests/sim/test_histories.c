@@ -15,6 +15,9 @@
 
 #define DEFAULT_SEEDS 3000
 
+/* Each has a race that the first seeds lack. A change to the model's random choices voids them. */
+static const unsigned long rare_seeds[] = {17638, 100147, 208023, 252760, 301826, 410328};
+
 struct world world;
 static bool is_tracing;
 static char replay_hint[128];
@@ -104,6 +107,8 @@ int main(int argc, char **argv)
 	signal(SIGSEGV, print_seed);
 	for (unsigned long seed = first; seed < first + count; seed++)
 		run_seed(seed, UNDONE_NOTHING);
+	for (size_t i = 0; argc == 1 && i < ARRAY_SIZE(rare_seeds); i++)
+		run_seed(rare_seeds[i], UNDONE_NOTHING);
 	printf("%lu histories, %llu results checked, %llu hours\n", count,
 	       (unsigned long long)checks, (unsigned long long)(virtual_ns / MS(3600000)));
 	fflush(stdout);

@@ -146,7 +146,8 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 	retry->may_be_another = retry->is_missing && !retry->was_cached;
 	if (entry && tid && (retry->is_unsure || retry->has_repeated))
 		entry->name_grant_ms = 0;
-	retry->was_cached = !retry->is_missing && cache_object_at(client, parent, name);
+	retry->was_cached = !retry->is_missing && place != retry->place &&
+	                    cache_object_at(client, parent, name);
 	if (!retry->is_missing)
 		retry->missed_ns = now_ns(client);
 	retry->has_passed_directory |= entry && S_ISDIR(entry->attributes.mode);
