@@ -102,7 +102,7 @@ static void take_turn(struct post *post)
 {
 	struct kernel_reader *reader = container_of(post, struct kernel_reader, turn);
 
-	/* Only a shortage of memory can refuse it, and perhaps nobody else is listening. */
+	/* If the kernel is short of memory, try again: perhaps no other reader is listening. */
 	if (!reader->listening && reader->is_running && listen_to_kernel(reader))
 		loop_post(reader->loop, post);
 }

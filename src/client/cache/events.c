@@ -79,8 +79,7 @@ void cache_we_changed_name(struct client_lane *lane, struct node *directory, str
 
 void cache_we_removed(struct client *client, struct node *directory, struct span name)
 {
-	struct node *node = node_at(client, directory, name),
-		    *object = cache_object_at(client, directory, name);
+	struct node *node = node_at(client, directory, name), *object = object_of(client, node);
 
 	if (object)
 		cache_we_changed(client, object);

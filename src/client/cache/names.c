@@ -28,9 +28,9 @@ struct node *object_of(struct client *client, struct node *node)
 {
 	if (!is_placeholder(node))
 		return node;
-	return stands_for_missing(node) ? NULL
-	                                : ids_find(&client->node_ids, cached(node)->file_id,
-	                                           offsetof(struct node, id));
+	if (stands_for_missing(node))
+		return NULL;
+	return ids_find(&client->node_ids, cached(node)->file_id, offsetof(struct node, id));
 }
 
 struct node *cache_object_at(struct client *client, const struct node *parent, struct span name)
@@ -43,8 +43,9 @@ bool cache_has_second_names(const struct node *node)
 	return cached(node)->has_second_names;
 }
 
-/* Of a second name of `file`, or with NULL of a missing name. The first counts as a symbolic link,
- * since nothing says whether a walk came by it. Returns NULL if there may be none. */
+/* For another hard link of `file`, or with NULL for a missing name. A hard link is checked as a
+ * symbolic link is, since nothing says whether a walk came by it. Returns NULL if the name may not
+ * be cached. */
 static struct node *add_placeholder(struct client *client, struct node *parent, struct span name,
                                     struct node *file)
 {

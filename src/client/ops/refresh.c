@@ -55,12 +55,13 @@ static void file_was_opened(struct call *refresh)
 
 bool open_files_first(struct call *call)
 {
-	if (call->lane->client->cache_mode != CACHE_LOOSE)
+	struct client_lane *lane = call->lane;
+
+	if (lane->client->cache_mode != CACHE_LOOSE)
 		return true;
-	client_lock(call->lane->client);
+	client_lock(lane->client);
 
 	struct file *file = get_unopened_file(call);
-	struct client_lane *lane = call->lane;
 
 	client_unlock(lane->client);
 	if (!file)

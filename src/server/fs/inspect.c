@@ -17,7 +17,7 @@
  * has cleaned the pages, so a file gets one more version, which covers the stores that followed. */
 #define WRITEBACK_NS (60 * NS_PER_S)
 
-/* The most that a lock should wait to be written. */
+/* A lock does not wait for a larger file to be written back. */
 #define CLEAN_SIZE_MAX (64 * MIB)
 
 #define XATTR_FLAGS ((uint64_t)(ATTRIBUTE_NO_ACL | ATTRIBUTE_NO_XATTRS))
@@ -75,10 +75,9 @@ bool object_clean_pages(const struct object *object, int fd)
 	    type != F2FS_SUPER_MAGIC)
 		return false;
 
-	/* A description of its own, since the wait uses up a write error that an fsync must report.
-	 */
 	credentials_become_server();
 
+	/* Opened anew, since the wait would use up the write error of a client's descriptor. */
 	int own = fd_reopen(fd, O_RDONLY);
 	int error = own < 0 ? own
 	                    : checked(sync_file_range(own, 0, 0,

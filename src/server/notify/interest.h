@@ -14,7 +14,6 @@
 
 enum interest_kind {
 	INTEREST_CHANGES,
-
 	INTEREST_OPENS, /* the client may have the file open without having said so */
 };
 

@@ -138,7 +138,7 @@ static uint32_t grant_ms(enum grant_limit limit)
 	return limit == LIMIT_NONE ? GRANT_LONG_MS : GRANT_SHORT_MS;
 }
 
-/* No directory's watch sees a local change through another of the file's names.  */
+/* No directory's watch sees a local change through another of the file's names. */
 static int watch_if_linked(struct server_op *op, struct object *object, enum grant_limit *limit)
 {
 	const struct subscriber *subscriber = &op->session->subscriber;
