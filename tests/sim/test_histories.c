@@ -49,7 +49,8 @@ static void run_seed(unsigned long seed, enum undone undone)
 	alarm(60);
 	world = (struct world){.sim = sim_new(seed), .undone = undone};
 	world.features = pick(10) ? PROTO_FEATURES : 0;
-	world.is_log = pick(2);
+	world.is_followed = seed % 8 == 5;
+	world.is_log = pick(2) || world.is_followed;
 	list_init(&world.sessions);
 	list_init(&world.blocked);
 	for (unsigned rail = 0; rail < 2; rail++) {

@@ -39,18 +39,17 @@ def test_program_on_the_server_finds_no_hole_behind_large_and_small_writes(pair,
 def test_followers_of_a_log_on_both_mounts_read_only_its_lines(pair, flag, seconds):
     line = b"a short line of the log, number %7d\n"
 
-    def follow(fd):
+    def follow(fd, mount):
         start = os.lseek(fd, 0, os.SEEK_CUR)
         found = os.read(fd, 1 << 16)
         first, skipped = divmod(start, len(line % 0))
         lines = b"".join(line % (first + n) for n in range(len(found) // len(line % 0) + 2))
-        assert_same(found, lines[skipped:skipped + len(found)], f"the log from byte {start}")
+        assert_same(found, lines[skipped:skipped + len(found)], f"{mount}'s log from byte {start}")
 
     (pair.stored / "log").touch()
     with contextlib.ExitStack() as stack:
-        readers = [stack.enter_context(opened(top / "log", os.O_RDONLY))
-                   for top in [pair.a, pair.b] * 3]
-        with (meanwhile(*(functools.partial(follow, fd) for fd in readers)),
-              opened(pair.a / "log", os.O_WRONLY | flag) as fd):
+        readers = [functools.partial(follow, stack.enter_context(opened(top / "log", os.O_RDONLY)),
+                                     name) for name, top in [("A", pair.a), ("B", pair.b)] * 3]
+        with meanwhile(*readers), opened(pair.a / "log", os.O_WRONLY | flag) as fd:
             for turn in turns_for(seconds):
                 os.write(fd, line % turn)

@@ -183,6 +183,17 @@ def test_invalidation_that_waits_for_a_directory_holds_up_no_other(lab, server):
     wait_for_agreement(mount / "disk/locked", disk / "locked")
 
 
+def test_open_directory_that_was_removed_is_empty_and_has_no_links(server, mount):
+    """opendir() ends with an fstat, so this is what any listing meets if a removal overlaps it."""
+    (server.directory / "sub").mkdir()
+    with opened(mount / "sub", os.O_RDONLY) as fd:
+        (server.directory / "sub").rmdir()
+        server.restart()  # or it may still have a descriptor of it
+        wait_until(lambda: not os.fstat(fd).st_nlink, "the removal to show", 5)
+        assert os.fstat(fd).st_nlink == 0 and os.listdir(fd) == []
+        wait_until(lambda: not (mount / "sub").exists(), "its name to go", 5)
+
+
 def test_working_directory_that_was_removed_takes_no_new_files(pair):
     (pair.stored / "sub").mkdir()
     with contextlib.chdir(pair.b / "sub"):

@@ -52,6 +52,9 @@ void cache_set_attributes(struct client_lane *lane, struct node *node,
  * one. Each is offered once, so that a program that insists reaches the server. */
 bool cache_offer_attributes(struct client_lane *lane, struct node *node,
                             struct attributes *attributes);
+/* For a node that the server no longer has. An open directory is still there for fstat, which gets
+ * no second try. */
+bool cache_describe_removed(const struct node *node, struct attributes *attributes);
 /* The kernel has read something that may change the access time. */
 void cache_accessed(struct node *node);
 
@@ -65,8 +68,9 @@ struct cache_wait {
 	struct post *post;
 };
 
-/* Whether the attributes just stored must wait: the kernel holds a page that ends in zeros where
- * the file now goes on. */
+/* Whether the attributes just stored must wait until we have raised the kernel's size. It may hold
+ * a page that ends in zeros where the file now goes on. And a thread that raises the size by itself
+ * then zeroes the rest of that page, whatever has been read into it since. */
 bool cache_size_must_wait(const struct node *node);
 /* The same, before the entry is stored. */
 bool cache_entry_would_wait(struct client *client, const struct entry *entry);
@@ -146,10 +150,10 @@ void cache_patch_pages(struct node *node, struct extent pages, char *bytes);
 void cache_grew(struct client *client, struct node *node, uint64_t size);
 /* The server's file is now this long at least. */
 void cache_write_ended(struct client *client, struct node *node, uint64_t size);
-/* In place of cache_grew(), for an append, which the kernel's pages may lack. The kernel thinks
- * that it went to `believed`. */
-bool cache_appended(struct client *client, struct node *node, struct extent believed,
-                    struct extent written);
+/* In place of cache_grew(), for a write that the kernel's pages may lack. If it is an append, the
+ * kernel thinks that it went to `believed`. */
+bool cache_wrote_round(struct client *client, struct node *node, struct extent believed,
+                       struct extent written);
 /* After cache_refreshed(). Both may drop every page, so cache_wait() must follow. */
 void cache_lock_taken(struct client *client, struct node *node, bool is_stable);
 void cache_write_back_mappings(struct client *client, struct node *node);

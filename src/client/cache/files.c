@@ -6,15 +6,17 @@
 
 bool cache_size_must_wait(const struct node *node)
 {
-	return cached(node)->open && cached(node)->open->size_due > cached(node)->size_min;
+	return S_ISREG(node->type) && size_due(node) > cached(node)->size_min;
 }
 
 bool cache_entry_would_wait(struct client *client, const struct entry *entry)
 {
-	node_for_each(node, client, entry->attributes.ino)
-		if (S_ISREG(node->type) && cached(node)->open &&
-		    (cache_size_must_wait(node) || entry->attributes.size > cached(node)->size_min))
+	node_for_each(node, client, entry->attributes.ino) {
+		doubt_direct_growth(client, node);
+		if (S_ISREG(node->type) && node->lookups &&
+		    MAX(size_due(node), entry->attributes.size) > cached(node)->size_min)
 			return true;
+	}
 	return false;
 }
 
@@ -84,6 +86,17 @@ void cache_describe(struct client *client, struct node *node, struct file_reques
 static bool has_just_grown(const struct client *client, const struct open_node *open)
 {
 	return open->grown_ns && open->grown_ns + LATE_WAKE_NS > now_ns(client);
+}
+
+void doubt_direct_growth(struct client *client, struct node *node)
+{
+	struct open_node *open = cached(node)->open;
+
+	if (!open || !open->grew_directly || !has_just_grown(client, open) ||
+	    cached(node)->size_max > open->size_due)
+		return;
+	cached(node)->size_min = MIN(cached(node)->size_min, open->grown_from);
+	open->grown_ns = 0;
 }
 
 /* For an open or a lock, which cannot wait for the invalidation to be repeated. */
@@ -251,7 +264,7 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	struct open_node *open = known->open;
 	bool crossed = has_crossed_read(client, file, tid, extent);
 
-	if (crossed)
+	if (crossed && !file->bypasses)
 		invalidate_pages(client, file->node, extent);
 	if (extent.end) {
 		patches_drop(open, file->bypasses ? ALL_BYTES : extent);
@@ -267,6 +280,7 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	/* The server clears these, and only a write through the cache has the kernel do so. */
 	if (file->direct && (known->attributes.mode & (S_ISUID | S_ISGID)))
 		invalidate_attributes_now(client, file->node);
+	open->grew_directly = file->direct;
 	known->has_pages |= !file->direct;
 	known->changed_by_us = true;
 	known->attributes_until_ns = known->pages_version = 0;
@@ -298,8 +312,8 @@ void cache_write_ended(struct client *client, struct node *node, uint64_t size)
 	known->open->size_due = MAX(known->open->size_due, size);
 }
 
-bool cache_appended(struct client *client, struct node *node, struct extent believed,
-                    struct extent written)
+bool cache_wrote_round(struct client *client, struct node *node, struct extent believed,
+                       struct extent written)
 {
 	struct cached *known = cached(node);
 

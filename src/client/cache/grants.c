@@ -130,7 +130,7 @@ static void replace_attributes(struct client *client, struct node *node,
 	known->stored_stamp = ++client->cache->clock;
 	if (known->open && S_ISREG(node->type))
 		known->open->size_due = attributes->size;
-	if (cache_size_must_wait(node))
+	if (known->open && cache_size_must_wait(node))
 		invalidate(client, node, INVALIDATE_DUE);
 }
 
@@ -191,6 +191,7 @@ static void show(struct client_lane *lane, struct node *node, struct attributes 
 	if (known->size_max > attributes->size &&
 	    (known->size_is_owed || known->quiet_until_ns > now_ns(lane->client)))
 		attributes->grant_ms = 0;
+	doubt_direct_growth(lane->client, node);
 	known->size_min = MIN(known->size_min, attributes->size);
 	known->size_max = MAX(known->size_max, attributes->size);
 	known->attributes_on_offer = false;
@@ -221,6 +222,9 @@ void cache_set_attributes(struct client_lane *lane, struct node *node,
 	struct cached *known = cached(node);
 
 	known->changed_by_us = true;
+	/* The kernel has waited for every writer. */
+	if (known->open)
+		known->open->grew_directly = false;
 	/* Whatever else was on its way may predate the truncation. */
 	if (bits & CHANGE_SIZE) {
 		size_was_set(lane->client, node, attributes->size);
@@ -239,6 +243,7 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 
 	sweep_catch_up(lane->client, node);
 	sweep_hurry(lane->client, node);
+	doubt_direct_growth(lane->client, node);
 	if (!known->attributes_on_offer || known->attributes_until_ns <= now ||
 	    cache_size_must_wait(node))
 		return false;
@@ -247,6 +252,13 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 		(uint32_t)MIN((known->attributes_until_ns - now) / NS_PER_MS, GRANT_FOR_EVER);
 	show(lane, node, attributes);
 	return true;
+}
+
+bool cache_describe_removed(const struct node *node, struct attributes *attributes)
+{
+	*attributes = cached(node)->attributes;
+	attributes->nlink = attributes->grant_ms = 0;
+	return S_ISDIR(node->type) && cached(node)->open;
 }
 
 void cache_accessed(struct node *node)

@@ -79,6 +79,7 @@ struct open_node {
 	uint64_t size_due;    /* the newest known, which the kernel is to have */
 	/* The kernel takes the size that a write gives only when the writer wakes. */
 	uint64_t grown_from, grown_ns;
+	bool grew_directly;
 
 	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
 	uint64_t renew_ns;         /* when their grant ends */
@@ -140,6 +141,11 @@ struct cached {
 static inline struct cached *cached(const struct node *node)
 {
 	return node_private(node, sizeof(struct cached));
+}
+
+static inline uint64_t size_due(const struct node *node)
+{
+	return cached(node)->open ? cached(node)->open->size_due : cached(node)->attributes.size;
 }
 
 static inline uint64_t now_ns(const struct client *client)
@@ -248,3 +254,6 @@ void size_was_set(struct client *client, struct node *node, uint64_t size);
  * invalidations wait until it has had the time to ask and to take the answer. */
 void cache_owe_size(struct client *client, struct node *node);
 void size_was_given(struct client *client, struct node *node);
+/* Before attributes are given. Until a writer wakes, the kernel ignores any others, but only if the
+ * write went through its cache. */
+void doubt_direct_growth(struct client *client, struct node *node);

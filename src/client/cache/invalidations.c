@@ -281,7 +281,7 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 	const struct kernel_ops *kernel = client->cache->kernel;
 	struct cached *known = cached(node);
 	void *owner = client->cache->owner;
-	bool may_wait = pages.end || (size && known->open->count > 1);
+	bool may_wait = pages.end || (size && known->open && known->open->count > 1);
 
 	known->is_invalidating = true;
 	known->size_max = MAX(known->size_max, size);
@@ -299,8 +299,7 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 	client->cache->dropping -= may_wait;
 	known->size_max = MAX(known->size_max, size);
 	known->size_may_be_undone |= size > known->forced_size;
-	if (known->open)
-		known->size_min = MAX(known->size_min, MIN(size, known->open->size_due));
+	known->size_min = MAX(known->size_min, MIN(size, size_due(node)));
 	/* The file has become shorter meanwhile. */
 	if (known->open && size > known->open->size_due) {
 		known->has_shrunk = true;
@@ -313,7 +312,7 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 
 bool invalidate_size_now(struct client *client, struct node *node, struct span contents)
 {
-	uint64_t size = cache_size_must_wait(node) ? cached(node)->open->size_due : 0;
+	uint64_t size = cache_size_must_wait(node) ? size_due(node) : 0;
 
 	if (!client->cache->kernel || (!size && !contents.length))
 		return false;
@@ -354,7 +353,7 @@ static void work_on_inode(struct client *client, struct node *node)
 	}
 
 	struct extent pages = open ? open->pages : NO_BYTES;
-	uint64_t size = cache_size_must_wait(node) ? open->size_due : 0;
+	uint64_t size = cache_size_must_wait(node) ? size_due(node) : 0;
 
 	known->due[WORK_INODE] = 0;
 	known->pages_are_urgent = false;

@@ -58,6 +58,12 @@ static bool got_attributes(struct call *call)
 	struct attributes *attributes = &call->reply.entry.attributes;
 	uint64_t size = attributes->size;
 
+	if (call->error == -ESTALE && call->request.op == OP_GETATTR) {
+		client_lock(client);
+		call->error = cache_describe_removed(call->node, attributes) ? 0 : -ESTALE;
+		client_unlock(client);
+		return true;
+	}
 	if (call->error)
 		return true;
 	if ((attributes->mode & S_IFMT) != call->node->type) {

@@ -42,11 +42,12 @@ static void answer_what_fits(struct client_lane *lane)
 static void update_pages(struct call *call, struct extent believed, struct extent written)
 {
 	struct file *file = call->file;
-	bool goes_round = (call->request.flags & WRITE_APPEND) && file->direct;
+	bool goes_round =
+		file->direct && ((call->request.flags & WRITE_APPEND) || call->crossed_read);
 
 	if (!goes_round && believed.start == written.start) {
 		cache_grew(call->lane->client, file->node, believed.end);
-	} else if (cache_appended(call->lane->client, file->node, believed, written)) {
+	} else if (cache_wrote_round(call->lane->client, file->node, believed, written)) {
 		call->awaited = file->node;
 		/* Through the cache, the writer holds the last page locked until it has our answer.
 		 */
@@ -94,18 +95,18 @@ static void pages_are_dropped(struct call *call)
 
 static bool write_at_turn(struct call *call)
 {
-	bool waits = false;
+	bool drops_first = call->crossed_read && !call->file->bypasses, waits = false;
 	int error = 0;
 
-	if (call->was_early || call->crossed_read) {
+	if (call->was_early || drops_first) {
 		client_lock(call->lane->client);
 		/* If the writes that it waited for have failed, it would leave zeros in their
 		 * place. */
 		error = call->was_early ? call->file->error : 0;
 		/* Not for long: the writer itself, or a read that waits for it, may hold a page. */
-		waits = call->crossed_read &&
+		waits = drops_first &&
 		        call_wait(call, call->file->node, WAKE_NS, pages_are_dropped);
-		call->crossed_read = false;
+		call->crossed_read &= !drops_first;
 		client_unlock(call->lane->client);
 	}
 	if (error)
@@ -167,13 +168,8 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, data.at);
 		if (flags & WRITE_WHOLE)
 			cache_patch_pages(file->node, call->extent, (char *)data.at);
-		/* This writer holds no page, so it can wait for as long as that takes. */
-		if (call->crossed_read && file->bypasses) {
-			call->crossed_read = false;
-			call->awaited = file->node;
-			flags &= ~WRITE_BEHIND;
-		}
-		if (file->near_full)
+		/* This writer holds no page, so it can wait until they have been dropped. */
+		if (file->near_full || (call->crossed_read && file->bypasses))
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)
 			order_join(call, file->node, ALL_BYTES, ALL_BYTES);

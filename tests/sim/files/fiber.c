@@ -1,43 +1,62 @@
+/* swapcontext() makes a system call, which would take half of the time. So it only gives each stack
+ * its start, and longjmp() does the rest, without the check that forbids a change of stack. */
+#undef _FORTIFY_SOURCE
+
 #include <stdlib.h>
+#include <ucontext.h>
 
 #include "sim/files/world.h"
 
 static struct list spare = {&spare, &spare};
 static struct fiber *running;
-static ucontext_t scheduler;
+static sigjmp_buf scheduler;
 
-static void resume(struct timer *timer)
+static void yield(void)
 {
-	struct fiber *fiber = running = container_of(timer, struct fiber, timer);
-
-	swapcontext(&scheduler, &fiber->registers);
-	running = NULL;
-	if (fiber->has_ended)
-		list_append(&spare, &fiber->link);
+	if (!sigsetjmp(running->registers, false))
+		siglongjmp(scheduler, 1);
 }
 
 static void enter(void)
 {
-	running->run(running->context);
-	running->has_ended = true;
-	world.fibers--;
+	for (;;) {
+		running->run(running->context);
+		world.fibers--;
+		list_append(&spare, &running->link);
+		yield();
+	}
+}
+
+static void switch_to_running(void)
+{
+	static ucontext_t start;
+
+	if (running->has_started)
+		siglongjmp(running->registers, 1);
+	running->has_started = true;
+	getcontext(&start);
+	start.uc_stack = (stack_t){.ss_sp = running->stack, .ss_size = sizeof(running->stack)};
+	makecontext(&start, enter, 0);
+	setcontext(&start);
+}
+
+static void resume(struct timer *timer)
+{
+	running = container_of(timer, struct fiber, timer);
+	if (!sigsetjmp(scheduler, false))
+		switch_to_running();
+	running = NULL;
 }
 
 void fiber_start(void (*run)(void *context), void *context)
 {
-	struct fiber *volatile fiber = list_pop(&spare, struct fiber, link);
+	struct fiber *fiber = list_pop(&spare, struct fiber, link);
 
 	if (!fiber)
-		fiber = xmalloc(sizeof(*fiber));
-	memset(fiber, 0, offsetof(struct fiber, registers));
+		fiber = xcalloc(1, sizeof(*fiber));
 	fiber->run = run;
 	fiber->context = context;
 	fiber->timer.fire = resume;
-	getcontext(&fiber->registers);
-	fiber->registers.uc_stack =
-		(stack_t){.ss_sp = fiber->stack, .ss_size = sizeof(fiber->stack)};
-	fiber->registers.uc_link = &scheduler;
-	makecontext(&fiber->registers, enter, 0);
 	world.fibers++;
 	timer_start(world.kernel_actor.loop, &fiber->timer, 0);
 }
@@ -45,7 +64,7 @@ void fiber_start(void (*run)(void *context), void *context)
 void fiber_sleep(uint64_t duration_ns)
 {
 	timer_start(world.kernel_actor.loop, &running->timer, duration_ns);
-	swapcontext(&running->registers, &scheduler);
+	yield();
 }
 
 void fiber_preempt(void)
@@ -60,7 +79,7 @@ void fiber_block(const void *channel)
 {
 	running->channel = channel;
 	list_append(&world.blocked, &running->link);
-	swapcontext(&running->registers, &scheduler);
+	yield();
 }
 
 void fibers_wake(const void *channel)

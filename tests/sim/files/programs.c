@@ -6,7 +6,7 @@
 #define RECOVERY_NS MS(30000)
 
 /* Each history leaves some things out, so that the others meet more often. */
-static struct {
+static struct style {
 	unsigned steps, directories, names;
 	bool renames, swaps, truncates, locks, lists;
 	uint64_t pause_ns, idle_ns;
@@ -87,7 +87,7 @@ static void open_file(struct program *program)
 	int ino;
 
 	sys_close(&program->thread, &program->file);
-	program->writes = pick(3);
+	program->writes = world.is_followed ? !pick(5) : pick(3);
 	if (program->writes)
 		flags |= OPEN_WRITE | (pick(3) ? 0 : OPEN_APPEND | OPEN_DIRECT) |
 		         (style.truncates && !pick(5) ? OPEN_TRUNCATE : 0);
@@ -279,12 +279,24 @@ static void act(struct program *program)
 		use_file(program);
 }
 
+static void follow(struct program *program)
+{
+	if (!program->file.inode)
+		open_file(program);
+	else if (!pick(6))
+		stat_file(program);
+	else if (program->writes && (!(program->file.file->access & OPEN_READ) || !pick(4)))
+		write_at(program, (uint32_t)MAX(seek_end(program), 0));
+	else
+		read_file(program);
+}
+
 /* Everyone idles until the same moments, so that they meet again afterwards. */
 static void rest(unsigned step)
 {
 	if (step % 6 == 5 && style.idle_ns)
 		fiber_sleep(ROUND_UP(now_ns() + 1, style.idle_ns) - now_ns());
-	fiber_sleep(pick(pick(12) ? style.pause_ns : MS(300)));
+	fiber_sleep(pick(pick(12) || world.is_followed ? style.pause_ns : MS(300)));
 }
 
 static void run_program(void *context)
@@ -297,7 +309,7 @@ static void run_program(void *context)
 		if (!pick(30))
 			kernel_evict(kernel);
 		kernel->calls++;
-		act(program);
+		(world.is_followed ? follow : act)(program);
 		kernel->calls--;
 	}
 	kernel->calls++;
@@ -424,10 +436,14 @@ void programs_start(void)
 	style.lists = !pick(3);
 	style.pause_ns = pick(2) ? US(300) : MS(5);
 	style.idle_ns = pick(200) ? idles_ns[pick(ARRAY_SIZE(idles_ns))] : MS(3600000);
+	if (world.is_followed)
+		style = (struct style){
+			.steps = 30, .directories = 1, .names = 1, .pause_ns = US(100)};
 	for (unsigned mount = 0; mount < world.kernel_count; mount++) {
 		bool is_anonymous = !pick(6);
 
-		for (unsigned threads = 1 + pick(3); threads; threads--, count++) {
+		for (unsigned threads = world.is_followed ? 5 : 1 + pick(3); threads;
+		     threads--, count++) {
 			programs[count] = (struct program){
 				{world.kernels[mount], is_anonymous ? 0 : count + 1, count + 1},
 				.view.mount = mount};

@@ -3,7 +3,7 @@
  * checked against docs/consistency.md. All that happens follows from the seed. */
 #pragma once
 
-#include <ucontext.h>
+#include <setjmp.h>
 
 #include "client/client.h"
 #include "server/notify/queue.h"
@@ -78,7 +78,8 @@ struct world {
 	struct sim *sim;
 	enum undone undone;
 	uint64_t features;
-	bool is_log; /* its files only grow, and never over a hole */
+	bool is_log;      /* its files only grow, and never over a hole */
+	bool is_followed; /* one such file, whose tail many threads read all the while */
 
 	struct inode inodes[INODES_MAX];
 	unsigned inode_count;
@@ -120,8 +121,8 @@ struct fiber {
 	struct timer timer;
 	void (*run)(void *context);
 	void *context;
-	bool has_ended;
-	ucontext_t registers;
+	bool has_started;
+	sigjmp_buf registers;
 	char stack[96 * KIB];
 };
 
