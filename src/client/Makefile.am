@@ -2,6 +2,7 @@ libclient_a_SOURCES += src/client/client.c src/client/client.h
 libclient_a_SOURCES += src/client/config.h
 libclient_a_SOURCES += src/client/connect.c src/client/connect.h
 libclient_a_SOURCES += src/client/stats.c src/client/stats.h
+libclient_a_SOURCES += src/client/cache/attributes.h
 libclient_a_SOURCES += src/client/cache/cache.h
 libclient_a_SOURCES += src/client/cache/changes.c
 libclient_a_SOURCES += src/client/cache/events.c

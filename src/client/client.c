@@ -272,8 +272,8 @@ void client_free(struct client *client)
 		file_free(client, file);
 	}
 	ids_fini(&client->file_ids);
-	nodes_free(client);
 	cache_fini(client);
+	nodes_free(client);
 	pthread_cond_destroy(&client->changed);
 	pthread_mutex_destroy(&client->lock);
 	free(client->lanes);

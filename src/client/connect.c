@@ -118,7 +118,7 @@ void client_adopt_root(struct client *client, const struct file_reply *attached)
 {
 	client_lock(client);
 	client->attach_flags = attached->flags;
-	client->root = node_get(node_look_up(client, &attached->entry));
+	client->root = node_get(node_look_up(client, &attached->entry, (struct span){0}));
 	client_unlock(client);
 }
 

@@ -54,7 +54,7 @@ void hash_fini(struct hash *table)
 
 void hash_insert(struct hash *table, struct hash_link *link, uint64_t hash)
 {
-	if (table->count >= table->bucket_count)
+	if (table->count >= 2 * table->bucket_count)
 		resize(table, MAX(table->bucket_count * 2, BUCKETS_MIN));
 	link->hash = hash;
 	push(link, table);

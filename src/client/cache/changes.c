@@ -174,9 +174,8 @@ static unsigned waiting_links(const struct node *directory)
 {
 	unsigned count = cached(directory)->link_expiring;
 
-	for (struct node *node = cached(directory)->waiting_names; node;
-	     node = cached(node)->next_name)
-		count += !!(cached(node)->due[WORK_NAME] & INVALIDATE_LINKS);
+	for (struct queued *item = cached(directory)->waiting_names; item; item = item->next)
+		count += !!(cached(item->node)->due[WORK_NAME] & INVALIDATE_LINKS);
 	return count;
 }
 

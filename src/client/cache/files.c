@@ -158,7 +158,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	begin_watching(client, node, attributes->grant_ms, asked);
 	if (open->flags & OPEN_TRUNCATE) {
 		size_was_set(client, node, 0);
-		known->attributes = *attributes;
+		known->attributes = attributes_pack(attributes);
 		cache_we_changed(client, node);
 		return is_busy(node);
 	}

@@ -23,7 +23,7 @@ void cache_init(struct client *client)
 
 void cache_fini(struct client *client)
 {
-	delays_free(client);
+	invalidations_free(client);
 	retries_free(client->cache);
 	xattrs_free(client->cache);
 	free(client->cache);
@@ -87,19 +87,21 @@ static bool is_later(struct timespec a, struct timespec b)
 	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
 }
 
-static bool differ(const struct attributes *a, const struct attributes *b)
+static bool differ(const struct attributes *a, const struct node *node)
 {
-	return a->size != b->size || is_later(a->ctime, b->ctime) || is_later(b->ctime, a->ctime) ||
-	       is_later(a->mtime, b->mtime) || is_later(b->mtime, a->mtime);
+	struct attributes b = attributes_of(node);
+
+	return a->size != b.size || is_later(a->ctime, b.ctime) || is_later(b.ctime, a->ctime) ||
+	       is_later(a->mtime, b.mtime) || is_later(b.mtime, a->mtime);
 }
 
 /* Replies overtake each other. What came of a later request is as good an answer to this one. */
-static bool has_newer(const struct cached *known, const struct attributes *attributes,
+static bool has_newer(const struct node *node, const struct attributes *attributes,
                       struct asked asked)
 {
-	return known->stored_stamp > asked.stamp &&
-	       (known->asked_stamp > asked.stamp ||
-	        is_later(known->attributes.ctime, attributes->ctime));
+	return cached(node)->stored_stamp > asked.stamp &&
+	       (cached(node)->asked_stamp > asked.stamp ||
+	        is_later(attributes_of(node).ctime, attributes->ctime));
 }
 
 /* New attributes decide about old ones and old pages, whether or not a notice comes. */
@@ -108,13 +110,13 @@ static void replace_attributes(struct client *client, struct node *node,
 {
 	struct cached *known = cached(node);
 
-	known->pages_are_exact &= !differ(attributes, &known->attributes);
+	known->pages_are_exact &= !differ(attributes, node);
 	if (attributes->size < known->attributes.size) {
 		known->has_shrunk = true;
 		known->size_is_owed |= known->open != NULL;
 	}
-	if (!known->changed_by_us && known->stored_stamp &&
-	    differ(attributes, &known->attributes) && client->cache_mode != CACHE_STATIC) {
+	if (!known->changed_by_us && known->stored_stamp && differ(attributes, node) &&
+	    client->cache_mode != CACHE_STATIC) {
 		known->contents_until_ns = 0;
 		if (known->quiet_until_ns > now_ns(client))
 			invalidate(client, node, INVALIDATE_ATTRIBUTES);
@@ -125,7 +127,7 @@ static void replace_attributes(struct client *client, struct node *node,
 			invalidate(client, node, INVALIDATE_PAGES);
 		}
 	}
-	known->attributes = *attributes;
+	known->attributes = attributes_pack(attributes);
 	known->asked_stamp = asked.stamp;
 	known->stored_stamp = ++client->cache->clock;
 	if (known->open && S_ISREG(node->type))
@@ -154,11 +156,9 @@ static void store_attributes(struct client_lane *lane, struct node *node,
 		open_node_granted(client, known->open, attributes, asked);
 	raced = raced || behind || cache_raced(client, asked, node->ino, NO_NAME);
 	attributes->grant_ms = grant_remaining_ms(lane, attributes->grant_ms, asked, raced);
-	if (has_newer(known, attributes, asked)) {
-		if (differ(attributes, &known->attributes)) {
-			*attributes = known->attributes;
-			attributes->grant_ms = 0;
-		}
+	if (has_newer(node, attributes, asked)) {
+		if (differ(attributes, node))
+			*attributes = attributes_of(node);
 	} else {
 		/* The server has not seen our latest writes, which its size must not undo. */
 		if (known->written_stamp > asked.stamp)
@@ -228,7 +228,7 @@ void cache_set_attributes(struct client_lane *lane, struct node *node,
 	/* Whatever else was on its way may predate the truncation. */
 	if (bits & CHANGE_SIZE) {
 		size_was_set(lane->client, node, attributes->size);
-		known->attributes = *attributes;
+		known->attributes = attributes_pack(attributes);
 	}
 	cache_got_attributes(lane, node, attributes, asked);
 	note_forced_reply(lane->client, node, attributes->size);
@@ -247,7 +247,7 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 	if (!known->attributes_on_offer || known->attributes_until_ns <= now ||
 	    cache_size_must_wait(node))
 		return false;
-	*attributes = known->attributes;
+	*attributes = attributes_of(node);
 	attributes->grant_ms =
 		(uint32_t)MIN((known->attributes_until_ns - now) / NS_PER_MS, GRANT_FOR_EVER);
 	show(lane, node, attributes);
@@ -256,8 +256,8 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 
 bool cache_describe_removed(const struct node *node, struct attributes *attributes)
 {
-	*attributes = cached(node)->attributes;
-	attributes->nlink = attributes->grant_ms = 0;
+	*attributes = attributes_of(node);
+	attributes->nlink = 0;
 	return S_ISDIR(node->type) && cached(node)->open;
 }
 

@@ -1,6 +1,7 @@
 /* The cache's own state. */
 #pragma once
 
+#include "client/cache/attributes.h"
 #include "client/cache/cache.h"
 
 #define CACHE_STAMPS 16384
@@ -27,6 +28,11 @@ enum delay_kind {
 	DELAY_COUNT
 };
 
+struct queued {
+	struct queued *next;
+	struct node *node; /* referenced */
+};
+
 struct cache {
 	_Atomic uint64_t clock;
 	uint64_t stamps[CACHE_STAMPS];
@@ -39,7 +45,7 @@ struct cache {
 	 * invalidation for the unmount, so meanwhile a lane must make none itself. */
 	unsigned dropping;
 	struct {
-		struct node *first, *last;
+		struct queued *first, *last;
 	} queues[WORK_KIND_COUNT];
 	struct list delays[DELAY_COUNT];
 	unsigned placeholders; /* see names.c */
@@ -95,8 +101,7 @@ struct open_node {
 };
 
 struct cached {
-	struct node *next[WORK_KIND_COUNT];
-	struct node *waiting_names, *next_name; /* a directory's children that are to be expired */
+	struct queued *waiting_names; /* a directory's children that are to be expired */
 	struct open_node *open;
 	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
@@ -113,7 +118,7 @@ struct cached {
 	uint32_t size_queries, sweep;
 
 	/* The newest known. */
-	struct attributes attributes;
+	struct kept_attributes attributes;
 	uint64_t asked_stamp, stored_stamp;
 	uint64_t attributes_until_ns;
 	uint64_t contents_until_ns; /* the grant that came with its listing, or its last OPEN */
@@ -127,7 +132,6 @@ struct cached {
 	 * that we know of its size is that it lies between these. */
 	uint64_t size_min, size_max;
 	uint64_t shown_until_ns; /* it may trust attributes until then */
-	uint64_t invalidated_stamp;
 	uint64_t quiet_until_ns; /* see cache_owe_size() */
 
 	uint64_t name_until_ns;
@@ -141,6 +145,11 @@ struct cached {
 static inline struct cached *cached(const struct node *node)
 {
 	return node_private(node, sizeof(struct cached));
+}
+
+static inline struct attributes attributes_of(const struct node *node)
+{
+	return attributes_unpack(&cached(node)->attributes, node->ino);
 }
 
 static inline uint64_t size_due(const struct node *node)
@@ -201,7 +210,9 @@ void invalidations_wake(struct client *client);
 void waits_end(struct client *client, const struct node *node);
 /* Returns when it next has work. */
 uint64_t delays_run(struct client *client);
-void delays_free(struct client *client);
+/* Whether the kernel has been told to drop anything of the node since then. */
+bool was_invalidated(struct client *client, const struct node *node, uint64_t since);
+void invalidations_free(struct client *client);
 
 /* changes.c */
 

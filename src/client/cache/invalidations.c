@@ -1,6 +1,6 @@
 /* Telling the kernel what to drop.
  *
- * The queues are threaded through the nodes, so they are bounded by them, and any number of changes
+ * A node is in each queue at most once, so they are bounded by the nodes, and any number of changes
  * to one node cost one visit. One thread at a time works on an inode, and one on a directory's
  * names, so whatever waits for a kernel lock holds up only its own object. */
 #include <stdio.h>
@@ -29,27 +29,37 @@ void invalidations_wake(struct client *client)
 	cache->kernel->wake(cache->owner);
 }
 
-/* The queue takes over a reference. */
+static struct queued *queued_new(struct node *node, struct queued *next)
+{
+	return xmemdup(&(struct queued){next, node_get(node)}, sizeof(struct queued));
+}
+
+/* Gives the caller the node's reference, or NULL. */
+static struct node *pop(struct queued **first)
+{
+	struct queued *item = *first;
+
+	if (!item)
+		return NULL;
+
+	struct node *node = item->node;
+
+	*first = item->next;
+	free(item);
+	return node;
+}
+
 static void enqueue(struct client *client, struct node *node, enum work_kind kind)
 {
 	struct cache *cache = client->cache;
+	struct queued *item = queued_new(node, NULL);
 
-	cached(node)->next[kind] = NULL;
 	if (cache->queues[kind].first)
-		cached(cache->queues[kind].last)->next[kind] = node;
+		cache->queues[kind].last->next = item;
 	else
-		cache->queues[kind].first = node;
-	cache->queues[kind].last = node;
+		cache->queues[kind].first = item;
+	cache->queues[kind].last = item;
 	invalidations_wake(client);
-}
-
-static struct node *dequeue(struct cache *cache, enum work_kind kind)
-{
-	struct node *node = cache->queues[kind].first;
-
-	if (node)
-		cache->queues[kind].first = cached(node)->next[kind];
-	return node;
 }
 
 static void schedule_inode(struct client *client, struct node *node)
@@ -60,17 +70,16 @@ static void schedule_inode(struct client *client, struct node *node)
 	    known->size_queries)
 		return;
 	known->is_queued = true;
-	enqueue(client, node_get(node), WORK_INODE);
+	enqueue(client, node, WORK_INODE);
 }
 
 static void await_expiry(struct client *client, struct node *node)
 {
 	struct cached *directory = cached(node->parent);
 
-	cached(node)->next_name = directory->waiting_names;
-	directory->waiting_names = node_get(node);
+	directory->waiting_names = queued_new(node, directory->waiting_names);
 	if (!directory->child_expiring)
-		enqueue(client, node_get(node->parent), WORK_NAME);
+		enqueue(client, node->parent, WORK_NAME);
 	directory->child_expiring = true;
 }
 
@@ -198,11 +207,29 @@ uint64_t delays_run(struct client *client)
 	return next_ns;
 }
 
-void delays_free(struct client *client)
+void invalidations_free(struct client *client)
 {
+	struct cache *cache = client->cache;
+
 	for (size_t which = 0; which < ARRAY_SIZE(delays_ns); which++)
-		list_for_each(delay, &client->cache->delays[which], struct delay, link)
+		list_for_each(delay, &cache->delays[which], struct delay, link)
 			free(delay);
+	for (struct node *directory; (directory = pop(&cache->queues[WORK_NAME].first));)
+		while (pop(&cached(directory)->waiting_names))
+			;
+	while (pop(&cache->queues[WORK_INODE].first))
+		;
+}
+
+/* These share the stamps of changes, under a number that no object has. */
+static void note_invalidation(struct client *client, const struct node *node)
+{
+	cache_stamp(client, ~node->ino, NO_NAME);
+}
+
+bool was_invalidated(struct client *client, const struct node *node, uint64_t since)
+{
+	return cache_raced(client, (struct asked){.stamp = since}, ~node->ino, NO_NAME);
 }
 
 void invalidate_attributes_now(struct client *client, struct node *node)
@@ -220,7 +247,7 @@ void invalidate_attributes_now(struct client *client, struct node *node)
 	cache->kernel->drop_attributes(cache->owner, node);
 	known->has_shrunk = false;
 	known->shown_until_ns = 0;
-	known->invalidated_stamp = ++cache->clock;
+	note_invalidation(client, node);
 	repeat_if_overtaking(client, node, INVALIDATE_ATTRIBUTES, known->inode_forced_ns);
 }
 
@@ -306,7 +333,7 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 		cache_owe_size(client, node);
 	}
 	if (drops || size)
-		known->invalidated_stamp = ++client->cache->clock;
+		note_invalidation(client, node);
 	return stored;
 }
 
@@ -444,9 +471,8 @@ static void take_names(struct client *client, struct node *parent)
 {
 	struct cached *directory = cached(parent);
 
-	for (struct node *node; (node = directory->waiting_names);) {
+	for (struct node *node; (node = pop(&directory->waiting_names));) {
 		directory->link_expiring = cached(node)->due[WORK_NAME] & INVALIDATE_LINKS;
-		directory->waiting_names = cached(node)->next_name;
 		if (node->parent && node->parent != parent)
 			await_expiry(client, node);
 		else
@@ -477,7 +503,7 @@ void client_invalidate(struct client *client)
 		kind = kind == WORK_NAME ? WORK_INODE : WORK_NAME;
 	cache->names_turn = kind == WORK_INODE;
 
-	struct node *node = cache->kernel ? dequeue(cache, kind) : NULL;
+	struct node *node = cache->kernel ? pop(&cache->queues[kind].first) : NULL;
 
 	/* Another thread goes on with the rest, in case this one has to wait. */
 	cache->is_woken = false;

@@ -57,7 +57,7 @@ static struct node *add_placeholder(struct client *client, struct node *parent, 
 	struct entry entry = {.handle = span_of_text(""),
 	                      .attributes = {.ino = hash_number(++cache->clock),
 	                                     .mode = file ? S_IFLNK : S_IFREG}};
-	struct node *node = node_look_up(client, &entry);
+	struct node *node = node_look_up(client, &entry, name);
 
 	node->lookups = 0;
 	node_place(client, node, parent, name);
@@ -170,7 +170,7 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
                                struct entry *entry, struct asked asked)
 {
 	struct client *client = lane->client;
-	struct node *node = node_look_up(client, entry);
+	struct node *node = node_look_up(client, entry, name);
 	struct cached *known = cached(node);
 	bool raced = cache_raced(client, asked, parent->ino, name);
 

@@ -174,7 +174,7 @@ static void confirm_size(struct client *client, const struct retry *retry, struc
 	struct cached *known = cached(node);
 
 	if (retry->refused_id == node->id && retry->found_ino == node->ino &&
-	    known->invalidated_stamp <= retry->refused_stamp && !known->is_invalidating &&
+	    !was_invalidated(client, node, retry->refused_stamp) && !known->is_invalidating &&
 	    !known->due[WORK_INODE] && known->inode_forced_ns + WAKE_NS <= now_ns(client) &&
 	    known->attributes.size == retry->found_size && known->size_min <= retry->found_size)
 		known->size_max = retry->found_size;
@@ -236,8 +236,7 @@ struct node *retries_defer_error(struct client *client, uint32_t tid, uint32_t u
 	retry->denied_id = node->id;
 	retry->denied_uid = uid;
 	retry->error = error;
-	*entry = (struct entry){.attributes = cached(node)->attributes};
-	entry->attributes.grant_ms = 0;
+	*entry = (struct entry){.attributes = attributes_of(node)};
 	node->lookups++;
 	return node;
 }

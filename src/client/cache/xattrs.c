@@ -100,7 +100,7 @@ bool xattrs_find(struct client *client, struct node *node, const struct file_req
 	}
 
 	struct answer *answer = find(cache, node, request);
-	struct timespec ctime = cached(node)->attributes.ctime;
+	struct timespec ctime = attributes_of(node).ctime;
 
 	if (!answer || answer->until_ns <= now || answer->ctime.tv_sec != ctime.tv_sec ||
 	    answer->ctime.tv_nsec != ctime.tv_nsec ||
@@ -133,7 +133,7 @@ void xattrs_store(struct client *client, struct node *node, const struct file_re
 	answer = xmalloc(sizeof(*answer) + name.length + data.length);
 	*answer = (struct answer){.node_id = node->id,
 	                          .asked = asked,
-	                          .ctime = cached(node)->attributes.ctime,
+	                          .ctime = attributes_of(node).ctime,
 	                          .until_ns = cached(node)->attributes_until_ns,
 	                          .uid = asker_of(request),
 	                          .error = error,

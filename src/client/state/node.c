@@ -12,6 +12,18 @@ static uint64_t name_hash(const struct node *parent, struct span name)
 	return hash_bytes((uintptr_t)parent, name.at, name.length);
 }
 
+static char *name_room(struct node *node)
+{
+	return node->handle + node->handle_length;
+}
+
+static void free_name(struct node *node)
+{
+	if (node->name != name_room(node))
+		free(node->name);
+	node->name = NULL;
+}
+
 /* Returns the parent, whose reference is now the caller's. */
 static struct node *detach(struct client *client, struct node *node)
 {
@@ -19,9 +31,8 @@ static struct node *detach(struct client *client, struct node *node)
 
 	if (parent)
 		hash_remove(&client->nodes_by_name, &node->by_name);
-	free(node->name);
+	free_name(node);
 	node->parent = NULL;
-	node->name = NULL;
 	return parent;
 }
 
@@ -39,7 +50,7 @@ void node_put(struct client *client, struct node *node)
 	}
 }
 
-struct node *node_look_up(struct client *client, const struct entry *entry)
+struct node *node_look_up(struct client *client, const struct entry *entry, struct span name)
 {
 	uint64_t ino = entry->attributes.ino;
 	uint16_t type = entry->attributes.mode & S_IFMT;
@@ -50,8 +61,8 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 		}
 	}
 
-	char *memory =
-		xcalloc(1, client->node_private_size + sizeof(struct node) + entry->handle.length);
+	char *memory = xcalloc(1, client->node_private_size + offsetof(struct node, handle) +
+	                                  entry->handle.length + name.length + 1);
 	struct node *node = (void *)(memory + client->node_private_size);
 
 	node->ino = ino;
@@ -60,6 +71,7 @@ struct node *node_look_up(struct client *client, const struct entry *entry)
 	node->references = 1;
 	ids_add(&client->node_ids, &node->id);
 	node->handle_length = (uint8_t)entry->handle.length;
+	node->name_room = (uint8_t)name.length;
 	memcpy(node->handle, entry->handle.at, entry->handle.length);
 	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
 	return node;
@@ -95,7 +107,7 @@ bool node_place(struct client *client, struct node *node, struct node *parent, s
 	node_unplace(client, there);
 	node_put(client, detach(client, node));
 	node->parent = parent;
-	node->name = xmalloc(name.length + 1);
+	node->name = name.length <= node->name_room ? name_room(node) : xmalloc(name.length + 1);
 	memcpy(node->name, name.at, name.length);
 	node->name[name.length] = '\0';
 	hash_insert(&client->nodes_by_name, &node->by_name, name_hash(parent, name));
@@ -128,7 +140,7 @@ static void free_node(struct hash_link *link, void *client)
 {
 	struct node *node = container_of(link, struct node, by_ino);
 
-	free(node->name);
+	free_name(node);
 	free(node_private(node, ((struct client *)client)->node_private_size));
 }
 

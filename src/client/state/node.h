@@ -32,10 +32,11 @@ struct node {
 	bool lost_writes; /* one did, and nobody has been told */
 
 	/* These never change, and need no lock. */
-	uint64_t id; /* for the user; the root's is 1 */
-	uint64_t ino;
 	uint16_t type; /* S_IF* */
+	uint64_t id;   /* for the user; the root's is 1 */
+	uint64_t ino;
 	uint8_t handle_length;
+	uint8_t name_room; /* after the handle, for a name of this length */
 	char handle[];
 };
 
@@ -60,8 +61,8 @@ static inline struct node *node_get(struct node *node)
 /* Takes NULL. */
 void node_put(struct client *client, struct node *node);
 
-/* Finds or makes the node, and counts a lookup. */
-struct node *node_look_up(struct client *client, const struct entry *entry);
+/* Finds or makes the node, and counts a lookup. It is likely to be placed at `name`. */
+struct node *node_look_up(struct client *client, const struct entry *entry, struct span name);
 struct node *node_at(struct client *client, const struct node *parent, struct span name);
 /* Visits each node with this number: several, if the server has reused it. */
 #define node_for_each(item, client, number) \
