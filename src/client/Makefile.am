@@ -16,6 +16,7 @@ libclient_a_SOURCES += src/client/cache/open_nodes.c
 libclient_a_SOURCES += src/client/cache/patches.c
 libclient_a_SOURCES += src/client/cache/retries.c src/client/cache/retries.h
 libclient_a_SOURCES += src/client/cache/xattrs.c src/client/cache/xattrs.h
+libclient_a_SOURCES += src/client/call/batch.c
 libclient_a_SOURCES += src/client/call/call.c src/client/call/call.h
 libclient_a_SOURCES += src/client/call/checks.c
 libclient_a_SOURCES += src/client/call/internal.h

@@ -144,10 +144,8 @@ static struct client *client_allocate(const struct client_config *config)
 	refresh_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
-		list_init(&client->lanes[i].running);
-		list_init(&client->lanes[i].spare);
 		list_init(&client->lanes[i].unanswered);
-		list_init(&client->lanes[i].deferred);
+		calls_init(&client->lanes[i]);
 	}
 	return client;
 }

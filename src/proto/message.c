@@ -186,6 +186,12 @@ static void code_notice(struct codec *codec, struct notice *notice)
 	codec_check(codec, notice->kind != NOTICE_NAME || notice->name.length, -EPROTO);
 }
 
+static void code_piece(struct codec *codec, struct piece *piece)
+{
+	code_u64(codec, &piece->offset);
+	code_span(codec, &piece->bytes, 1, INLINE_DATA_MAX);
+}
+
 static bool keep_if_whole(struct writer *writer, const struct writer *attempt)
 {
 	if (!attempt->failed)
@@ -233,5 +239,23 @@ bool notice_read(struct reader *reader, struct notice *notice)
 	if (!reader->left)
 		return false;
 	code_notice(&codec, notice);
+	return item_is_sound(&codec);
+}
+
+bool piece_write(struct writer *writer, const struct piece *piece)
+{
+	struct writer attempt = *writer;
+
+	code_piece(&(struct codec){.writer = &attempt}, (struct piece *)piece);
+	return keep_if_whole(writer, &attempt);
+}
+
+bool piece_read(struct reader *reader, struct piece *piece)
+{
+	struct codec codec = {.reader = reader};
+
+	if (!reader->left)
+		return false;
+	code_piece(&codec, piece);
 	return item_is_sound(&codec);
 }

@@ -69,3 +69,6 @@ bool listed_write(struct writer *writer, const struct listed *listed);
 bool listed_read(struct reader *reader, struct listed *listed);
 bool notice_write(struct writer *writer, const struct notice *notice);
 bool notice_read(struct reader *reader, struct notice *notice);
+/* The same for those in a request's. */
+bool piece_write(struct writer *writer, const struct piece *piece);
+bool piece_read(struct reader *reader, struct piece *piece);

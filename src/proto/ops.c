@@ -44,4 +44,6 @@ const struct op_info op_table[OP_COUNT] = {
 	[OP_REMOVEXATTR] = {"removexattr", ON_NODE | HAS_XATTR, 0, ONCE},
 	[OP_LOCK] = {"lock", HAS_FILE | HAS_FLAGS | HAS_LOCK, 0, REDO},
 	[OP_TEST_LOCK] = {"test_lock", HAS_FILE | HAS_LOCK, HAS_LOCK, 0},
+	[OP_WRITE_BATCH] = {"write_batch", HAS_FILE | HAS_OFFSET | HAS_FLAGS | HAS_DATA, HAS_LENGTH,
+                            ONCE | REDO},
 };

@@ -65,6 +65,9 @@ enum op {
 	 * whichever file took them, and last until they are unlocked or the session ends. */
 	OP_LOCK,
 	OP_TEST_LOCK, /* replies with a conflicting lock, or LOCK_TYPE_NONE */
+	/* Data: `struct piece`s, which are written in turn until one fails. The reply gives the sum
+	 * of the bytes that were. Flags: WRITE_IN_ORDER, for `offset`. */
+	OP_WRITE_BATCH,
 	OP_COUNT
 };
 

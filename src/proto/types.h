@@ -13,7 +13,8 @@ enum proto_feature {
 	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag, and HINT_STABLE */
 	FEATURE_LOOSE = BIT(4),           /* HINT_LOOSE */
 	FEATURE_LOCK_QUEUE = BIT(5),      /* STATUS_QUEUED */
-	PROTO_FEATURES = BIT(6) - 1,
+	FEATURE_WRITE_BATCH = BIT(6),     /* OP_WRITE_BATCH */
+	PROTO_FEATURES = BIT(7) - 1,
 };
 
 #define HANDLE_MAX 176u
@@ -178,6 +179,14 @@ struct listed {
 	bool has_entry;
 	struct entry entry;
 };
+
+/* One write in the data of a WRITE_BATCH. */
+struct piece {
+	uint64_t offset;
+	struct span bytes; /* from 1 to INLINE_DATA_MAX */
+};
+
+#define PIECE_HEAD_SIZE 10u
 
 enum notice_kind {
 	/* In directory `ino`, `name` was made, removed or replaced. So the directory changed too.

@@ -11,6 +11,8 @@
 #include "client/cache/cache.h"
 #include "client/state/file.h"
 
+#define DEFER_NS (4 * NS_PER_MS)
+
 struct directory;
 
 enum call_state {
@@ -89,6 +91,8 @@ struct call {
 	uint64_t moved, writes_done;
 	uint64_t after; /* the size that earlier writes must have given the file, or 0 */
 	bool is_split, is_behind, may_be_behind, must_be_whole, extends, was_early, crossed_read;
+	bool was_deferred;
+	struct list members; /* of a batch */
 	unsigned children_left;
 	int child_error;
 	struct directory *directory; /* Listings. */
@@ -145,6 +149,9 @@ void call_start_after_writes(struct call *call, struct node *subject);
 void call_take_turn(struct call *call);
 /* Prepares and sends it, now or again. */
 void call_dispatch(struct call *call);
+/* In place of sending it now, for a release or a small write that nobody waits for. It leaves with
+ * the lane's next request, or within DEFER_NS. */
+void call_send_with_next(struct call *call);
 void call_end(struct call *call, int error);
 /* Runs `done` now, although the call goes on. */
 void call_answer_early(struct call *call);
@@ -155,6 +162,7 @@ void call_resume(struct call *call, void (*resume)(struct call *));
 bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
                void (*resume)(struct call *));
 
+void calls_init(struct client_lane *lane);
 /* The session has met a server: reclaims the open files if it is a new incarnation. */
 void calls_recover(struct client_lane *lane, const struct server_identity *identity);
 /* Has the server open those of the node's files that were opened with no request. */

@@ -24,9 +24,12 @@ void checks_conclude_stale(struct call *call);
 size_t call_payload_length(const struct call *call);
 /* Ends in call_end(), or in call_dispatch() if the server asks for something to be mended first. */
 void call_send(struct call *call);
-/* Sends a call that needs no memory and no turn in one batch with the lane's next, or in a moment.
- */
-void call_send_with_next(struct call *call);
+/* The same, leaving the deferred calls where they are. */
+void call_submit(struct call *call);
+
+/* batch.c */
+
+void calls_send_deferred(struct client_lane *lane);
 
 /* recover.c. Each takes the call, and later dispatches or ends it. */
 

@@ -90,6 +90,13 @@ void order_leave(struct call *call)
 	client_unlock(call->lane->client);
 }
 
+static void hurry_deferred_writes(const struct call *call)
+{
+	list_for_each(earlier, &call->subject->activity->order, struct call, order_link)
+		if (earlier->was_deferred)
+			loop_post(earlier->lane->loop, &earlier->lane->deferred_awaited);
+}
+
 bool order_must_wait(struct call *call)
 {
 	client_lock(call->lane->client);
@@ -100,6 +107,7 @@ bool order_must_wait(struct call *call)
 		call->blocked = true;
 		call->state = CALL_AWAITING_TURN;
 		call->subject->activity->blocked_count++;
+		hurry_deferred_writes(call);
 	}
 	client_unlock(call->lane->client);
 	return wait;

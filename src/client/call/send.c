@@ -3,13 +3,17 @@
 #include "util/log.h"
 
 #define GRACE_RETRY_NS (100 * NS_PER_MS)
-#define DEFER_NS NS_PER_MS
 
 size_t call_payload_length(const struct call *call)
 {
 	if (op_table[call->request.op].reply_fields & HAS_DATA && call->request.op != OP_OPEN)
 		return call->request.length;
 	return call->request.data.length;
+}
+
+static bool is_write(const struct call *call)
+{
+	return call->request.op == OP_WRITE || call->request.op == OP_WRITE_BATCH;
 }
 
 static void grace_may_be_over(struct timer *timer)
@@ -155,7 +159,7 @@ static void attach_payload(struct call *call)
 	}
 	net->tail = request->data.at;
 	net->tail_length = request->data.length;
-	if (request->op == OP_READ || request->op == OP_WRITE) {
+	if (request->op == OP_READ || is_write(call)) {
 		net->inline_direction = direction;
 		net->inline_length = length;
 	}
@@ -192,7 +196,7 @@ static uint16_t hints_of(const struct call *call)
 	       (call->wants_stable && (lane->features & FEATURE_ATTRIBUTE_FLAGS) ? HINT_STABLE : 0);
 }
 
-static void submit(struct call *call)
+void call_submit(struct call *call)
 {
 	struct client_lane *lane = call->lane;
 	struct writer head = writer_of(call->head, sizeof(call->head));
@@ -206,7 +210,7 @@ static void submit(struct call *call)
 		call_end(call, -ESTALE);
 		return;
 	}
-	if (call->request.op == OP_WRITE && !call->raw && !add_write_order(call)) {
+	if (is_write(call) && !call->raw && !add_write_order(call)) {
 		call_end(call, -STATUS_EARLY);
 		return;
 	}
@@ -228,27 +232,8 @@ static void submit(struct call *call)
 	lane_submit(lane->net, &call->net);
 }
 
-static void send_deferred(struct timer *timer)
-{
-	struct client_lane *lane = container_of(timer, struct client_lane, deferred_due);
-
-	timer_stop(lane->loop, timer);
-	for (struct call *call; (call = list_pop(&lane->deferred, struct call, wait_link));)
-		submit(call);
-}
-
 void call_send(struct call *call)
 {
-	send_deferred(&call->lane->deferred_due);
-	submit(call);
-}
-
-void call_send_with_next(struct call *call)
-{
-	struct client_lane *lane = call->lane;
-
-	list_append(&lane->deferred, &call->wait_link);
-	lane->deferred_due.fire = send_deferred;
-	if (!timer_is_running(&lane->deferred_due))
-		timer_start(lane->loop, &lane->deferred_due, DEFER_NS);
+	calls_send_deferred(call->lane);
+	call_submit(call);
 }

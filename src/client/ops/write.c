@@ -1,5 +1,4 @@
-/* Writes, and answering them before the server has. Each is sent at once: batching them is no
- * faster over TCP or Soft-RoCE, and would keep answered bytes on the client for longer. */
+/* Writes, and answering them before the server has. */
 #include "client/call/order.h"
 #include "client/call/split.h"
 #include "client/ops/io.h"
@@ -93,6 +92,28 @@ static void pages_are_dropped(struct call *call)
 	answer_what_fits(lane);
 }
 
+/* Small writes that come in a stream wait a moment, to share a request. The first goes at once. */
+static bool defer_if_streaming(struct call *call)
+{
+	struct client_lane *lane = call->lane;
+	struct file *file = call->file;
+	uint64_t now_ns = loop_now_ns(lane->loop);
+
+	if (call->bulk || call->was_deferred || call->was_early || call->moved ||
+	    !(call->is_behind || list_is_linked(&call->behind_link)) ||
+	    !(lane->features & FEATURE_WRITE_BATCH))
+		return false;
+	client_lock(lane->client);
+	call->was_deferred =
+		file->written_ns + DEFER_NS > now_ns && !file->node->activity->blocked_count;
+	file->written_ns = now_ns;
+	client_unlock(lane->client);
+	if (!call->was_deferred)
+		return false;
+	call_send_with_next(call);
+	return true;
+}
+
 static bool write_at_turn(struct call *call)
 {
 	bool drops_first = call->crossed_read && !call->file->bypasses, waits = false;
@@ -111,7 +132,7 @@ static bool write_at_turn(struct call *call)
 	}
 	if (error)
 		call_end(call, error);
-	return !error && !waits && split_call(call);
+	return !error && !waits && !defer_if_streaming(call) && split_call(call);
 }
 
 static bool written(struct call *call)

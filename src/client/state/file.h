@@ -29,7 +29,8 @@ struct file {
 	bool near_full; /* so its writes wait for the server */
 	int error;      /* the first of a write that was answered early */
 
-	uint64_t version; /* of the contents at the open, until cache_file_used() */
+	uint64_t written_ns; /* when a small write last had its turn */
+	uint64_t version;    /* of the contents at the open, until cache_file_used() */
 };
 
 /* `flags` are OPEN_*. It has one reference, and no node yet. */

@@ -26,7 +26,9 @@ struct client_lane {
 
 	/* Calls that nobody waits for, which leave with the next request. */
 	struct list deferred;
+	unsigned deferred_count;
 	struct timer deferred_due;
+	struct post deferred_awaited;
 
 	struct op_stats ops[OP_COUNT];
 	struct caller_stats callers[STATS_CALLERS_MAX];

@@ -15,6 +15,7 @@
 #define DIRECT_ALIGNMENT 4096u
 #define DIRECT_SIZE_MIN (64 * KIB)
 #define COPY_SIZE_MAX (64 * MIB)
+#define RUN_PIECES_MAX 16
 #define SPACE_CHECK_NS (100 * NS_PER_MS) /* for what others write */
 
 static bool fits_in_file(uint64_t offset, uint64_t length)
@@ -172,9 +173,9 @@ static bool is_near_full(struct server_op *op, int error)
 	return file->near_full;
 }
 
-static int finish_write(struct server_op *op, int error)
+static int finish_write(struct server_op *op, uint64_t end, int error)
 {
-	write_has_ended(op->file, position(op), error);
+	write_has_ended(op->file, end, error);
 	if (op->session->features & FEATURE_NEAR_FULL)
 		op->reply.near_full = is_near_full(op, error);
 	/* A failed write may still have changed the file. */
@@ -196,7 +197,7 @@ static void uring_has_written(struct uring_job *job, int result)
 	if (result < 0 ? worker_may_do_better(result) : remaining(op).iov_len > 0)
 		op_continue(op, WOULD_BLOCK);
 	else
-		op_continue(op, finish_write(op, MIN(result, 0)));
+		op_continue(op, finish_write(op, position(op), MIN(result, 0)));
 }
 
 static int write_part(struct server_op *op, struct iovec part)
@@ -256,7 +257,56 @@ int serve_write(struct server_op *op)
 		else if (wrote != -EINTR)
 			error = wrote ? wrote : -EIO;
 	}
-	return finish_write(op, error);
+	return finish_write(op, position(op), error);
+}
+
+/* Writes the next piece, and those that continue it, in one call. */
+static int write_run(struct server_op *op, struct reader *pieces, uint64_t *end)
+{
+	struct iovec parts[RUN_PIECES_MAX];
+	uint64_t start = 0;
+	size_t count = 0, length = 0;
+	struct piece piece;
+
+	for (struct reader ahead = *pieces;
+	     count < ARRAY_SIZE(parts) && piece_read(&ahead, &piece) &&
+	     (!count || piece.offset == start + length);
+	     *pieces = ahead) {
+		start = piece.offset - length;
+		parts[count++] = (struct iovec){(char *)piece.bytes.at, piece.bytes.length};
+		length += piece.bytes.length;
+	}
+	if (!count || !fits_in_file(start, length))
+		return count ? -EFBIG : -EPROTO;
+
+	int wrote = checked(pwritev(op->file->fd, parts, (int)count, (off_t)start));
+
+	if (wrote <= 0)
+		return wrote ? wrote : -EIO;
+	op->moved += (uint32_t)wrote;
+	*end = MAX(*end, start + (uint32_t)wrote);
+	return (size_t)wrote < length ? -EIO : 0;
+}
+
+int serve_write_batch(struct server_op *op)
+{
+	struct reader pieces = reader_of(op->request.data.at, op->request.data.length);
+	uint64_t end = 0;
+
+	if (op->file->access.flags & OPEN_APPEND)
+		return -EPERM;
+	if (op->request.flags & (WRITE_IN_ORDER - 1))
+		return -EINVAL;
+	if (write_is_early(op))
+		return -STATUS_EARLY;
+
+	int error = act_as_writer(op->file);
+
+	if (error)
+		return error;
+	while (!error && pieces.left)
+		error = write_run(op, &pieces, &end);
+	return finish_write(op, end, error);
 }
 
 static void uring_has_synced(struct uring_job *job, int result)

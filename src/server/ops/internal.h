@@ -41,6 +41,7 @@ int serve_release(struct server_op *op);
 /* data.c */
 int serve_read(struct server_op *op);
 int serve_write(struct server_op *op);
+int serve_write_batch(struct server_op *op);
 int serve_fsync(struct server_op *op);
 int serve_fallocate(struct server_op *op);
 int serve_lseek(struct server_op *op);

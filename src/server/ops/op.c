@@ -56,6 +56,7 @@ static const struct handler {
 	[OP_REMOVEXATTR] = {serve_removexattr, 0},
 	[OP_LOCK]        = {serve_lock,        NEEDS_FILE},
 	[OP_TEST_LOCK]   = {serve_test_lock,   NEEDS_FILE},
+	[OP_WRITE_BATCH] = {serve_write_batch, NEEDS_FILE | IN_ORDER},
 };
 /* clang-format on */
 

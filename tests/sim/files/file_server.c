@@ -245,6 +245,24 @@ static int serve_write(struct served *op, unsigned ino)
 	return 0;
 }
 
+static int serve_write_batch(struct served *op, unsigned ino)
+{
+	struct file_request batch = op->request;
+	struct reader pieces = reader_of(batch.data.at, batch.data.length);
+	uint64_t moved = 0;
+	int error = 0;
+
+	for (struct piece piece; !error && piece_read(&pieces, &piece); op->request.flags = 0) {
+		op->request.offset = piece.offset;
+		op->request.data = piece.bytes;
+		error = serve_write(op, ino);
+		moved += error ? 0 : piece.bytes.length;
+	}
+	op->request = batch;
+	op->reply.length = moved;
+	return moved ? 0 : error;
+}
+
 static int serve_read(struct served *op, unsigned ino)
 {
 	const struct version *version = disk_current(ino);
@@ -321,6 +339,8 @@ static int serve_on_file(struct served *op)
 		return -STATUS_NOT_OPEN;
 	if (op->request.op == OP_LOCK)
 		return serve_lock(op, ino);
+	if (op->request.op == OP_WRITE_BATCH)
+		return serve_write_batch(op, ino);
 	return op->request.op == OP_READ ? serve_read(op, ino) : serve_write(op, ino);
 }
 
