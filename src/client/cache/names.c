@@ -87,6 +87,13 @@ static uint32_t grant_name(struct client_lane *lane, struct node *holder, uint32
 	return grant_ms;
 }
 
+/* A thread that checks a cached name takes no lock, and then drops only what it began with. So if
+ * another has been granted the name since, that grant stays until its notice expires it. */
+static bool was_just_granted(const struct node *node, struct asked asked)
+{
+	return node && cached(node)->name_until_ns > asked.at_ns + GRANT_LONG_MS * NS_PER_MS;
+}
+
 /* The kernel drops the name itself, when it wakes with the reply that says so. */
 static void displace(struct client *client, struct node *node)
 {
@@ -110,9 +117,12 @@ uint32_t cache_name_is_missing(struct client_lane *lane, struct node *parent, st
 	uint64_t until_ns = MAX(cached(parent)->attributes_until_ns, asked.at_ns);
 	uint32_t grant_ms = (uint32_t)MIN((until_ns - asked.at_ns) / NS_PER_MS, GRANT_LONG_MS);
 
-	if (!cache_raced(client, asked, parent->ino, name)) {
-		if (!stands_for_missing(node_at(client, parent, name)))
-			displace(client, node_at(client, parent, name));
+	struct node *there = node_at(client, parent, name);
+
+	if (!cache_raced(client, asked, parent->ino, name) &&
+	    (stands_for_missing(there) || !was_just_granted(there, asked))) {
+		if (!stands_for_missing(there))
+			displace(client, there);
 		if (grant_ms && !retries_forbid_missing_name(client, parent, name))
 			holder = add_placeholder(client, parent, name, NULL);
 	}
@@ -129,7 +139,7 @@ void cache_we_made(struct client *client, struct node *parent, struct span name)
 
 /* Returns whether this is now the node's place. */
 static bool store_place(struct client *client, struct node *node, struct node *parent,
-                        struct span name, bool raced)
+                        struct span name, struct asked asked, bool raced)
 {
 	struct node *there = node_at(client, parent, name);
 
@@ -139,7 +149,8 @@ static bool store_place(struct client *client, struct node *node, struct node *p
 	if (there == node)
 		return true;
 	/* An outdated reply must not hide a name that the next notice has to expire. */
-	if (there && cache_name_is_granted(client, there) && (raced || stands_for_missing(there)))
+	if (there && cache_name_is_granted(client, there) &&
+	    (raced || stands_for_missing(there) || was_just_granted(there, asked)))
 		return false;
 	if (object_of(client, there) == node)
 		node_unplace(client, there);
@@ -183,7 +194,7 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
 	sweep_catch_up(client, node);
 	sweep_hurry(client, node);
 
-	bool placed = store_place(client, node, parent, name, raced);
+	bool placed = store_place(client, node, parent, name, asked, raced);
 	bool has_several = S_ISREG(node->type) && entry->attributes.nlink > 1;
 	struct node *holder = placed && !raced ? node : NULL;
 

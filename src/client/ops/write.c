@@ -42,15 +42,15 @@ static void update_pages(struct call *call, struct extent believed, struct exten
 {
 	struct file *file = call->file;
 	bool goes_round =
-		file->direct && ((call->request.flags & WRITE_APPEND) || call->crossed_read);
+		call->crossed_read || (file->direct && (call->request.flags & WRITE_APPEND));
 
 	if (!goes_round && believed.start == written.start) {
 		cache_grew(call->lane->client, file->node, believed.end);
 	} else if (cache_wrote_round(call->lane->client, file->node, believed, written)) {
 		call->awaited = file->node;
-		/* Through the cache, the writer holds the last page locked until it has our answer.
-		 */
-		call->patience_ns = !file->direct;
+		/* Through the cache, the writer may hold the last page locked until it has our
+		 * answer. */
+		call->patience_ns = file->direct ? 0 : call->crossed_read ? WAKE_NS : 1;
 	}
 }
 
@@ -82,16 +82,6 @@ static void record_outcome(struct call *call)
 	client_unlock(client);
 }
 
-static void pages_are_dropped(struct call *call)
-{
-	struct client_lane *lane = call->lane;
-
-	if (call->may_be_behind)
-		list_append(&lane->unanswered, &call->behind_link);
-	call_dispatch(call);
-	answer_what_fits(lane);
-}
-
 /* Small writes that come in a stream wait a moment, to share a request. The first goes at once. */
 static bool defer_if_streaming(struct call *call)
 {
@@ -116,23 +106,17 @@ static bool defer_if_streaming(struct call *call)
 
 static bool write_at_turn(struct call *call)
 {
-	bool drops_first = call->crossed_read && !call->file->bypasses, waits = false;
 	int error = 0;
 
-	if (call->was_early || drops_first) {
+	/* If the writes that it waited for have failed, it would leave zeros in their place. */
+	if (call->was_early) {
 		client_lock(call->lane->client);
-		/* If the writes that it waited for have failed, it would leave zeros in their
-		 * place. */
-		error = call->was_early ? call->file->error : 0;
-		/* Not for long: the writer itself, or a read that waits for it, may hold a page. */
-		waits = drops_first &&
-		        call_wait(call, call->file->node, WAKE_NS, pages_are_dropped);
-		call->crossed_read &= !drops_first;
+		error = call->file->error;
 		client_unlock(call->lane->client);
 	}
 	if (error)
 		call_end(call, error);
-	return !error && !waits && !defer_if_streaming(call) && split_call(call);
+	return !error && !defer_if_streaming(call) && split_call(call);
 }
 
 static bool written(struct call *call)
@@ -189,8 +173,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, data.at);
 		if (flags & WRITE_WHOLE)
 			cache_patch_pages(file->node, call->extent, (char *)data.at);
-		/* This writer holds no page, so it can wait until they have been dropped. */
-		if (file->near_full || (call->crossed_read && file->bypasses))
+		if (file->near_full || call->crossed_read)
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)
 			order_join(call, file->node, ALL_BYTES, ALL_BYTES);
@@ -204,7 +187,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	}
 	call->prepare = write_at_turn;
 	call->finish = written;
-	if (flags == WRITE_BEHIND && !call->crossed_read)
+	if (flags == WRITE_BEHIND)
 		list_append(&lane->unanswered, &call->behind_link);
 	call_start(call);
 	answer_what_fits(lane);
