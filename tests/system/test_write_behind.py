@@ -44,6 +44,20 @@ def test_pending_writes_that_overlap_keep_their_order(pair):
     assert_same((pair.stored / "file").read_bytes(), wanted)
 
 
+@pytest.mark.also_in_guest
+@pytest.mark.no_bystanders("their calls send what is waiting")
+@pytest.mark.parametrize("size", [100, 4096])
+@pytest.mark.parametrize("step", [1, 37], ids=["in sequence", "scattered"])
+def test_stream_of_small_writes_shares_requests(lab, server, size, step):
+    mount, data = lab.mount(server, lanes=1), noise(100 * size)
+    (server.directory / "file").write_bytes(bytes(len(data) * (step > 1)))
+    with opened(mount / "file", os.O_WRONLY) as fd:
+        for at in (number * step % 100 * size for number in range(100)):
+            os.pwrite(fd, data[at:at + size], at)
+    assert_same((server.directory / "file").read_bytes(), data)
+    assert mount.ops()["write_batch"] and mount.ops()["write"] + mount.ops()["write_batch"] < 100
+
+
 def test_truncate_comes_after_pending_writes(pair):
     with writes_pending(pair, (noise(500_000), 0)) as fd:
         call = start_waiting(pair.mount_a, os.ftruncate, fd, 10)
@@ -125,6 +139,17 @@ def roomy(lab):
 
 def fill(mount):
     kernel.mount("tmpfs", mount.server.directory, None, "size=1m", kernel.MS_REMOUNT)
+
+
+@pytest.mark.also_in_guest
+def test_disk_that_fills_during_a_stream_of_small_writes_keeps_a_true_beginning(roomy):
+    (roomy.server.directory / "filler").write_bytes(bytes(MIB - 20 * 4096))
+    data = noise(100 * 3000)
+    with fails_with(errno.ENOSPC), opened(roomy / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        fill(roomy)
+        for at in range(0, len(data), 3000):
+            os.write(fd, data[at:at + 3000])
+    assert_same((roomy.server.directory / "file").read_bytes(), data[:20 * 4096])
 
 
 def test_full_disk_is_reported_by_close(roomy):

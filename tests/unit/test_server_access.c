@@ -232,6 +232,35 @@ TEST(another_sessions_open_file_and_ticket_are_of_no_use)
 	       .ticket = span_of(raised, ticket.length));
 }
 
+TEST(batch_of_writes_stops_at_the_first_that_is_refused)
+{
+	struct client *client = serve_data(NO_SQUASH);
+	struct piece pieces[] = {{6, TEXT("x")},
+	                         {0, TEXT("a")},
+	                         {1, TEXT("bc")},
+	                         {INT64_MAX, TEXT("y")},
+	                         {4, TEXT("z")}};
+	uint8_t bytes[100];
+	struct writer writer = writer_of(bytes, sizeof(bytes));
+
+	make_file("data/file", "--------", 0666);
+	for (size_t i = 0; i < ARRAY_SIZE(pieces); i++)
+		ck_assert(piece_write(&writer, &pieces[i]));
+
+	struct span all = span_of(bytes, writer.length);
+	uint64_t reading = open_as(client, ALICE, "file", OPEN_READ);
+	uint64_t writing = open_as(client, ALICE, "file", OPEN_WRITE);
+
+	EXPECT(EBADF, client, OP_WRITE_BATCH, .file = reading, .data = all);
+	EXPECT(EINVAL, client, OP_WRITE_BATCH, .file = writing, .data = all, .flags = WRITE_APPEND);
+	EXPECT(EPROTO, client, OP_WRITE_BATCH, .file = writing,
+	       .data = span_of(bytes, PIECE_HEAD_SIZE));
+	ck_assert_str_eq(text_of("data/file"), "--------");
+	EXPECT(0, client, OP_WRITE_BATCH, .file = writing, .data = all);
+	ck_assert_int_eq(answer.length, 4);
+	ck_assert_str_eq(text_of("data/file"), "abc---x-");
+}
+
 TEST(devices_and_fifos_are_never_opened)
 {
 	struct client *client = serve_data(NO_SQUASH);
@@ -254,9 +283,9 @@ TEST(devices_and_fifos_are_never_opened)
 TEST(read_only_export_refuses_every_mutation)
 {
 	struct client *client = serve_data(NO_SQUASH "read_only = yes\n");
-	enum op ops[] = {OP_SETATTR, OP_MKNOD,     OP_MKDIR,    OP_SYMLINK,    OP_LINK,
-	                 OP_UNLINK,  OP_RMDIR,     OP_RENAME,   OP_CREATE,     OP_WRITE,
-	                 OP_COPY,    OP_FALLOCATE, OP_SETXATTR, OP_REMOVEXATTR};
+	enum op ops[] = {OP_SETATTR, OP_MKNOD,     OP_MKDIR,    OP_SYMLINK,     OP_LINK,
+	                 OP_UNLINK,  OP_RMDIR,     OP_RENAME,   OP_CREATE,      OP_WRITE,
+	                 OP_COPY,    OP_FALLOCATE, OP_SETXATTR, OP_REMOVEXATTR, OP_WRITE_BATCH};
 
 	make_file("data/file", "kept", 0666);
 
