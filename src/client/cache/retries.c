@@ -24,7 +24,7 @@ struct retry {
 	uint64_t place, found_ino, found_size;
 	uint64_t missed_ns; /* when the name was first found missing */
 	bool is_missing, was_cached, has_repeated, has_passed_directory;
-	bool may_be_another; /* the step may have been the next system call's */
+	bool may_be_another; /* it went on after a missing name, as the next system call would */
 
 	uint64_t denied_id;
 	uint32_t denied_uid;
@@ -143,8 +143,8 @@ void retries_note_lookup(struct client *client, uint32_t tid, const struct node 
 		return;
 	}
 	retry->has_repeated = retry->is_missing;
-	retry->may_be_another = retry->is_missing && !retry->was_cached;
-	if (entry && tid && (retry->is_unsure || retry->has_repeated))
+	retry->may_be_another |= retry->is_missing;
+	if (entry && tid && (retry->is_unsure || retry->may_be_another))
 		entry->name_grant_ms = 0;
 	retry->was_cached = !retry->is_missing && place != retry->place &&
 	                    cache_object_at(client, parent, name);
@@ -210,7 +210,7 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 		         : retry->has_passed_directory && !retry->was_checked ? place
 		                                                              : place | path;
 		if (retry->may_be_another) {
-			checks |= path;
+			checks |= place | path;
 			since->stamp = retry->refused_stamp;
 		}
 		if (!name.length)
