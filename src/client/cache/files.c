@@ -100,19 +100,14 @@ void doubt_direct_growth(struct client *client, struct node *node)
 }
 
 /* For an open or a lock, which cannot wait for the invalidation to be repeated. */
-static void settle_size(struct client *client, struct node *node, uint64_t size)
+static void doubt_recent_size(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
 
-	if (known->size_max <= size || known->quiet_until_ns <= now_ns(client)) {
-		if (known->size_may_be_undone &&
-		    known->inode_forced_ns + LATE_WAKE_NS > now_ns(client))
-			known->size_min = MIN(known->size_min, known->forced_size);
-		if (has_just_grown(client, known->open))
-			known->size_min = MIN(known->size_min, known->open->grown_from);
-	}
-	if (known->size_max > size)
-		cache_owe_size(client, node);
+	if (known->size_may_be_undone && known->inode_forced_ns + LATE_WAKE_NS > now_ns(client))
+		known->size_min = MIN(known->size_min, known->forced_size);
+	if (has_just_grown(client, known->open))
+		known->size_min = MIN(known->size_min, known->open->grown_from);
 }
 
 static bool is_busy(const struct node *node)
@@ -170,7 +165,11 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 		reply->version && attributes->limit == LIMIT_NONE ? known->attributes_until_ns : 0;
 	file->version = reply->version;
 	known->root_may_read = !file->opener.uid && (file->access & OPEN_READ);
-	settle_size(client, node, attributes->size);
+	/* Raising the size would cross the question of whoever is owed a smaller one. */
+	if (known->size_max <= attributes->size || known->quiet_until_ns <= now_ns(client))
+		doubt_recent_size(client, node);
+	if (known->size_max > attributes->size)
+		cache_owe_size(client, node);
 	if (!is_alone || client->cache->dropping)
 		return is_busy(node);
 
@@ -334,7 +333,9 @@ void cache_lock_taken(struct client *client, struct node *node, bool is_stable)
 {
 	struct cached *known = cached(node);
 
-	settle_size(client, node, known->attributes.size);
+	doubt_recent_size(client, node);
+	if (known->size_max > known->attributes.size)
+		cache_owe_size(client, node);
 	if (!is_stable || !known->pages_are_exact || known->size_max != known->attributes.size ||
 	    known->size_min != known->size_max)
 		invalidate_pages(client, node, ALL_BYTES);

@@ -340,9 +340,19 @@ void call_conclude(struct call *call)
 	call_free(call);
 }
 
+static void pause_is_over(struct timer *timer)
+{
+	call_conclude(container_of(timer, struct call, timer));
+}
+
 static void conclude_after_invalidation(struct call *call)
 {
 	let_go(call);
+	if (!call->awaited) {
+		call->timer.fire = pause_is_over;
+		timer_start(call->lane->loop, &call->timer, call->patience_ns);
+		return;
+	}
 	client_lock(call->lane->client);
 
 	bool waits = call_wait(call, call->awaited, call->patience_ns, call_conclude);

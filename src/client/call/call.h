@@ -73,7 +73,8 @@ struct call {
 	struct asked walked;
 	uint64_t unheard, refused_ns;
 	struct node *size_asked_of; /* see cache_size_asked() */
-	/* Set by `finish`: what call_wait() is to wait for before `done`, and for how long. */
+	/* Set by `finish`: whose invalidations `done` waits for, and for how long at most. With no
+	 * node, it waits for that long. */
 	struct node *awaited;
 	uint64_t patience_ns;
 	struct cache_wait wait;

@@ -29,7 +29,7 @@ static bool has_read(struct call *call)
 		client_lock(call->lane->client);
 		if (cache_read_met_end(call->lane->client, call->file->node,
 		                       (struct extent){call->extent.start, end}, call->asked) &&
-		    !call->file->direct)
+		    !call->is_direct_read)
 			call->patience_ns = WAKE_NS;
 		client_unlock(call->lane->client);
 	}
@@ -47,7 +47,7 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	cache_read_began(call->lane, file, call->tid, call->extent);
 	if (!call->is_direct_read)
 		cache_pages_read(file->node, call->extent);
-	if (!file->direct && cache_size_asked(file->node, call->extent.end))
+	if (!call->is_direct_read && cache_size_asked(file->node, call->extent.end))
 		call->size_asked_of = file->node;
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);

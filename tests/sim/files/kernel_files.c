@@ -198,6 +198,8 @@ int kernel_truncate(struct thread *thread, struct kernel_inode *inode, struct fi
 			answer.reply.entry.attributes.grant_ms = 0;
 		kernel_apply(thread->kernel, inode, &answer.reply.entry.attributes, 0);
 	}
+	trace("thread %u of mount %u, with id %u: truncating %u gives %d", (unsigned)thread->owner,
+	      thread->kernel->index, thread->tid, inode->ino, answer.error);
 	inode->size_is_unstable = false;
 	overlap_end(&thread->kernel->truncations[inode->ino]);
 	kernel_unlock(&inode->is_locked);

@@ -205,6 +205,13 @@ static int try_open(struct walk *walk, struct path path, uint32_t flags, bool cr
 	result = kernel_await(&answer) ? answer.error : finish_open(walk, flags, &answer, fd);
 	trace("thread %u of mount %u: opening %u gives %d", (unsigned)walk->thread->owner,
 	      walk->kernel->index, walk->inode->ino, result);
+	/* The VFS truncates once more, with no request, when any write has ended. */
+	if (result >= 0 && (flags & OPEN_TRUNCATE)) {
+		kernel_lock(&walk->inode->is_locked);
+		walk->inode->size = 0;
+		pages_drop(walk->inode, ALL_BYTES);
+		kernel_unlock(&walk->inode->is_locked);
+	}
 	if (flags & OPEN_TRUNCATE)
 		overlap_end(&walk->kernel->truncations[walk->inode->ino]);
 	return result;

@@ -17,6 +17,7 @@ struct program {
 	struct descriptor file, directory;
 	struct view view;
 	uint64_t began_ns, stale_ns;
+	uint64_t renames_ns; /* when those that were running then began */
 	bool writes;
 };
 
@@ -42,8 +43,8 @@ static uint64_t walk_began_ns(const struct program *program)
 		           world.trouble_from_ns ? world.trouble_from_ns : UINT64_MAX) -
 		       MS(100);
 	if (renames->running || renames->ended_ns >= program->began_ns)
-		return MIN(renames->began_ns, program->began_ns);
-	return program->began_ns;
+		return MIN(renames->began_ns, program->renames_ns);
+	return program->renames_ns;
 }
 
 static bool succeeded(struct program *program, const char *call, struct path path, int result)
@@ -70,9 +71,12 @@ static bool succeeded(struct program *program, const char *call, struct path pat
 
 static bool begin(struct program *program)
 {
+	const struct overlap *renames = &program->thread.kernel->renames;
+
 	trace("thread %u of mount %u begins a call", (unsigned)program->thread.owner,
 	      program->view.mount);
 	program->began_ns = now_ns();
+	program->renames_ns = renames->running ? renames->began_ns : now_ns();
 	return true;
 }
 
@@ -199,18 +203,25 @@ static void use_file_under_lock(struct program *program)
 		sys_close(&program->thread, &program->file);
 }
 
+/* A rename moves what the kernel had cached under the old name, until that is expired. */
+static void check_unchecked_file(struct program *program, struct path path, uint64_t began_ns,
+                                 unsigned ino)
+{
+	const struct overlap *renames = &program->thread.kernel->renames;
+
+	if (!renames->running && renames->ended_ns + MS(100) < program->began_ns)
+		check_file(path, began_ns, false, ino);
+}
+
 static void stat_file(struct program *program)
 {
 	struct path path = pick_path();
-	struct kernel *kernel = program->thread.kernel;
 	struct attributes attributes;
 	int ino;
 
 	if (!CALL(program, "stat", path, ino, sys_stat(&program->thread, path, &attributes)))
 		return;
-	/* A rename moves what the kernel had cached under the old name, until that is expired. */
-	if (!kernel->renames.running && kernel->renames.ended_ns + MS(100) < program->began_ns)
-		check_file(path, program->began_ns, false, (unsigned)ino);
+	check_unchecked_file(program, path, program->began_ns, (unsigned)ino);
 	check_version((unsigned)ino, program->began_ns, attributes.blocks);
 	check_size((struct view){program->view.mount, .ino = (unsigned)ino}, program->began_ns,
 	           attributes.size, false);
@@ -252,9 +263,14 @@ static void truncate_by_name(struct program *program)
 	struct path path = pick_path();
 	int ino;
 
-	if (CALL(program, "truncate", path, ino,
-	         sys_truncate(&program->thread, path, pick(2 * PAGE))))
-		check_file(path, walk_began_ns(program), world.features, (unsigned)ino);
+	if (!CALL(program, "truncate", path, ino,
+	          sys_truncate(&program->thread, path, pick(2 * PAGE))))
+		return;
+	/* A server of the first release cannot check a truncation's name. */
+	if (world.features)
+		check_file(path, walk_began_ns(program), true, (unsigned)ino);
+	else
+		check_unchecked_file(program, path, walk_began_ns(program), (unsigned)ino);
 }
 
 static void act(struct program *program)

@@ -58,7 +58,8 @@ static bool was_truncated(unsigned ino, uint64_t since_ns)
 static bool may_keep_old_size(struct view view, uint64_t began_ns)
 {
 	const struct kernel_inode *inode = &world.kernels[view.mount]->inodes[view.ino];
-	bool crossed = inode->invalidated_ns >= began_ns || inode->size_is_unstable;
+	bool crossed = inode->invalidated_ns >= began_ns || inode->size_is_unstable ||
+	               world.kernels[view.mount]->truncations[view.ino].ended_ns >= began_ns;
 	/* Straight after an open or a lock, only something new may be what it crosses. */
 	bool is_excused =
 		now_ns() >= view.fresh_ns + WAKE_NS ||
