@@ -11,8 +11,6 @@
 #include "client/cache/cache.h"
 #include "client/state/file.h"
 
-#define DEFER_NS (4 * NS_PER_MS)
-
 struct directory;
 
 enum call_state {
@@ -151,7 +149,7 @@ void call_take_turn(struct call *call);
 /* Prepares and sends it, now or again. */
 void call_dispatch(struct call *call);
 /* In place of sending it now, for a release or a small write that nobody waits for. It leaves with
- * the lane's next request, or within DEFER_NS. */
+ * the lane's next request, or within a few milliseconds. */
 void call_send_with_next(struct call *call);
 void call_end(struct call *call, int error);
 /* Runs `done` now, although the call goes on. */

@@ -6,6 +6,8 @@
 /* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
 #define BEHIND_BYTES_MAX (8 * MIB)
 #define BEHIND_COUNT_MAX 128
+/* Small writes that come this close together are a stream. */
+#define STREAM_GAP_NS (20 * NS_PER_MS)
 
 static size_t length_of(const struct call *call)
 {
@@ -95,7 +97,7 @@ static bool defer_if_streaming(struct call *call)
 		return false;
 	client_lock(lane->client);
 	call->was_deferred =
-		file->written_ns + DEFER_NS > now_ns && !file->node->activity->blocked_count;
+		file->written_ns + STREAM_GAP_NS > now_ns && !file->node->activity->blocked_count;
 	file->written_ns = now_ns;
 	client_unlock(lane->client);
 	if (!call->was_deferred)
