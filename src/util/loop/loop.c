@@ -314,6 +314,8 @@ static bool run_watches(struct loop *loop, int timeout_ms)
 
 		if (watch)
 			watch->ready(watch, loop->events[i].events);
+		/* So that one link's bytes leave while the processor still has them cached. */
+		run_tasks(loop);
 	}
 	loop->event_count = 0;
 	return count > 0;

@@ -12,7 +12,8 @@
 
 struct loop;
 
-/* Runs at the end of the current turn, before the loop sleeps: the place to flush a batch. */
+/* Runs after the current descriptor's callback, or else at the end of the turn: the place to flush
+ * a batch. */
 struct task {
 	void (*run)(struct task *task);
 	struct list link;
