@@ -6,6 +6,7 @@ libserver_a_SOURCES += src/server/config/file.c
 libserver_a_SOURCES += src/server/config/internal.h
 libserver_a_SOURCES += src/server/config/rights.c src/server/config/rights.h
 libserver_a_SOURCES += src/server/config/settings.c src/server/config/settings.h
+libserver_a_SOURCES += src/server/fs/ancestry.c src/server/fs/ancestry.h
 libserver_a_SOURCES += src/server/fs/credentials.c src/server/fs/credentials.h
 libserver_a_SOURCES += src/server/fs/descriptors.c src/server/fs/descriptors.h
 libserver_a_SOURCES += src/server/fs/export.c src/server/fs/export.h

@@ -19,18 +19,27 @@ def test_many_directories_are_read_side_by_side(lab, server):
         assert sorted(entry.name for entry in listing) == names
 
 
-def test_deep_directory_is_served_until_it_leaves_the_export(lab, server):
-    mount = lab.mount(server)
-    fd = os.open(mount, os.O_PATH)
+@pytest.mark.parametrize("level, nested", [(1, False), (100, False), (1, True)],
+                         ids=["from the top", "from far down", "on a nested disk"])
+def test_deep_directory_is_served_until_it_leaves_the_export(lab, server, level, nested):
+    mount, stored, outside = lab.mount(server), server.directory, lab.directory() / "d"
+    (stored / "d/d/d").mkdir(parents=True)
+    if nested:
+        run(["mount", "-t", "tmpfs", "none", stored / "d/d/d"])
+    fd = os.open(mount / "d/d/d", os.O_PATH)
     for _ in range(1500):  # Deeper than one path can climb.
         os.mkdir("d", dir_fd=fd)
         fd, above = os.open("d", os.O_PATH, dir_fd=fd), fd
         os.close(above)
-    outside = lab.directory() / "d"
-    os.rename(server.directory / "d", outside)
-    with fails_with(errno.ESTALE, errno.ENOENT):
-        os.mkdir("escaped", dir_fd=fd)
+    os.rename(stored / ("d/" * level), stored / "moved")
+    os.mkdir("inside", dir_fd=fd)
+    os.rename(stored / "moved/d", outside)
+    for _ in range(2):
+        with fails_with(errno.ESTALE, errno.ENOENT):
+            os.mkdir("escaped", dir_fd=fd)
     os.close(fd)
+    if nested:
+        run(["umount", "--lazy", outside / "d"])
     run(["rm", "-r", outside])
 
 

@@ -22,7 +22,7 @@ struct descriptor {
 	uint64_t export; /* its export's serial number */
 	struct inode_id id;
 	struct volume volume;
-	atomic_uint depth; /* a directory's, below the export's root, when last checked */
+	atomic_uint depth; /* a directory's, from ancestry_check() */
 	uint64_t finder; /* the serial number of the session that looked it up, or 0 for several */
 
 	atomic_uint references;

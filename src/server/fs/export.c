@@ -46,6 +46,7 @@ int export_open(const struct export_settings *settings, const struct key *secret
 
 	int error = examine(export, settings->directory, &stat);
 
+	ancestry_init(&export->ancestry, export->root.id.ino, &export->volume);
 	if (error)
 		failure_set(failure, "cannot export %s: %s", settings->directory,
 		            error_text(error));
@@ -78,6 +79,7 @@ struct export *export_get(struct export *export)
 void export_put(struct export *export)
 {
 	if (export && atomic_fetch_sub(&export->references, 1) == 1) {
+		ancestry_fini(&export->ancestry);
 		fd_close(export->fd);
 		free(export->name);
 		free(export);

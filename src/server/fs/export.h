@@ -1,7 +1,8 @@
-/* An exported directory, held open. Nothing in it changes, so any thread may use it. */
+/* An exported directory, held open. Any thread may use it. */
 #pragma once
 
 #include "server/config/settings.h"
+#include "server/fs/ancestry.h"
 #include "server/fs/descriptors.h"
 #include "server/fs/name_cache.h"
 
@@ -13,6 +14,7 @@ struct export
 	int fd;
 	struct handle root;
 	struct volume volume;
+	struct ancestry ancestry;
 	/* Derived from the name and the directory, so no other export's handles pass. */
 	struct key seal;
 	bool reopens_by_handle;

@@ -1,6 +1,5 @@
 #include "server/fs/object.h"
 
-#include <limits.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,8 +8,6 @@
 #include "server/fs/fd.h"
 
 #define PATH_ONLY (O_PATH | O_NOFOLLOW | O_CLOEXEC)
-#define CLIMB_IN_ONE_MAX (PATH_MAX / 3)
-#define DEPTH_MAX 65536
 /* Remembered names can be stale enough to form a circle. */
 #define RECALL_DEPTH_MAX 64
 
@@ -22,71 +19,10 @@ void object_put(struct object *object)
 	object_init(object);
 }
 
-static bool is_root(const struct export *export, const struct statx *stat)
+static int confine(struct export *export, struct object *directory)
 {
-	return stat->stx_ino == export->root.id.ino && stat_device(stat) == export->volume.device;
-}
-
-/* For the usual case that the directory is as deep as it was. */
-static bool root_is_above(const struct export *export, int fd, unsigned depth)
-{
-	unsigned steps = MIN(depth, CLIMB_IN_ONE_MAX);
-	char path[3 * CLIMB_IN_ONE_MAX];
-	struct statx stat;
-
-	if (!depth)
-		return false;
-	for (unsigned i = 0; i < steps; i++)
-		memcpy(&path[3 * i], i + 1 < steps ? "../" : "..", 3);
-	if (steps == depth)
-		return !statx(fd, path, AT_STATX_DONT_SYNC, STATX_INO, &stat) &&
-		       is_root(export, &stat);
-
-	int above = openat(fd, path, PATH_ONLY);
-	bool is_above = above >= 0 && root_is_above(export, above, depth - steps);
-
-	fd_close(above);
-	return is_above;
-}
-
-/* Returns how many steps up the root is. */
-static int climb_to_root(const struct export *export, int fd)
-{
-	struct statx stat, below = {0};
-	int at = -1, result = -ESTALE;
-
-	for (int depth = 1; depth < DEPTH_MAX; depth++) {
-		int above = checked(openat(at < 0 ? fd : at, "..", PATH_ONLY));
-
-		fd_close(at);
-		at = above;
-		if (at < 0 && at != -ENOENT)
-			result = at;
-		if (at < 0 || stat_fd(at, &stat))
-			break;
-		if (is_root(export, &stat)) {
-			result = depth;
-			break;
-		}
-		if (stat.stx_ino == below.stx_ino && stat.stx_mnt_id == below.stx_mnt_id &&
-		    stat_device(&stat) == stat_device(&below))
-			break;
-		below = stat;
-	}
-	fd_close(at);
-	return result;
-}
-
-/* A local program may have moved a directory out since it was last used. */
-static int confine(const struct export *export, struct object *directory)
-{
-	if (root_is_above(export, directory->fd, directory->depth))
-		return 0;
-	if (!thread_may_block())
-		return WOULD_BLOCK;
-	credentials_become_server();
-
-	int depth = climb_to_root(export, directory->fd);
+	int depth = ancestry_check(&export->ancestry, directory->fd, &directory->volume,
+	                           directory->depth);
 
 	if (depth < 0)
 		return depth;

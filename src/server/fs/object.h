@@ -10,7 +10,7 @@ struct object {
 	struct handle handle;
 	struct volume volume;
 	int fd;         /* perhaps O_PATH; -1 in an empty object */
-	unsigned depth; /* a directory's, below the root */
+	unsigned depth; /* a directory's: 0 for the root, and see ancestry_check() */
 	bool owns_fd;
 	struct descriptor *descriptor; /* what `fd` belongs to, if it is in the table */
 	struct statx stat;             /* set by object_child() and object_adopt() */
