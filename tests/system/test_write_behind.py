@@ -56,6 +56,24 @@ def test_stream_of_small_writes_shares_requests(lab, server, size, step):
             os.pwrite(fd, data[at:at + size], at)
     assert_same((server.directory / "file").read_bytes(), data)
     assert mount.ops()["write_batch"] and mount.ops()["write"] + mount.ops()["write_batch"] < 100
+    assert sum(path["written_bytes"] for path in mount.paths()) == len(data)
+
+
+@pytest.mark.no_bystanders("they would wait for the server")
+def test_writes_in_sequence_outlast_a_restart_with_one_slot(lab):
+    server = lab.server(queue_depth=1)
+    mount, data = lab.mount(server, lanes=4), noise(100 * 8192)
+    (lab.path / "data").write_bytes(data)
+    os.mkfifo(lab.path / "go")
+    writer = lab.spawn(f"exec >{mount}/file; echo open >&2; read <{lab.path}/go; "
+                       f"exec dd if={lab.path}/data bs=8k status=none")
+    writer.wait_for_log("open")
+    server.pause()
+    (lab.path / "go").write_text("\n")
+    wait_until(lambda: mount.status()["pending_write_bytes"] == len(data), "writes to be held")
+    server.restart(kill=True)
+    assert writer.wait() == 0
+    assert_same((server.directory / "file").read_bytes(), data)
 
 
 def test_truncate_comes_after_pending_writes(pair):

@@ -226,14 +226,16 @@ bool cache_read_met_end(struct client *client, struct node *node, struct extent 
 {
 	struct cached *known = cached(node);
 	uint64_t end = got.end;
+	bool is_owed = known->size_is_owed || known->quiet_until_ns > now_ns(client);
 	/* The kernel takes the size from the first short read, and pads the others with zeros. One
 	 * that began past the end must not come before the answer that has the size. */
 	bool should_wait = got.start == end && end < known->size_max &&
-	                   end != known->attributes.size &&
-	                   (known->size_queries > 1 || known->size_is_owed ||
-	                    known->quiet_until_ns > now_ns(client));
+	                   end != known->attributes.size && (known->size_queries > 1 || is_owed);
 
 	size_was_given(client, node);
+	/* If it ignores this size too, those zeros must not stay. */
+	if (is_owed && end < known->size_max)
+		invalidate(client, node, INVALIDATE_PAGES);
 	if (node->activity->write_count || known->written_stamp > asked.stamp)
 		return false;
 	known->size_min = MIN(known->size_min, end);
@@ -297,6 +299,8 @@ void cache_grew(struct client *client, struct node *node, uint64_t size)
 	cached(node)->size_min = MAX(cached(node)->size_min, size);
 	cached(node)->size_max = MAX(cached(node)->size_max, size);
 	open->pending_end = MAX(open->pending_end, size);
+	/* Another descriptor's opener may have yet to wake with a smaller size. */
+	cached(node)->size_may_be_undone |= open->count > 1 && size > cached(node)->forced_size;
 }
 
 void cache_write_ended(struct client *client, struct node *node, uint64_t size)

@@ -88,7 +88,7 @@ static uint32_t grant_name(struct client_lane *lane, struct node *holder, uint32
 }
 
 /* A thread that checks a cached name takes no lock, and then drops only what it began with. So if
- * another has been granted the name since, that grant stays until its notice expires it. */
+ * another was granted the name at about that time, that grant stays until its notice expires it. */
 static bool was_just_granted(const struct node *node, struct asked asked)
 {
 	return node && cached(node)->name_until_ns > asked.at_ns + GRANT_LONG_MS * NS_PER_MS;

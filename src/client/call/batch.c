@@ -17,7 +17,7 @@ static void batch_done(struct call *batch)
 		call->reply.near_full = batch->reply.near_full;
 		call->unsure = batch->unsure;
 		left -= call->reply.length;
-		if (call->reply.length || batch->unsure)
+		if (call->reply.length || batch->unsure || batch->error == -EIO)
 			call_end(call, batch->error);
 		else
 			call_dispatch(call);
@@ -30,7 +30,8 @@ static bool may_follow(const struct call *call, const struct call *first, uint64
 	return call->file == first->file && call->after <= reached;
 }
 
-/* Moves `first`, and the deferred writes that may follow it, into the batch. */
+/* Moves `first`, and the deferred writes that may follow it, into the batch. Its extent is as long
+ * as their bytes. */
 static void fill(struct call *batch, struct call *first)
 {
 	struct writer writer = writer_of(batch->bulk, batch->memory_size);
@@ -42,6 +43,7 @@ static void fill(struct call *batch, struct call *first)
 			continue;
 		list_remove(&call->wait_link);
 		list_append(&batch->members, &call->wait_link);
+		batch->extent.end += call->request.data.length;
 		REQUIRE(piece_write(&writer,
 		                    &(struct piece){call->request.offset, call->request.data}));
 		reached = MAX(reached, call->extent.end);

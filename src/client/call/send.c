@@ -151,6 +151,8 @@ static void attach_payload(struct call *call)
 	uint32_t length = (uint32_t)call_payload_length(call);
 	struct request *net = &call->net;
 
+	if (request->op == OP_WRITE_BATCH)
+		net->overhead = length - (uint32_t)call->extent.end;
 	if (call->bulk) {
 		net->direction = direction;
 		net->bulk = call->bulk;

@@ -37,9 +37,10 @@ static struct file *take_opened(struct call *call)
 
 static void attach(struct call *call, struct node *node)
 {
+	call->opened->is_buffered = call->reply.entry.attributes.flags & ATTRIBUTE_BUFFERED;
 	/* The kernel cuts a write that goes round its cache where the program's pages end. */
-	call->opened->bypasses &= (call->reply.entry.attributes.flags & ATTRIBUTE_BUFFERED) &&
-	                          !node_may_be_mapped_for_writing(node);
+	call->opened->bypasses &=
+		call->opened->is_buffered && !node_may_be_mapped_for_writing(node);
 	call->opened->direct |= call->opened->bypasses;
 	file_attach(call->lane->client, call->opened, node);
 	call->opened->near_full = call->reply.near_full;

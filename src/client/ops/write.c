@@ -92,7 +92,7 @@ static bool defer_if_streaming(struct call *call)
 	uint64_t now_ns = loop_now_ns(lane->loop);
 
 	if (call->bulk || call->was_deferred || call->was_early || call->moved ||
-	    !(call->is_behind || list_is_linked(&call->behind_link)) ||
+	    !(call->is_behind || list_is_linked(&call->behind_link)) || !file->is_buffered ||
 	    !(lane->features & FEATURE_WRITE_BATCH))
 		return false;
 	client_lock(lane->client);

@@ -11,8 +11,9 @@ struct file {
 	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND */
 	atomic_uint references;
 	struct list link, node_link;
-	bool direct;   /* its I/O bypasses the kernel's cache */
-	bool bypasses; /* by our choice, so it must behave as if it did not */
+	bool direct;      /* its I/O bypasses the kernel's cache */
+	bool is_buffered; /* the server writes it to a local page cache */
+	bool bypasses;    /* by our choice, so it must behave as if it did not */
 
 	/* The server's side of it. */
 	unsigned epoch; /* of the incarnation that has it open, or 0 */

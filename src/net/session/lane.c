@@ -202,7 +202,7 @@ static void count_bytes(struct route *route, const struct request *request,
 	else if (request->inline_direction == BULK_TO_CLIENT)
 		read += MIN(request->inline_length, reply->body_length);
 	local_counter_add(&route->counters.read_bytes, (int64_t)read);
-	local_counter_add(&route->counters.written_bytes, (int64_t)written);
+	local_counter_add(&route->counters.written_bytes, (int64_t)(written - request->overhead));
 }
 
 const char *lane_receive_reply(struct route *route, const struct frame *frame)

@@ -93,6 +93,7 @@ struct request {
 	/* File data that rides inside the request or its reply, for the paths' byte counters. */
 	enum bulk_direction inline_direction;
 	uint32_t inline_length;
+	uint32_t overhead; /* bytes for the server that the counters leave out */
 
 	/* The rest is the lane's, and lane_submit() sets it up. */
 	struct list link;

@@ -124,7 +124,7 @@ static bool watches_lead_to_root(struct ancestry *ancestry, int fd)
 		ancestry->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	}
 
-	bool is_inside = climb(ancestry, fd, DEPTH_MAX, true) > 0;
+	bool is_inside = climb(ancestry, fd, DEPTH_MAX, true) > 0 && !any_has_moved(ancestry);
 
 	if (!is_inside)
 		end_watches(ancestry);

@@ -295,6 +295,9 @@ int serve_write_batch(struct server_op *op)
 
 	if (op->file->access.flags & OPEN_APPEND)
 		return -EPERM;
+	/* There, its error could be that of another write, and a second try would hide it. */
+	if (!is_local(op->file))
+		return -EOPNOTSUPP;
 	if (op->request.flags & (WRITE_IN_ORDER - 1))
 		return -EINVAL;
 	if (write_is_early(op))

@@ -41,6 +41,8 @@ static void give_up(struct timer *timer)
 	bool was_waiting = list_is_linked(&op->early.link); /* or else it has been woken */
 
 	list_remove(&op->early.link);
+	/* What it waited for may be queued behind more like it, so those are sent back at once. */
+	op->file->last_write_failed |= was_waiting;
 	pthread_mutex_unlock(&op->file->mutex);
 	if (was_waiting)
 		stop_waiting(op, -STATUS_EARLY);
