@@ -16,9 +16,9 @@
 #define DEFAULT_SEEDS 3000
 
 /* Each has a race that the first seeds lack. A change to the model's random choices voids them. */
-static const unsigned long rare_seeds[] = {524278, 626687, 652082, 17638,  100147,
-                                           208023, 252760, 301826, 410328, 17170,
-                                           88555,  286817, 303286, 698604, 739649};
+static const unsigned long rare_seeds[] = {17170,  17638,  88555,  100147, 208023, 252760,
+                                           286817, 301826, 303286, 410328, 524278, 626687,
+                                           652082, 698604, 739649, 999970};
 
 struct world world;
 static bool is_tracing;

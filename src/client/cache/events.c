@@ -96,6 +96,8 @@ static void move(struct client *client, struct node *node, struct node *parent, 
 	if (!node)
 		return;
 	cache_we_changed(client, object_of(client, node) ? object_of(client, node) : node);
+	if (cached(node)->open)
+		open_node_lost_place(client, cached(node)->open);
 	cached(node)->name_until_ns = node_place(client, node, parent, name) ? until_ns : 0;
 	cached(node)->name_expiring = false;
 	cache_note_place(node);
