@@ -16,9 +16,9 @@
 #define DEFAULT_SEEDS 3000
 
 /* Each has a race that the first seeds lack. A change to the model's random choices voids them. */
-static const unsigned long rare_seeds[] = {17170,  17638,  88555,  100147, 208023, 252760,
-                                           286817, 301826, 303286, 410328, 524278, 626687,
-                                           652082, 698604, 739649, 999970};
+static const unsigned long rare_seeds[] = {13609,  17170,  17638,  88555,  100147, 208023, 219851,
+                                           252760, 286817, 301826, 303286, 410328, 465236, 524278,
+                                           626687, 652082, 698604, 739649, 753098, 999970};
 
 struct world world;
 static bool is_tracing;

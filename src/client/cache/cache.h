@@ -185,6 +185,10 @@ struct node *cache_object_at(struct client *client, const struct node *parent, s
 /* Whether a walk may have reached the file by a cached name that is not its place. */
 bool cache_has_second_names(const struct node *node);
 bool cache_name_is_granted(const struct client *client, const struct node *node);
+/* Whether names in this directory wait to be expired. */
+bool cache_names_are_due(const struct node *directory);
+/* Paths that were walked before an outage may reach us only now. */
+void cache_walks_were_held(struct client *client);
 /* Whether a name on the way to this directory, or any symbolic link, has changed since then. */
 bool cache_path_raced(struct client *client, struct asked asked, const struct node *node);
 /* Whether a path walk that has reached this node, within WAKE_NS and `slack_ns` more, may have used

@@ -71,6 +71,12 @@ uint64_t cache_last_heard(const struct client *client)
 	return client->cache->heard;
 }
 
+void cache_walks_were_held(struct client *client)
+{
+	if (client->root)
+		cached(client->root)->lost_until_ns = now_ns(client) + WAKE_NS;
+}
+
 /* Millions of nodes take seconds to invalidate. So what is open or in use goes at once, and a sweep
  * does the rest whenever no notice is waiting: first directories and links, then files. The kernel
  * must then ask about a directory to pass through it, which moves its files to the front. */
@@ -81,9 +87,7 @@ void cache_all_changed(struct client *client)
 	if (client->cache_mode == CACHE_STATIC)
 		return;
 	cache->all_changed = ++cache->clock;
-	/* Paths that were walked before an outage may reach us only now. */
-	if (client->root)
-		cached(client->root)->lost_until_ns = now_ns(client);
+	cache_walks_were_held(client);
 	cache->sweep++;
 	cache->sweep_passes_left = 2;
 	cache->sweep_index = 0;
@@ -160,13 +164,19 @@ static uint64_t before_now_ns(const struct client *client, uint64_t slack_ns)
 bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t slack_ns)
 {
 	uint64_t since_ns = before_now_ns(client, slack_ns);
-	bool in_doubt = false;
+	bool in_doubt =
+		cached(client->root)->lost_until_ns > since_ns; /* for a node with no place too */
 
 	for (; node; node = node->parent) {
 		sweep_catch_up(client, node);
 		in_doubt |= cached(node)->lost_names || cached(node)->lost_until_ns > since_ns;
 	}
 	return in_doubt;
+}
+
+bool cache_names_are_due(const struct node *directory)
+{
+	return cached(directory)->child_expiring;
 }
 
 /* How many of the lost links cannot be expired without this directory's lock. */

@@ -85,6 +85,9 @@ void cache_we_removed(struct client *client, struct node *directory, struct span
 		cache_we_changed(client, object);
 	if (object && cached(object)->open)
 		open_node_lost_place(client, cached(object)->open);
+	/* A walk may have come by the name already. */
+	if (node && S_ISREG(node->type))
+		cached(node)->lost_until_ns = MAX(cached(node)->lost_until_ns, now_ns(client));
 	if (node)
 		cached(node)->name_until_ns = 0;
 	node_unplace(client, node);

@@ -87,6 +87,8 @@ void checks_note_end(struct call *call)
 		return;
 	client_lock(client);
 	retries_note_outage(client, call->started_ns);
+	if (!call->is_ours && (call->request.op == OP_LOOKUP || call->request.op == OP_GETATTR))
+		cache_walks_were_held(client);
 	client_unlock(client);
 }
 
@@ -131,8 +133,13 @@ static void await_certainty(struct call *call)
 
 	client_lock(client);
 
+	/* The kernel holds the directory of a call on a name, and expires nothing there meanwhile.
+	 */
+	uint64_t patience_ns = is_on_name(call) && cache_names_are_due(call->node)
+	                               ? 2 * WAKE_NS
+	                               : 3 * LATE_WAKE_NS;
 	bool waits = !call->cancelled && !client->closing &&
-	             loop_now_ns(call->lane->loop) < call->refused_ns + 3 * LATE_WAKE_NS &&
+	             loop_now_ns(call->lane->loop) < call->refused_ns + patience_ns &&
 	             (path_is_in_doubt(call) || cache_path_is_in_doubt(client, call->node, 0)) &&
 	             call_wait(call, NULL, WAKE_NS / 2, await_certainty);
 
