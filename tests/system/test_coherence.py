@@ -96,9 +96,13 @@ def test_reopening_through_proc_works_after_the_file_grew_and_moved(pair):
         assert before_the_notice(pair.mount_b, change, again.read_text) == "much longer"
 
 
-def test_program_runs_as_it_was_last_built(pair):
+@pytest.mark.parametrize("copy", [
+    "cp --remove-destination",
+    pytest.param("install", marks=pytest.mark.no_bystanders(
+        "they would cache the mode that it has at first, and the new one takes a notice"))])
+def test_program_runs_as_it_was_last_built(pair, copy):
     for name, status in [("true", 0), ("false", 1)] * 3:
-        run(["install", f"/bin/{name}", pair.a / "program"])
+        run([*copy.split(), f"/bin/{name}", pair.a / "program"])
         assert run([pair.b / "program"], check=False).returncode == status
 
 

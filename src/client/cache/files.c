@@ -265,6 +265,8 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 	struct open_node *open = known->open;
 	bool crossed = has_crossed_read(client, file, tid, extent);
 
+	if (crossed && !file->bypasses)
+		invalidate_pages(client, file->node, extent);
 	if (extent.end) {
 		patches_drop(open, file->bypasses ? ALL_BYTES : extent);
 		if (crossed && file->bypasses && node_may_be_mapped_for_writing(file->node))

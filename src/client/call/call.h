@@ -91,7 +91,8 @@ struct call {
 	uint64_t after; /* the size that earlier writes must have given the file, or 0 */
 	bool is_split, is_behind, may_be_behind, must_be_whole, extends, was_early, crossed_read;
 	bool was_deferred;
-	struct list members; /* of a batch */
+	struct call *page_wait; /* for the pages that a write has crossed to be dropped */
+	struct list members;    /* of a batch */
 	unsigned children_left;
 	int child_error;
 	struct directory *directory; /* Listings. */

@@ -84,6 +84,30 @@ static void record_outcome(struct call *call)
 	client_unlock(client);
 }
 
+static void pages_are_dropped(struct call *wait)
+{
+	struct call *call = wait->context;
+
+	if (call) {
+		call->page_wait = NULL;
+		call->crossed_read = false;
+		list_append(&call->lane->unanswered, &call->behind_link);
+		answer_what_fits(call->lane);
+	}
+	call_end(wait, 0);
+}
+
+/* With the client's lock held. The write is sent meanwhile, since a read that waits for it may hold
+ * a page. And the wait is short, since the writer itself may hold one. */
+static void answer_once_pages_are_dropped(struct call *call)
+{
+	struct call *wait = call->page_wait = call_new(call->lane, NULL, call);
+
+	call_set_node(wait, OP_WRITE, call->file->node); /* which is never sent */
+	if (!call_wait(wait, wait->node, WAKE_NS, pages_are_dropped))
+		call_resume(wait, pages_are_dropped);
+}
+
 /* Small writes that come in a stream wait a moment, to share a request. The first goes at once. */
 static bool defer_if_streaming(struct call *call)
 {
@@ -127,6 +151,8 @@ static bool written(struct call *call)
 
 	if (!split_finish(call))
 		return false;
+	if (call->page_wait)
+		call->page_wait->context = NULL;
 	record_outcome(call);
 	list_remove(&call->behind_link);
 	if (call->is_behind) {
@@ -175,12 +201,15 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, data.at);
 		if (flags & WRITE_WHOLE)
 			cache_patch_pages(file->node, call->extent, (char *)data.at);
-		if (file->near_full || call->crossed_read)
+		/* This writer holds no page, so it can wait until they have been dropped. */
+		if (file->near_full || (call->crossed_read && file->bypasses))
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)
 			order_join(call, file->node, ALL_BYTES, ALL_BYTES);
 		else
 			order_join_write(call, flags == WRITE_BEHIND);
+		if (flags == WRITE_BEHIND && call->crossed_read)
+			answer_once_pages_are_dropped(call);
 	}
 	client_unlock(client);
 	if (error || !data.length) {
@@ -189,7 +218,7 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	}
 	call->prepare = write_at_turn;
 	call->finish = written;
-	if (flags == WRITE_BEHIND)
+	if (flags == WRITE_BEHIND && !call->crossed_read)
 		list_append(&lane->unanswered, &call->behind_link);
 	call_start(call);
 	answer_what_fits(lane);
