@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import sharing
-from harness import IN_GUEST, fails_with, kernel, noise, opened, wait_until
+from harness import IN_GUEST, bystanders, fails_with, kernel, noise, opened, wait_until
 from harness.faults import frozen
 from harness.program import Program
 from sharing import (LOCK_KINDS, RANGE, READ, UNLOCK, WRITE, Background, can_lock, count_under_lock,
@@ -33,8 +33,9 @@ def files(pair, *sides):
 
 
 def start_lock_wait(mount, fd, kind):
-    wait_until_idle(mount)
-    return start_waiting(mount, lock, fd, kind, wait=True)
+    with bystanders.resting():  # One of their requests would be taken for the lock's.
+        wait_until_idle(mount)
+        return start_waiting(mount, lock, fd, kind, wait=True)
 
 
 @each_kind
