@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import assert_same, fails_with, noise, run
+from harness import assert_same, fails_with, noise, read_each, run, wait_until
 
 
 def test_many_directories_are_read_side_by_side(lab, server):
@@ -41,6 +41,23 @@ def test_deep_directory_is_served_until_it_leaves_the_export(lab, server, level,
     if nested:
         run(["umount", "--lazy", outside / "d"])
     run(["rm", "-r", outside])
+
+
+def test_watches_on_a_deep_tree_that_has_left_the_export_end_without_climbing_it(lab, server):
+    def marks():
+        return "".join(read_each(f"/proc/{server.pid}/fdinfo", Path.read_text).values()).count(
+            "fanotify ino:")
+
+    mount, log = lab.mount(server), lab.directory() / "calls"
+    os.makedirs(mount / ("d/" * 200))
+    assert marks() >= 200
+    tracer = lab.spawn(["strace", "-f", "-o", log, "-e", "trace=openat", "-p", server.pid])
+    tracer.wait_for_log("attached")
+    os.rename(server.directory / "d", lab.directory() / "d")
+    mount.unmount()
+    wait_until(lambda: not marks(), "the marks to go")
+    tracer.stop()
+    assert log.read_text().count('".."') < 200
 
 
 @pytest.mark.not_in_release("0.1.0")

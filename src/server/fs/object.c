@@ -122,7 +122,7 @@ static int reopen_by_handle(struct export *export, const struct handle *handle,
 		return error;
 	if (!inode_id_equal(object->handle.id, handle->id) || object->handle.type != handle->type)
 		return -ESTALE;
-	return S_ISDIR(object->handle.type) ? confine(export, object) : 0;
+	return 0;
 }
 
 static int find(struct export *export, const struct handle *handle, struct object *object,
@@ -175,10 +175,12 @@ static int find(struct export *export, const struct handle *handle, struct objec
 		return S_ISDIR(handle->type) && !at_root ? confine(export, object) : 0;
 	credentials_become_server();
 
-	int error = reopens_by_handle(export, handle)
-	                    ? reopen_by_handle(export, handle, object)
-	                    : reopen_by_name(export, handle, object, recalled);
+	bool by_handle = reopens_by_handle(export, handle);
+	int error = by_handle ? reopen_by_handle(export, handle, object)
+	                      : reopen_by_name(export, handle, object, recalled);
 
+	if (!error && by_handle && S_ISDIR(handle->type))
+		error = confine(export, object);
 	if (!error && S_ISDIR(handle->type))
 		object_keep(export, object, 0);
 	return error;
@@ -187,6 +189,12 @@ static int find(struct export *export, const struct handle *handle, struct objec
 int object_find(struct export *export, const struct handle *handle, struct object *object)
 {
 	return find(export, handle, object, 0);
+}
+
+int object_find_anywhere(struct export *export, const struct handle *handle, struct object *object)
+{
+	return reopens_by_handle(export, handle) ? reopen_by_handle(export, handle, object)
+	                                         : object_find(export, handle, object);
 }
 
 void object_remember(struct export *export, const struct object *directory, const char *name,

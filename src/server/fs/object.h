@@ -32,6 +32,9 @@ void object_put(struct object *object);
 /* The object with this handle: -ESTALE if it is gone, or is a directory that has left the export,
  * and -STATUS_LOST if there is no telling. It may switch to the server's credentials. */
 int object_find(struct export *export, const struct handle *handle, struct object *object);
+/* On a worker that acts as the server, and never for a client: it may have left the export. That
+ * saves a check which, for one that has, costs as much as the directory is deep. */
+int object_find_anywhere(struct export *export, const struct handle *handle, struct object *object);
 /* What `name` leads to, with the thread's credentials and following no link. */
 int object_child(const struct object *directory, const char *name, struct object *child);
 /* The same, given a descriptor for it, which it takes over. */

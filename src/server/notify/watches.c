@@ -322,7 +322,7 @@ static bool remove_one_unwanted(struct watches *watches)
 
 		object_init(&object);
 		if (watched->mark.api != FSNOTIFY_INOTIFY &&
-		    object_find(watched->export, &watched->handle, &object)) {
+		    object_find_anywhere(watched->export, &watched->handle, &object)) {
 			watches->has_orphans = true;
 			object_put(&object);
 		}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from . import kernel
+from .proc import read_each
 from .sandbox import IN_GUEST, PRIVATE, SLOWDOWN, USERS
 
 T = TypeVar("T")
@@ -108,6 +109,12 @@ def plaitfs(*args: object, **options: Any) -> "subprocess.CompletedProcess[str]"
     return run(["plaitfs", *args], **options)
 
 
+def _describe_thread(task: Path) -> str:
+    """Its name, state and system call, and where it waits in the kernel."""
+    return "".join((task / name).read_text() for name in ("stat", "syscall", "stack")
+                   if (task / name).exists())
+
+
 class Daemon:
     """A process in the background, whose output goes to a log that spans its restarts."""
 
@@ -184,7 +191,8 @@ class Daemon:
 
     def reap(self) -> None:
         if not self.ends_within(15):
-            self._faults.append("did not exit when it should have")
+            threads = read_each(f"/proc/{self.pid}/task", _describe_thread)
+            self._faults.append("did not exit when it should have:\n" + "".join(threads.values()))
             self.kill()
 
     def proc_status(self, field: str) -> str:
