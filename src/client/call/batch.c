@@ -5,7 +5,9 @@
  * meets its own error that way. */
 #include "client/call/internal.h"
 
-#define DEFER_NS (4 * NS_PER_MS)
+/* Long enough for a slow machine to fill a batch, and well within the time that a change may take
+ * to show. */
+#define DEFER_NS (16 * NS_PER_MS)
 #define DEFERRED_MAX (NET_TRANSFER_MIN / (PIECE_HEAD_SIZE + INLINE_DATA_MAX))
 
 static void batch_done(struct call *batch)

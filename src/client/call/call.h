@@ -150,7 +150,7 @@ void call_take_turn(struct call *call);
 /* Prepares and sends it, now or again. */
 void call_dispatch(struct call *call);
 /* In place of sending it now, for a release or a small write that nobody waits for. It leaves with
- * the lane's next request, or within a few milliseconds. */
+ * the lane's next request, or within 16 ms. */
 void call_send_with_next(struct call *call);
 void call_end(struct call *call, int error);
 /* Runs `done` now, although the call goes on. */
