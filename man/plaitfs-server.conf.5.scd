@@ -47,7 +47,7 @@ the restart, and then continue.
 
 *threads* = _n_
 	Network threads, from 1 to 64. The default is one for every two cores, at
-	least 1 and at most 8.
+	least 2 (1 on a single core) and at most 8.
 
 *buffer_memory* = _size_
 	Each thread's buffers for file data, from 256K to 1G. The default is 32M. They

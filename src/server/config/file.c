@@ -137,7 +137,7 @@ struct settings *settings_new(void)
 	*settings = (struct settings){
 		.state_dir = path_of_state(),
 		.queue_depth = NET_QUEUE_DEPTH_DEFAULT,
-		.threads = (unsigned)MIN(MAX(cores / 2, 1), 8),
+		.threads = (unsigned)MIN(MAX(cores / 2, MIN(cores, 2)), 8),
 		.session_timeout_ms = 60000,
 		.grace_period_ms = 5000,
 		.handshake_timeout_ms = 5000,
