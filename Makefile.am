@@ -26,9 +26,11 @@ AM_CFLAGS = $(PLAITFS_CFLAGS)
 AM_LDFLAGS = $(PLAITFS_LDFLAGS)
 
 # In link order: a library uses only those after it.
-LAYERS = libplaitfuse.a libclient.a libserver.a libproto.a libnet.a libutil.a
+LAYERS = libplaitfuse.a libring.a libringuser.a libclient.a libserver.a libproto.a libnet.a libutil.a
 noinst_LIBRARIES = $(LAYERS)
 libplaitfuse_a_SOURCES =
+libring_a_SOURCES =
+libringuser_a_SOURCES =
 libclient_a_SOURCES =
 libserver_a_SOURCES =
 libproto_a_SOURCES =
@@ -47,7 +49,7 @@ check_PROGRAMS =
 check_LIBRARIES =
 man_MANS =
 CLEANFILES = mount.plaitfs $(man_MANS)
-EXTRA_DIST = $(man_MANS:=.scd) README.md .ci .clang-format .clang-tidy docs scripts setup.cfg
+EXTRA_DIST = $(man_MANS:=.scd) README.md .ci .clang-format .clang-tidy docs examples scripts setup.cfg
 TESTS = $(check_PROGRAMS)
 
 include src/util/Makefile.am
@@ -55,8 +57,11 @@ include src/net/Makefile.am
 include src/proto/Makefile.am
 include src/server/Makefile.am
 include src/client/Makefile.am
+include src/lib/Makefile.am
+include src/ring/Makefile.am
 include src/fuse/Makefile.am
 include src/cli/Makefile.am
+include python/Makefile.am
 include etc/Makefile.am
 include man/Makefile.am
 include bench/Makefile.am
@@ -75,10 +80,15 @@ all-local:
 install-exec-hook:
 	$(MKDIR_P) '$(DESTDIR)$(mounthelperdir)'
 	$(LN_S) -f '$(bindir)/plaitfs' '$(DESTDIR)$(mounthelperdir)/mount.plaitfs'
+	$(LN_S) -f libplaitfs.so.1 '$(DESTDIR)$(libdir)/libplaitfs.so'
+	$(MKDIR_P) '$(DESTDIR)$(packagedir)'
+	$(LN_S) -f '$(libdir)/libplaitfs.so.1' '$(DESTDIR)$(packagedir)/_library.so'
+	test -n '$(DESTDIR)' || test ! -w /etc/ld.so.cache || ldconfig
 
 dist-hook:
 	chmod -R u+w '$(distdir)'
 	find '$(distdir)' -name __pycache__ -prune -exec rm -r {} +
 
 uninstall-hook:
-	rm -f '$(DESTDIR)$(mounthelperdir)/mount.plaitfs'
+	rm -f '$(DESTDIR)$(mounthelperdir)/mount.plaitfs' '$(DESTDIR)$(libdir)/libplaitfs.so'
+	rm -rf '$(DESTDIR)$(packagedir)/_library.so' '$(DESTDIR)$(packagedir)/__pycache__'

@@ -101,5 +101,15 @@ AS_CASE([$prefix], [NONE | /usr | /usr/local], [
 ])
 AC_SUBST([mounthelperdir])
 
+dnl The Python package goes where Python looks, if that is under the prefix.
+AC_ARG_VAR([PYTHON], [the Python to install the package for])
+AC_PATH_PROG([PYTHON], [python3], [false], [/usr/bin:$PATH])
+pythondir=`"$PYTHON" -c 'import sys, sysconfig
+prefix = "/usr/local" if sys.argv[[1]] == "NONE" else sys.argv[[1]]
+usual = sysconfig.get_path("purelib")
+print("${prefix}" + (usual.removeprefix(prefix) if usual.startswith(prefix + "/lib") else
+                     "/lib/python%d.%d/site-packages" % sys.version_info[[:2]]))' "$prefix"`
+AC_SUBST([pythondir], [${pythondir:-'${prefix}/lib/python3/dist-packages'}])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -1,10 +1,12 @@
 EXTRA_DIST += bench/run bench/caching.py bench/common.py bench/cost.py bench/failover.py \
 	bench/growth.py bench/operations.py bench/peers.py bench/race.py bench/rails.py \
-	bench/storage.py bench/work.py
+	bench/ring.py bench/storage.py bench/work.py
 
 noinst_PROGRAMS += bench/floor
 bench_floor_SOURCES = bench/floor.c
 bench_floor_LDADD = $(PRODUCT_LIBS)
+noinst_PROGRAMS += bench/read_files
+bench_read_files_LDADD = $(PRODUCT_LIBS)
 
 # For example: make bench BENCH='idle failover', or BENCH='--at /mnt/data'. See bench/run --help.
 .PHONY: bench

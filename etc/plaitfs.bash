@@ -45,7 +45,7 @@ _plaitfs_mount_options() {
 	cur=${cur##*,}
 	[[ $cur != *=* ]] || before=
 	_plaitfs_setting path= key_file= policy= lanes= heartbeat= path_timeout= max_reconnects= \
-		outage_timeout= cache= ro sync dirsync noexec noatime suid dev allow_other
+		outage_timeout= cache= ring_memory= ro sync dirsync noexec noatime suid dev allow_other
 	COMPREPLY=("${COMPREPLY[@]/#/${before##*[=:]}}")
 }
 
@@ -60,19 +60,19 @@ _plaitfs() {
 	case $prev in
 	-o | --options) _plaitfs_mount_options; return ;;
 	-c | --config | --output) _filedir; return ;;
-	-i | --interval | -n | --count) return ;;
+	-i | --interval | -n | --count | --size | --time) return ;;
 	esac
 	if [[ $cur == -* ]]; then
 		_plaitfs_flags "$1" "${words[1]}"
 		return
 	fi
 	for ((i = 2; i < cword; i++)); do
-		[[ ${words[i]} == -* || ${words[i - 1]} == @(-[ocin]|--options|--config) ]] ||
+		[[ ${words[i]} == -* || ${words[i - 1]} == @(-[ocin]|--options|--config|--size|--time) ]] ||
 			operands=$((operands + 1))
 	done
 	case ${words[1]}:$operands in
 	keygen:0) _filedir ;;
-	mount:1) _filedir -d ;;
+	mount:1 | bench:0) _filedir -d ;;
 	umount:0 | status:0 | top:0 | metrics:0 | set:0 | path:1) _plaitfs_mounts ;;
 	set:*) _plaitfs_setting policy= key_file= ;;
 	path:0) _plaitfs_words add remove disconnect reconnect ;;

@@ -63,6 +63,10 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 	With no path up for this long, calls fail with EIO. The default, 0, waits for
 	ever.
 
+*ring_memory=*_size_
+	The most memory that one user's rings may share with the mount: see
+	*plaitfs*(3). The default is 4G, and 0 turns rings off.
+
 *cache=*_mode_
 	*auto* (the default) caches for as long as the server allows, but asks it
 	about each open and each missing name.

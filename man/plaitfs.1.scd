@@ -16,8 +16,8 @@ server, and is named by a URL: *rdma://*_host_[:_port_] or
 *tcp://*_host_[:_port_], optionally followed by *?from=*_source-address_. An IPv6
 address goes in brackets. The default ports are 7621 (TCP) and 7622 (RDMA).
 
-Every command takes *-h*, *--help* and *-V*, *--version*. Commands that name a
-mounted _dir_ never touch it, so they work during an outage. A mount or a server
+Every command takes *-h*, *--help* and *-V*, *--version*. Except for *bench*,
+commands that name a mounted _dir_ never touch it, so they work during an outage. A mount or a server
 answers only its own user and root, within its own network namespace.
 
 # COMMANDS
@@ -143,6 +143,26 @@ or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
 *--json*
 	Print the same samples as an object, by metric.
 
+## plaitfs bench DIR
+
+Measure large reads and writes, small random reads and small files, through the
+mount and through a ring (see *plaitfs*(3)). It works in a new directory under
+_dir_, says on standard error what it is doing, and removes what it made, even
+when interrupted. On any other file system it measures the mount alone, so it can
+compare the two. Rows on the large file use direct I/O, and so measure the network and the
+server, whose cache will hold the file unless it is larger than memory.
+
+*--size* _size_
+	The size of the large file. The default is 1G. It is smaller if writing it
+	takes longer than _time_.
+
+*--time* _time_
+	The most for each figure. The default is 3s.
+
+*--json*
+	Print an object with *directory* and *rows*, each of which has *name*,
+	*title*, *unit*, and the rates *mount* and *ring* (or null).
+
 # JSON
 
 Bytes of a name that are not printable UTF-8 appear as \\xNN. Fields may be
@@ -186,6 +206,12 @@ added, but are not removed or renamed.
 *nodes*, *open_files*, *pending_write_bytes*
 	What the client holds now.
 
+*rings*, *ring_memory_bytes*
+	The rings that programs have open now, and their size.
+
+*ring_calls*, *ring_errors*, *ring_read_bytes*, *ring_written_bytes*
+	What has gone through rings. The counts of paths and operations include it.
+
 *callers*, *running*
 	Busy threads (*tid*, *uid*, *requests*, *bytes*), and the oldest calls (*tid*,
 	*uid*, *op*, *name*, *age_us*).
@@ -193,7 +219,8 @@ added, but are not removed or renamed.
 ## top
 
 *source*, *directory*, *policy*, *rdma_problem*, *requests_per_s*, *median_us*,
-*p99_us*, *credit_waits_per_s* and *slot_waits_per_s*, and the arrays *paths*
+*p99_us*, *credit_waits_per_s*, *slot_waits_per_s*, *rings*, *ring_calls_per_s*,
+*ring_read_bytes_per_s* and *ring_written_bytes_per_s*, and the arrays *paths*
 (with *read_bytes_per_s* and *written_bytes_per_s*), *ops*, *processes*, *users*
 and *running*.
 
@@ -225,4 +252,4 @@ plaitfs umount /mnt/data
 
 # SEE ALSO
 
-*mount.plaitfs*(8), *plaitfs-client.conf*(5), *plaitfsd*(8)
+*plaitfs*(3), *mount.plaitfs*(8), *plaitfs-client.conf*(5), *plaitfsd*(8)

@@ -2,6 +2,8 @@
 noinst_LIBRARIES += libcli.a
 libcli_a_SOURCES =
 libcli_a_SOURCES += src/cli/options.c src/cli/options.h
+libcli_a_SOURCES += src/cli/bench/workloads.c src/cli/bench/workloads.h
+libcli_a_SOURCES += src/cli/commands/bench.c
 libcli_a_SOURCES += src/cli/commands/background.c src/cli/commands/background.h
 libcli_a_SOURCES += src/cli/commands/clients.c
 libcli_a_SOURCES += src/cli/commands/command.c src/cli/commands/command.h

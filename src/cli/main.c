@@ -13,7 +13,7 @@
 static const struct command *const commands[] = {
 	&keygen_command,  &mount_command, &umount_command,  &status_command,
 	&top_command,     &path_command,  &set_command,     &doctor_command,
-	&clients_command, &evict_command, &metrics_command,
+	&clients_command, &evict_command, &metrics_command, &bench_command,
 };
 
 static void print_help(FILE *out)

@@ -9,9 +9,11 @@
 #include "util/files.h"
 #include "util/keyfile.h"
 #include "util/spelling.h"
+#include "util/units.h"
 
 #define HEARTBEATS_PER_TIMEOUT 4
 #define DAY_MS 86400000
+#define RING_MEMORY_DEFAULT (UINT64_C(4) << 30)
 
 static const char *const cache_modes[] = {[CACHE_AUTO] = "auto",
                                           [CACHE_NONE] = "none",
@@ -79,6 +81,14 @@ static int store_reconnects(const struct config_value *value, struct failure *fa
 	return 0;
 }
 
+static int store_ring_memory(const struct config_value *value, struct failure *failure)
+{
+	if (parse_size(value->text, value->field))
+		return fail(failure, -EINVAL, "%s must be a size, such as 4G, not '%.80s'",
+		            value->key->name, value->text);
+	return 0;
+}
+
 static int store_off(const struct config_value *value, struct failure *failure)
 {
 	bool *field = value->field;
@@ -115,6 +125,7 @@ static const struct config_key keys[] = {
 	{"max_reconnects", store_reconnects, CLIENT(max_reconnects), 0, INT_MAX, false},
 	{"outage_timeout", config_store_time, CLIENT(outage_timeout_ms), 0, 30u * DAY_MS, false},
 	{"cache", store_cache, CLIENT(cache), 0, 0, false},
+	{"ring_memory", store_ring_memory, FIELD(mount.ring_memory), 0, 0, false},
 
 	ON("ro", read_only), OFF("rw", read_only),
 	ON("sync", sync), OFF("async", sync),
@@ -139,6 +150,7 @@ void options_init(struct options *options)
 {
 	*options = (struct options){.key_file = keyfile_default_path()};
 	options->mount.allow_other = !geteuid();
+	options->mount.ring_memory = RING_MEMORY_DEFAULT;
 	client_config_init(&options->mount.client);
 }
 

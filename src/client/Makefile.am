@@ -32,6 +32,7 @@ libclient_a_SOURCES += src/client/ops/names.c src/client/ops/names.h
 libclient_a_SOURCES += src/client/ops/notices.c src/client/ops/notices.h
 libclient_a_SOURCES += src/client/ops/open.c src/client/ops/open.h
 libclient_a_SOURCES += src/client/ops/refresh.c src/client/ops/refresh.h
+libclient_a_SOURCES += src/client/ops/ring.c src/client/ops/ring.h
 libclient_a_SOURCES += src/client/ops/write.c
 libclient_a_SOURCES += src/client/ops/xattrs.c src/client/ops/xattrs.h
 libclient_a_SOURCES += src/client/state/counters.h

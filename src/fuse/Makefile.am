@@ -13,3 +13,4 @@ libplaitfuse_a_SOURCES += src/fuse/ops/internal.h
 libplaitfuse_a_SOURCES += src/fuse/ops/locks.c
 libplaitfuse_a_SOURCES += src/fuse/ops/names.c
 libplaitfuse_a_SOURCES += src/fuse/ops/ops.h
+libplaitfuse_a_SOURCES += src/fuse/ops/rings.c

@@ -74,6 +74,7 @@ static int mount_in_kernel(struct mount *mount, const struct mount_config *confi
 	directory_ops_add(&ops);
 	file_ops_add(&ops);
 	lock_ops_add(&ops);
+	ring_ops_add(&ops);
 
 	fuse_set_log_func(log_for_libfuse);
 	libfuse_failure = &cause;
@@ -103,6 +104,7 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 	mount->directory = xstrdup(config->directory);
 	mount->cache = config->client.cache;
 	mount->sync = config->sync;
+	mount->ring_memory = config->ring_memory;
 	sem_init(&mount->ended, 0, 0);
 	error = client_new(&config->client, &mount->client, failure);
 	if (!error) {
@@ -120,6 +122,7 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 int mount_start(struct mount *mount, struct failure *failure)
 {
 	struct stat root;
+	struct rings *rings;
 	int error = negotiate(mount, failure);
 
 	if (error)
@@ -136,9 +139,12 @@ int mount_start(struct mount *mount, struct failure *failure)
 		error = reader_start(&mount->readers[i]);
 	if (!error && stat(mount->directory, &root))
 		error = -errno;
+	if (!error)
+		error = rings_new(mount->client, root.st_dev, mount->ring_memory, &rings);
 	if (error)
 		return fail(failure, error, "the mount at %s does not work: %s", mount->directory,
 		            error_text(error));
+	mount->rings = rings;
 	negotiate_read_ahead(root.st_dev);
 	return 0;
 }
@@ -165,6 +171,7 @@ int mount_free(struct mount *mount)
 	invalidator_stop(mount);
 	for (unsigned i = 0; i < mount->reader_count; i++)
 		reader_stop(&mount->readers[i]);
+	rings_free(mount->rings);
 	if (mount->client)
 		client_free(mount->client);
 	if (mount->mounted)
@@ -181,4 +188,9 @@ int mount_free(struct mount *mount)
 struct client *mount_client(struct mount *mount)
 {
 	return mount->client;
+}
+
+const struct ring_stats *mount_ring_stats(struct mount *mount)
+{
+	return rings_stats(mount->rings);
 }

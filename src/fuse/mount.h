@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "ring/rings.h"
 
 struct mount;
 
@@ -10,6 +11,7 @@ struct mount_config {
 		*source; /* "HOST:/EXPORT", as findmnt and df show it; the type is fuse.plaitfs */
 	const char *directory; /* absolute */
 	bool read_only, sync, allow_other, suid, dev, noexec, noatime, dirsync;
+	uint64_t ring_memory; /* for each user */
 	struct client_config client;
 };
 
@@ -26,3 +28,5 @@ void mount_interrupt(struct mount *mount);
 int mount_free(struct mount *mount);
 
 struct client *mount_client(struct mount *mount);
+/* After mount_start(). */
+const struct ring_stats *mount_ring_stats(struct mount *mount);

@@ -32,6 +32,8 @@ struct mount {
 	enum cache_mode cache;
 	bool sync, mounted;
 	size_t io_max;
+	uint64_t ring_memory;
+	_Atomic(struct rings *) rings; /* once the mount works */
 
 	/* What the kernel offered in its first request, which is `init_unique`. */
 	uint64_t kernel_flags, init_unique;

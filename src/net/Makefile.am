@@ -1,6 +1,7 @@
 libnet_a_SOURCES += src/net/limits.h
 libnet_a_SOURCES += src/net/local_counter.h
 libnet_a_SOURCES += src/net/pool.c src/net/pool.h
+libnet_a_SOURCES += src/net/region.h
 libnet_a_SOURCES += src/net/transport.c src/net/transport.h
 libnet_a_SOURCES += src/net/rdma/connect.c
 libnet_a_SOURCES += src/net/rdma/device.c
@@ -11,6 +12,7 @@ libnet_a_SOURCES += src/net/rdma/memory.c
 libnet_a_SOURCES += src/net/rdma/ports.c
 libnet_a_SOURCES += src/net/rdma/queue.c
 libnet_a_SOURCES += src/net/rdma/rdma.c src/net/rdma/rdma.h
+libnet_a_SOURCES += src/net/rdma/region.c
 libnet_a_SOURCES += src/net/rdma/report.c src/net/rdma/report.h
 libnet_a_SOURCES += src/net/rdma/send.c
 libnet_a_SOURCES += src/net/service/admit.c

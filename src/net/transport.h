@@ -8,6 +8,7 @@
 
 #include "net/limits.h"
 #include "net/pool.h"
+#include "net/region.h"
 #include "util/url.h"
 
 #define LINK_INTRO_SIZE 32u
@@ -114,6 +115,11 @@ struct transport_ops {
 	void (*send)(struct link *link, size_t length);
 	/* Names a buffer in the pool for the peer. `tag` comes back through `locate`. */
 	struct remote_buffer (*expose)(struct link *link, void *data, uint32_t tag);
+	/* The same for a buffer in a region, and the end of that for every link of the transport.
+	 * Both are NULL where expose() takes any memory. */
+	int (*expose_region)(struct link *link, struct region *region, void *data,
+	                     struct remote_buffer *remote, struct failure *failure);
+	void (*forget_region)(struct region *region);
 	/* Any number may be queued. A message sent after a BULK_TO_CLIENT transfer was queued
 	 * arrives after its bytes. */
 	void (*transfer)(struct link *link, struct transfer *transfer);

@@ -70,6 +70,8 @@ static void code_request(struct codec *codec, struct file_request *request)
 		code_lock(codec, &request->lock);
 	if (fields & HAS_TICKET)
 		code_span(codec, &request->ticket, 0, TICKET_MAX);
+	if (fields & HAS_PATH)
+		code_text(codec, &request->path);
 	/* Last, so that a server without the feature refuses the request and misreads nothing. */
 	if (request->hints & HINT_CHECK_PATH) {
 		codec_check(codec, !(fields & HAS_DATA), -EPROTO);

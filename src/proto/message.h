@@ -4,7 +4,7 @@
 
 #include "proto/ops.h"
 
-/* Enough for any request without its data. */
+/* Enough for any request without its data or its path. */
 #define REQUEST_HEAD_MAX 3072u
 
 struct file_request {
@@ -29,6 +29,7 @@ struct file_request {
 	struct change change;
 	struct lock lock;
 	struct span ticket;
+	struct span path; /* followed by a NUL */
 	struct span data;
 };
 
@@ -38,9 +39,11 @@ struct file_reply {
 	 */
 	bool near_full;
 	union {
-		uint64_t offset, last_notice, version;
+		uint64_t offset, last_notice, version, ino;
 	};
-	uint64_t length;
+	union {
+		uint64_t length, stamp;
+	};
 	uint32_t flags;
 	struct lock lock;
 	struct span ticket;

@@ -46,4 +46,6 @@ const struct op_info op_table[OP_COUNT] = {
 	[OP_TEST_LOCK] = {"test_lock", HAS_FILE | HAS_LOCK, HAS_LOCK, 0},
 	[OP_WRITE_BATCH] = {"write_batch", HAS_FILE | HAS_OFFSET | HAS_FLAGS | HAS_DATA, HAS_LENGTH,
                             ONCE | REDO},
+	[OP_READ_FILE] = {"read_file", ON_NODE | HAS_OFFSET | HAS_LENGTH | HAS_FLAGS | HAS_PATH,
+                          HAS_OFFSET | HAS_LENGTH | HAS_DATA, 0},
 };

@@ -68,6 +68,11 @@ enum op {
 	/* Data: `struct piece`s, which are written in turn until one fails. The reply gives the sum
 	 * of the bytes that were. Flags: WRITE_IN_ORDER, for `offset`. */
 	OP_WRITE_BATCH,
+	/* Reads the regular file at `path` below the node, if both the caller's own ids and those
+	 * that the server acts with allow it. EXDEV for ".." or a leading slash, and ELOOP for a
+	 * symbolic link. Flags: READ_FILE_*. The reply's `ino` and `stamp` tell which file it was.
+	 */
+	OP_READ_FILE,
 	OP_COUNT
 };
 
@@ -97,6 +102,8 @@ enum {
 
 	READDIR_PLUS = BIT(0),
 	READDIR_END = BIT(0),
+
+	READ_FILE_PRIVILEGED = BIT(0), /* the caller's kernel would not check its own ids */
 
 	LOCK_FLOCK = BIT(0),
 	LOCK_RECLAIM = BIT(1), /* allowed during the grace period; ENOLCK if past reclaiming */
@@ -145,6 +152,7 @@ enum field {
 	/* The rest of the message, or the request's bulk buffer if it has one. A request whose
 	 * reply has data gives the most that it will take in `length`, if it has that field. */
 	HAS_DATA = BIT(21),
+	HAS_PATH = BIT(22), /* never beside data */
 };
 
 enum op_trait {

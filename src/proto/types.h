@@ -14,7 +14,8 @@ enum proto_feature {
 	FEATURE_LOOSE = BIT(4),           /* HINT_LOOSE */
 	FEATURE_LOCK_QUEUE = BIT(5),      /* STATUS_QUEUED */
 	FEATURE_WRITE_BATCH = BIT(6),     /* OP_WRITE_BATCH */
-	PROTO_FEATURES = BIT(7) - 1,
+	FEATURE_READ_FILE = BIT(7),       /* OP_READ_FILE */
+	PROTO_FEATURES = BIT(8) - 1,
 };
 
 #define HANDLE_MAX 176u

@@ -19,9 +19,16 @@ tests_fuzz_fuzz_control_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=mount_client,--wrap=mount_interrupt,--wrap=client_session,--wrap=client_get_stats \
 	-Wl,--wrap=client_rdma_problem,--wrap=session_get_status,--wrap=session_set_policy \
 	-Wl,--wrap=session_set_key,--wrap=session_add_path,--wrap=session_remove_path \
-	-Wl,--wrap=session_disconnect_path,--wrap=session_reconnect_path
+	-Wl,--wrap=mount_ring_stats,--wrap=session_disconnect_path,--wrap=session_reconnect_path
 check_PROGRAMS += tests/fuzz/fuzz_messages
 tests_fuzz_fuzz_messages_LDADD = $(FUZZ_LIBS)
+check_PROGRAMS += tests/fuzz/fuzz_ring
+tests_fuzz_fuzz_ring_LDADD = $(FUZZ_LIBS)
+tests_fuzz_fuzz_ring_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=call_new,--wrap=call_cancel,--wrap=client_ring_read,--wrap=client_ring_write \
+	-Wl,--wrap=client_ring_read_file,--wrap=client_write_back_pages,--wrap=file_put \
+	-Wl,--wrap=client_put_node,--wrap=client_io_max,--wrap=lane_forget_region,--wrap=workers_submit \
+	-Wl,--wrap=client_ring_expect_write,--wrap=call_end
 check_PROGRAMS += tests/fuzz/fuzz_server
 tests_fuzz_fuzz_server_LDADD = libfuzz.a libunit.a $(PRODUCT_LIBS)
 tests_fuzz_fuzz_server_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=service_reply

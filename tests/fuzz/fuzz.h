@@ -5,3 +5,8 @@
 #include "util/base.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* A function that the linker's --wrap puts in place of the real one. */
+#define MOCK(type, name, ...)            \
+	type __wrap_##name(__VA_ARGS__); \
+	type __wrap_##name(__VA_ARGS__)

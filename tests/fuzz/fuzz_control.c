@@ -8,13 +8,16 @@
 #include "fuzz/fuzz.h"
 #include "util/log.h"
 
-#define MOCK(type, name, ...)            \
-	type __wrap_##name(__VA_ARGS__); \
-	type __wrap_##name(__VA_ARGS__)
-
 MOCK(struct client *, mount_client, struct mount *mount)
 {
 	return NULL;
+}
+
+MOCK(const struct ring_stats *, mount_ring_stats, struct mount *mount)
+{
+	static struct ring_stats stats;
+
+	return &stats;
 }
 
 MOCK(void, mount_interrupt, struct mount *mount)

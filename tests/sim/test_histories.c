@@ -52,6 +52,7 @@ static void run_seed(unsigned long seed, enum undone undone)
 	world = (struct world){.sim = sim_new(seed), .undone = undone};
 	world.features = pick(10) ? PROTO_FEATURES : 0;
 	world.is_followed = seed % 8 == 5;
+	world.has_rings = seed % 16 == 13 || seed % 16 == 14;
 	world.is_log = pick(2) || world.is_followed;
 	list_init(&world.sessions);
 	list_init(&world.blocked);

@@ -64,6 +64,7 @@ def pytest_addoption(parser):
     parser.addoption("--lanes", default="1,4", help="values of the lanes fixture (default: 1,4)")
     parser.addoption("--slow", action="store_true", help="run the tests marked slow too")
     parser.addoption("--idle", action="store_true", help="run the tests that idle for minutes too")
+    parser.addoption("--installs", action="store_true", help="run the tests that build and install")
     parser.addoption("--bystanders", action="store_true",
                      help="have other processes stat, list and read in the mounts all the while")
     parser.addoption("--forbid-io-uring", action="store_true", help="test the thread pool")

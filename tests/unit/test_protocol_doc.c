@@ -10,7 +10,7 @@
 static const char *const field_names[] = {
 	"caller", "node",   "name",       "node2",  "name2", "place", "xattr",  "file",
 	"file2",  "offset", "offset2",    "length", "flags", "mode",  "change", "lock",
-	"ticket", "entry",  "attributes", "parent", "space", "data",
+	"ticket", "entry",  "attributes", "parent", "space", "data",  "path",
 };
 
 static void print_cell(FILE *row, uint32_t fields)

@@ -21,6 +21,8 @@ static const struct flag_info {
 	{FLAG_COUNT, 'n', "count", "N", "stop after N updates"},
 	{FLAG_OUTPUT, LONG_ONLY, "output", "FILE", "replace FILE in one step, and print nothing"},
 	{FLAG_BAN, LONG_ONLY + 1, "ban", NULL, "refuse this mount from now on"},
+	{FLAG_SIZE, LONG_ONLY + 3, "size", "SIZE", "the size of the large file (default: 1G)"},
+	{FLAG_TIME, LONG_ONLY + 4, "time", "TIME", "the most for each figure (default: 3s)"},
 	{FLAG_JSON, LONG_ONLY + 2, "json", NULL, "print JSON"},
 	{FLAG_SLOPPY, 's', "sloppy", NULL, "skip unknown options"},
 	{FLAG_FAKE, 'f', "fake", NULL, "check the options and the key file, and mount nothing"},
@@ -76,6 +78,10 @@ static void take_flag(struct invocation *invocation, unsigned flag)
 		invocation->count = optarg;
 	} else if (flag == FLAG_OUTPUT) {
 		invocation->output = optarg;
+	} else if (flag == FLAG_SIZE) {
+		invocation->size = optarg;
+	} else if (flag == FLAG_TIME) {
+		invocation->time = optarg;
 	}
 }
 

@@ -22,11 +22,13 @@ enum flag {
 	FLAG_COUNT = BIT(8),
 	FLAG_OUTPUT = BIT(9),
 	FLAG_BAN = BIT(10),
+	FLAG_SIZE = BIT(11),
+	FLAG_TIME = BIT(12),
 	/* From mount(8), to its helper. */
-	FLAG_SLOPPY = BIT(11),
-	FLAG_FAKE = BIT(12),
-	FLAG_NO_MTAB = BIT(13),
-	FLAG_TYPE = BIT(14),
+	FLAG_SLOPPY = BIT(13),
+	FLAG_FAKE = BIT(14),
+	FLAG_NO_MTAB = BIT(15),
+	FLAG_TYPE = BIT(16),
 };
 
 /* A command line, taken apart. */
@@ -34,7 +36,7 @@ struct invocation {
 	char name[32];  /* such as "plaitfs mount" */
 	unsigned flags; /* those given */
 	char *options;  /* every -o, joined with commas */
-	const char *config, *interval, *count, *output;
+	const char *config, *interval, *count, *output, *size, *time;
 	char **operands; /* ends with NULL */
 	int operand_count;
 };
@@ -50,9 +52,9 @@ struct command {
 	int (*run)(const struct invocation *invocation);
 };
 
-extern const struct command clients_command, doctor_command, evict_command, keygen_command,
-	metrics_command, mount_command, mount_helper_command, path_command, set_command,
-	status_command, top_command, umount_command;
+extern const struct command bench_command, clients_command, doctor_command, evict_command,
+	keygen_command, metrics_command, mount_command, mount_helper_command, path_command,
+	set_command, status_command, top_command, umount_command;
 
 /* Parses the arguments after argv[0] and runs the command, under the name in `invocation`. */
 int command_run(const struct command *command, struct invocation *invocation, int argc,

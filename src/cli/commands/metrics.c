@@ -29,6 +29,12 @@ static const struct source mount_sources[] = {
          "Written data that the server lacks so far."},
 	{"notices", "notices_total", "Change notices from the server."},
 	{"notice_overflows", "notice_overflows_total", "Times that notices may have been missed."},
+	{"rings", "rings", "Rings that programs have open."},
+	{"ring_memory_bytes", "ring_memory_bytes", "Memory that those rings share with the mount."},
+	{"ring_calls", "ring_calls_total", "Calls made through rings."},
+	{"ring_errors", "ring_errors_total", "Calls through rings that failed."},
+	{"ring_read_bytes", "ring_read_bytes_total", "File data read through rings."},
+	{"ring_written_bytes", "ring_written_bytes_total", "File data written through rings."},
 	{0},
 };
 

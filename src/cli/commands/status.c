@@ -27,6 +27,19 @@ static void print_paths(struct page *page, const json_t *paths)
 			          json_get_text(path, "reason"));
 }
 
+static void print_rings(struct page *page, const json_t *status)
+{
+	char calls[UNITS_TEXT_MAX], read[UNITS_TEXT_MAX], written[UNITS_TEXT_MAX];
+
+	if (json_get_count(status, "rings") || json_get_count(status, "ring_calls"))
+		page_line(
+			page, STYLE_PLAIN, "rings: %ju open, %s calls, read %s, written %s",
+			(uintmax_t)json_get_count(status, "rings"),
+			format_count((double)json_get_count(status, "ring_calls"), calls),
+			format_size((double)json_get_count(status, "ring_read_bytes"), read),
+			format_size((double)json_get_count(status, "ring_written_bytes"), written));
+}
+
 static void print_status(struct page *page, const json_t *status)
 {
 	uint64_t pending = json_get_count(status, "pending_write_bytes");
@@ -45,6 +58,7 @@ static void print_status(struct page *page, const json_t *status)
 	          (uintmax_t)json_get_count(status, "queue_depth"), json_get_text(status, "cache"),
 	          json_is_true(json_object_get(status, "read_only")) ? ", read-only" : "");
 	print_paths(page, json_object_get(status, "paths"));
+	print_rings(page, status);
 	if (!status_is_connected(status))
 		page_line(page, STYLE_BAD, "No path is up. %s of writes are waiting.",
 		          format_size((double)pending, size));

@@ -76,6 +76,16 @@ static void describe_cache(json_t *reply, const struct client_stats *stats)
 	json_set_count(reply, "pending_write_bytes", stats->pending_write_bytes);
 }
 
+static void describe_rings(json_t *reply, const struct ring_stats *stats)
+{
+	json_set_count(reply, "rings", stats->rings);
+	json_set_count(reply, "ring_memory_bytes", stats->memory_bytes);
+	json_set_count(reply, "ring_calls", stats->calls);
+	json_set_count(reply, "ring_errors", stats->errors);
+	json_set_count(reply, "ring_read_bytes", stats->read_bytes);
+	json_set_count(reply, "ring_written_bytes", stats->written_bytes);
+}
+
 static json_t *append_thread(json_t *array, uint32_t tid, uint32_t uid)
 {
 	json_t *item = json_object();
@@ -137,6 +147,7 @@ static int run_status(void *owner, const json_t *request, json_t *reply, struct 
 	describe_session(reply, &session);
 	describe_cache(reply, &stats);
 	describe_calls(reply, &stats);
+	describe_rings(reply, mount_ring_stats(agent->mount));
 	rdma_report_counts(reply);
 	return 0;
 }

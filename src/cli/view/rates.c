@@ -220,8 +220,8 @@ static void add_callers(json_t *rates, const struct interval *whole)
 
 json_t *rates_between(const json_t *before, const json_t *after, double seconds)
 {
-	static const char *const copied[] = {"source", "directory", "error", "policy",
-	                                     "rdma_problem"};
+	static const char *const copied[] = {"source", "directory",    "error",
+	                                     "policy", "rdma_problem", "rings"};
 	/* After a status that failed there is nothing to compare with. */
 	struct interval whole = {json_object_get(before, "error") ? after : before, after, seconds};
 	json_t *rates = json_object();
@@ -232,6 +232,9 @@ json_t *rates_between(const json_t *before, const json_t *after, double seconds)
 		return rates;
 	add_rate(rates, "credit_waits_per_s", &whole, "credit_waits");
 	add_rate(rates, "slot_waits_per_s", &whole, "slot_waits");
+	add_rate(rates, "ring_calls_per_s", &whole, "ring_calls");
+	add_rate(rates, "ring_read_bytes_per_s", &whole, "ring_read_bytes");
+	add_rate(rates, "ring_written_bytes_per_s", &whole, "ring_written_bytes");
 	add_paths(rates, &whole);
 	add_ops(rates, &whole);
 	add_callers(rates, &whole);

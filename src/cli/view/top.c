@@ -179,8 +179,33 @@ static void put_paths(FILE *out, const json_t *rates)
 		        format_size(rate_of(path, "written_bytes_per_s"), written));
 }
 
+static bool has_rings(const json_t *rates)
+{
+	return rate_of(rates, "rings") > 0 || rate_of(rates, "ring_calls_per_s") > 0;
+}
+
+static void put_rings(FILE *out, const json_t *rates)
+{
+	char calls[UNITS_TEXT_MAX], read[UNITS_TEXT_MAX], written[UNITS_TEXT_MAX];
+
+	fprintf(out, "rings: %.0f open, %s calls/s, read %s/s, written %s/s",
+	        rate_of(rates, "rings"), format_count(rate_of(rates, "ring_calls_per_s"), calls),
+	        format_size(rate_of(rates, "ring_read_bytes_per_s"), read),
+	        format_size(rate_of(rates, "ring_written_bytes_per_s"), written));
+}
+
+static void put_everything(FILE *out, const json_t *rates)
+{
+	put_summary(out, rates);
+	put_paths(out, rates);
+	if (has_rings(rates)) {
+		fputs("; ", out);
+		put_rings(out, rates);
+	}
+}
+
 static void print_summary(struct page *page, const char *prefix, const json_t *rates,
-                          bool with_paths)
+                          void (*put)(FILE *, const json_t *))
 {
 	char *text;
 	size_t size;
@@ -190,9 +215,7 @@ static void print_summary(struct page *page, const char *prefix, const json_t *r
 	if (json_object_get(rates, "error"))
 		fputs(json_get_text(rates, "error"), out);
 	else
-		put_summary(out, rates);
-	if (with_paths)
-		put_paths(out, rates);
+		put(out, rates);
 	fclose(out);
 	page_line(page, json_object_get(rates, "error") ? STYLE_BAD : STYLE_PLAIN, "%s%s", prefix,
 	          text);
@@ -207,9 +230,11 @@ void top_draw(struct page *page, const json_t *history, const char *hint)
 
 	page_line(page, STYLE_BOLD, "%s on %s  %s  %s", json_get_text(rates, "source"),
 	          json_get_text(rates, "directory"), json_get_text(rates, "policy"), hint);
-	print_summary(page, "", rates, false);
+	print_summary(page, "", rates, put_summary);
 	if (json_object_get(rates, "error"))
 		return;
+	if (has_rings(rates))
+		print_summary(page, "", rates, put_rings);
 	if (*json_get_text(rates, "rdma_problem"))
 		page_line(page, STYLE_WARNING, "RDMA is not in use: %s",
 		          json_get_text(rates, "rdma_problem"));
@@ -237,5 +262,5 @@ void top_print_line(struct page *page, const json_t *rates)
 
 	strftime(clock, sizeof(clock), "%T", localtime(&now));
 	snprintf(prefix, sizeof(prefix), "%s %s: ", clock, json_get_text(rates, "directory"));
-	print_summary(page, prefix, rates, true);
+	print_summary(page, prefix, rates, put_everything);
 }

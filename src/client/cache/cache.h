@@ -154,6 +154,11 @@ void cache_write_ended(struct client *client, struct node *node, uint64_t size);
  * kernel thinks that it went to `believed`. */
 bool cache_wrote_round(struct client *client, struct node *node, struct extent believed,
                        struct extent written);
+/* In place of cache_write_began() and cache_grew(), for a write that the kernel knows nothing of.
+ */
+void cache_ring_write_began(struct client *client, struct node *node);
+bool cache_ring_wrote(struct client *client, struct node *node, struct extent written);
+bool cache_may_have_dirty_pages(const struct node *node);
 /* After cache_refreshed(). Both may drop every page, so cache_wait() must follow. */
 void cache_lock_taken(struct client *client, struct node *node, bool is_stable);
 void cache_write_back_mappings(struct client *client, struct node *node);

@@ -99,8 +99,7 @@ void doubt_direct_growth(struct client *client, struct node *node)
 	open->grown_ns = 0;
 }
 
-/* For an open or a lock, which cannot wait for the invalidation to be repeated. */
-static void doubt_recent_size(struct client *client, struct node *node)
+void doubt_recent_size(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
 
@@ -258,6 +257,17 @@ static bool has_crossed_read(struct client *client, struct file *file, uint32_t 
 	                           open->read_ns + LATE_WAKE_NS > now_ns(client)));
 }
 
+static void note_write(struct client *client, struct node *node)
+{
+	struct cached *known = cached(node);
+
+	if (!node->activity->write_count)
+		known->open->pending_end = 0;
+	known->changed_by_us = true;
+	known->attributes_until_ns = known->pages_version = 0;
+	cache_stamp(client, node->ino, NO_NAME);
+}
+
 bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent,
                        const char *bytes)
 {
@@ -276,16 +286,12 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 		if (!file->bypasses || open->read.start >= open->read.end)
 			open->read = NO_BYTES;
 	}
-	if (!file->node->activity->write_count)
-		open->pending_end = 0;
 	/* The server clears these, and only a write through the cache has the kernel do so. */
 	if (file->direct && (known->attributes.mode & (S_ISUID | S_ISGID)))
 		invalidate_attributes_now(client, file->node);
 	open->grew_directly = file->direct;
 	known->has_pages |= !file->direct;
-	known->changed_by_us = true;
-	known->attributes_until_ns = known->pages_version = 0;
-	cache_stamp(client, file->node->ino, NO_NAME);
+	note_write(client, file->node);
 	return crossed;
 }
 
@@ -327,6 +333,34 @@ bool cache_wrote_round(struct client *client, struct node *node, struct extent b
 	known->size_max = MAX(known->size_max, believed.end);
 	invalidate_pages(client, node, extent_union(believed, written));
 	return true;
+}
+
+void cache_ring_write_began(struct client *client, struct node *node)
+{
+	note_write(client, node);
+}
+
+bool cache_ring_wrote(struct client *client, struct node *node, struct extent written)
+{
+	struct cached *known = cached(node);
+
+	doubt_recent_size(client, node);
+	known->open->size_is_awaited |= cache_size_must_wait(node);
+	if (known->has_pages || known->is_invalidating)
+		invalidate_pages(client, node, written);
+	/* Whatever `shown_until_ns` says: an invalidation that overtook a reply leaves it in place.
+	 */
+	if (known->quiet_until_ns > now_ns(client))
+		known->due[WORK_INODE] |= INVALIDATE_ATTRIBUTES;
+	else
+		invalidate_attributes_now(client, node);
+	return known->due[WORK_INODE] || is_busy(node);
+}
+
+bool cache_may_have_dirty_pages(const struct node *node)
+{
+	return (cached(node)->has_pages || cached(node)->is_invalidating) &&
+	       node_may_be_mapped_for_writing(node);
 }
 
 void cache_write_back_mappings(struct client *client, struct node *node)

@@ -86,6 +86,7 @@ struct open_node {
 	/* The kernel takes the size that a write gives only when the writer wakes. */
 	uint64_t grown_from, grown_ns;
 	bool grew_directly;
+	bool size_is_awaited; /* by a ring's write, which cannot rely on such a writer */
 
 	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
 	uint64_t renew_ns;         /* when their grant ends */
@@ -268,3 +269,5 @@ void size_was_given(struct client *client, struct node *node);
 /* Before attributes are given. Until a writer wakes, the kernel ignores any others, but only if the
  * write went through its cache. */
 void doubt_direct_growth(struct client *client, struct node *node);
+/* For a call that cannot wait for a thread to wake, or for an invalidation to be repeated. */
+void doubt_recent_size(struct client *client, struct node *node);

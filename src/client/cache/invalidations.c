@@ -379,6 +379,11 @@ static void work_on_inode(struct client *client, struct node *node)
 			open->pages = ALL_BYTES;
 	}
 
+	if (open && open->size_is_awaited) {
+		open->size_is_awaited = false;
+		doubt_recent_size(client, node);
+	}
+
 	struct extent pages = open ? open->pages : NO_BYTES;
 	uint64_t size = cache_size_must_wait(node) ? size_due(node) : 0;
 
@@ -413,7 +418,8 @@ static void take_inode(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
 	bool is_urgent = known->pages_are_urgent ||
-	                 (known->is_awaited && (known->has_shrunk || cache_size_must_wait(node)));
+	                 (known->is_awaited && (known->has_shrunk || cache_size_must_wait(node) ||
+	                                        (known->open && known->open->size_is_awaited)));
 
 	known->is_queued = false;
 	if (known->is_invalidating || known->size_queries) {

@@ -287,6 +287,13 @@ static void count_caller(struct call *call)
 	caller->bytes += call->extent.end - call->extent.start;
 }
 
+void call_count_bytes(struct call *call, uint64_t bytes)
+{
+	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
+
+	caller->bytes += caller->tid == call->tid ? bytes : 0;
+}
+
 void call_start(struct call *call)
 {
 	if (call->tid && !call->parent)

@@ -35,6 +35,7 @@ struct call {
 	 * changed. */
 	bool (*recheck_caller)(struct call *call);
 	bool is_direct_read; /* straight to the program; a mapping of a direct file is not */
+	bool is_from_ring;   /* the kernel knows nothing of it */
 
 	/* For `done`. The reply's spans are valid until it returns. */
 	int error;
@@ -81,7 +82,8 @@ struct call {
 	struct extent awaits, holds;
 	bool blocked;
 
-	char *bulk; /* within `memory`, or the parent's */
+	char *bulk; /* within `memory` or `region`, or the parent's */
+	struct region *region;
 	void *memory, *held_data;
 	size_t memory_size;
 
@@ -90,7 +92,7 @@ struct call {
 	uint64_t moved, writes_done;
 	uint64_t after; /* the size that earlier writes must have given the file, or 0 */
 	bool is_split, is_behind, may_be_behind, must_be_whole, extends, was_early, crossed_read;
-	bool was_deferred;
+	bool was_deferred, continues;
 	struct call *page_wait; /* for the pages that a write has crossed to be dropped */
 	struct list members;    /* of a batch */
 	unsigned children_left;
@@ -110,9 +112,14 @@ struct call {
 
 	/* From here on, not cleared between uses. */
 	char name[FILE_NAME_MAX + 1], name2[FILE_NAME_MAX + 1];
-	uint8_t head[REQUEST_HEAD_MAX];
 	uint32_t groups[GROUPS_MAX];
-	char inline_data[INLINE_DATA_MAX];
+	union {
+		struct {
+			uint8_t head[REQUEST_HEAD_MAX];
+			char inline_data[INLINE_DATA_MAX];
+		};
+		uint8_t head_with_path[REQUEST_HEAD_MAX + INLINE_DATA_MAX];
+	};
 };
 
 struct call *call_new(struct client_lane *lane, void (*done)(struct call *), void *context);
@@ -143,6 +150,8 @@ void call_check_names(struct call *call);
 void file_put(struct client_lane *lane, struct file *file);
 /* request.data need only be valid until call_start() returns. */
 void call_start(struct call *call);
+/* For status, if its extent does not say. */
+void call_count_bytes(struct call *call, uint64_t bytes);
 /* The same, once the writes that are pending on `subject` have reached the server. */
 void call_start_after_writes(struct call *call, struct node *subject);
 /* Waits for the call's turn, and then dispatches it. */

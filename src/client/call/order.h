@@ -9,7 +9,10 @@
 #include "client/call/call.h"
 
 /* Locks lie past the last byte, so that they are ordered among themselves and hold up no I/O. */
-#define ALL_LOCKS ((struct extent){UINT64_C(1) << 63, UINT64_MAX})
+#define ALL_LOCKS ((struct extent){ALL_BYTES.end + 1, UINT64_MAX})
+/* So do a ring's writes that have yet to start, which only a close, a sync or a lock waits for. */
+#define QUEUED_WRITES ((struct extent){ALL_BYTES.end, ALL_LOCKS.start})
+#define ALL_WRITES ((struct extent){0, ALL_LOCKS.start})
 #define EVERYTHING ((struct extent){0, UINT64_MAX})
 
 /* With the client's lock held, before call_start(). */

@@ -11,6 +11,11 @@ size_t call_payload_length(const struct call *call)
 	return call->request.data.length;
 }
 
+static bool is_read(const struct call *call)
+{
+	return call->request.op == OP_READ || call->request.op == OP_READ_FILE;
+}
+
 static bool is_write(const struct call *call)
 {
 	return call->request.op == OP_WRITE || call->request.op == OP_WRITE_BATCH;
@@ -84,7 +89,7 @@ static void end_without_reply(struct call *call, int error)
 {
 	enum op op = call->request.op;
 
-	if (error == -EMSGSIZE && (op == OP_READ || op == OP_WRITE) && !call->raw) {
+	if (error == -EMSGSIZE && (is_read(call) || op == OP_WRITE) && !call->raw) {
 		call_dispatch(call); /* which cuts it to the new size */
 		return;
 	}
@@ -156,12 +161,13 @@ static void attach_payload(struct call *call)
 	if (call->bulk) {
 		net->direction = direction;
 		net->bulk = call->bulk;
+		net->region = call->region;
 		net->bulk_length = length;
 		return;
 	}
 	net->tail = request->data.at;
 	net->tail_length = request->data.length;
-	if (request->op == OP_READ || is_write(call)) {
+	if (is_read(call) || is_write(call)) {
 		net->inline_direction = direction;
 		net->inline_length = length;
 	}
@@ -201,7 +207,9 @@ static uint16_t hints_of(const struct call *call)
 void call_submit(struct call *call)
 {
 	struct client_lane *lane = call->lane;
-	struct writer head = writer_of(call->head, sizeof(call->head));
+	struct writer head = call->request.path.at
+	                             ? writer_of(call->head_with_path, sizeof(call->head_with_path))
+	                             : writer_of(call->head, sizeof(call->head));
 
 	if (!ensure_open(call, call->file, &call->file_opens) ||
 	    !ensure_open(call, call->file2, &call->file2_opens))

@@ -1,7 +1,8 @@
 #include "client/call/split.h"
 
 #define PART_MIN (64 * KIB)
-#define PART_MAX (256 * KIB) /* 1 MiB is not measurably faster */
+#define PART_MAX (256 * KIB)
+#define BUSY_PATH_REQUESTS 2
 
 static size_t part_size(const struct call *call, size_t length)
 {
@@ -10,6 +11,11 @@ static size_t part_size(const struct call *call, size_t length)
 
 	/* Each part of a synchronous write would wait for the disk on its own. */
 	if (call->parent || (call->request.flags & (WRITE_IN_ORDER - 1)))
+		return most;
+	/* Other requests keep the paths busy, and small parts pay only where a processor copies
+	 * them. */
+	if (call->region && region_is_registered(call->region) &&
+	    lane_inflight(call->lane->net) >= BUSY_PATH_REQUESTS * paths)
 		return most;
 	/* These would have to go one after another. */
 	if (call->extends && !(call->lane->features & FEATURE_WRITE_ORDER))
@@ -39,6 +45,7 @@ static void start_part(struct call *call, size_t skip, size_t length)
 
 	call_set_file(part, call->request.op, call->file);
 	part->bulk = call->bulk + skip;
+	part->region = call->region;
 	part->request.flags = call->request.flags;
 	part->request.offset = call->request.offset + skip;
 	part->extent = (struct extent){part->request.offset, part->request.offset + length};

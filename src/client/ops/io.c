@@ -25,7 +25,7 @@ static bool has_read(struct call *call)
 
 	uint64_t end = call->extent.start + call->moved;
 
-	if (!call->error && end < call->extent.end) {
+	if (!call->error && end < call->extent.end && !call->is_from_ring) {
 		client_lock(call->lane->client);
 		if (cache_read_met_end(call->lane->client, call->file->node,
 		                       (struct extent){call->extent.start, end}, call->asked) &&
@@ -36,6 +36,18 @@ static bool has_read(struct call *call)
 	return true;
 }
 
+static void note_kernel_read(struct call *call)
+{
+	struct node *node = call->file->node;
+
+	cache_read_began(call->lane, call->file, call->tid, call->extent);
+	if (call->is_direct_read)
+		return;
+	cache_pages_read(node, call->extent);
+	if (cache_size_asked(node, call->extent.end))
+		call->size_asked_of = node;
+}
+
 void client_read(struct call *call, struct file *file, uint64_t offset, size_t length)
 {
 	call_set_file(call, OP_READ, file);
@@ -44,11 +56,8 @@ void client_read(struct call *call, struct file *file, uint64_t offset, size_t l
 	call->extent = (struct extent){offset, offset + length};
 
 	client_lock(call->lane->client);
-	cache_read_began(call->lane, file, call->tid, call->extent);
-	if (!call->is_direct_read)
-		cache_pages_read(file->node, call->extent);
-	if (!call->is_direct_read && cache_size_asked(file->node, call->extent.end))
-		call->size_asked_of = file->node;
+	if (!call->is_from_ring)
+		note_kernel_read(call);
 	/* A write further on decides whether this range is a hole or past the end. */
 	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
 	client_unlock(call->lane->client);
@@ -116,7 +125,7 @@ void client_flush(struct call *call, struct file *file, uint64_t lock_owner)
 	file->closed = true;
 	cache_file_used(file);
 	if (file->access & OPEN_WRITE)
-		order_join(call, file->node, ALL_BYTES, NO_BYTES);
+		order_join(call, file->node, ALL_WRITES, NO_BYTES);
 	client_unlock(call->lane->client);
 	call_take_turn(call);
 }
@@ -166,7 +175,10 @@ void client_fsync(struct call *call, struct file *file, bool data_only)
 	call->request.flags = data_only ? FSYNC_DATA_ONLY : 0;
 	call->prepare = fsync_at_turn;
 	call->finish = synced;
-	start_in_order(call, file, NO_BYTES);
+	client_lock(call->lane->client);
+	order_join(call, file->node, ALL_WRITES, NO_BYTES);
+	client_unlock(call->lane->client);
+	call_start(call);
 }
 
 void client_fsync_directory(struct call *call, struct node *node, bool data_only)

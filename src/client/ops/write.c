@@ -46,7 +46,10 @@ static void update_pages(struct call *call, struct extent believed, struct exten
 	bool goes_round =
 		call->crossed_read || (file->direct && (call->request.flags & WRITE_APPEND));
 
-	if (!goes_round && believed.start == written.start) {
+	if (call->is_from_ring) {
+		if (cache_ring_wrote(call->lane->client, file->node, written))
+			call->awaited = file->node;
+	} else if (!goes_round && believed.start == written.start) {
 		cache_grew(call->lane->client, file->node, believed.end);
 	} else if (cache_wrote_round(call->lane->client, file->node, believed, written)) {
 		call->awaited = file->node;
@@ -74,7 +77,7 @@ static void record_outcome(struct call *call)
 	node->activity->writes_done++;
 	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
 		file_note_unsynced(call->lane, file);
-	if (call->moved && !call->is_behind && !call->cancelled)
+	if (call->moved && !call->is_behind && (!call->cancelled || call->is_from_ring))
 		update_pages(call, believed, written);
 	if (call->error && call->is_behind) {
 		file->error = file->error ? file->error : call->error;
@@ -135,9 +138,12 @@ static bool write_at_turn(struct call *call)
 	int error = 0;
 
 	/* If the writes that it waited for have failed, it would leave zeros in their place. */
-	if (call->was_early) {
+	if (call->was_early || call->continues) {
 		client_lock(call->lane->client);
 		error = call->file->error;
+		if (call->continues && !call->after && !call->moved &&
+		    cache_server_size(call->file->node) < call->extent.start)
+			error = -EIO;
 		client_unlock(call->lane->client);
 	}
 	if (error)
@@ -172,6 +178,18 @@ static bool written(struct call *call)
 	return true;
 }
 
+static void note_kernel_write(struct call *call, uint32_t flags)
+{
+	const char *bytes = call->request.data.at;
+
+	/* A mapped page is not dropped until it is written, and appends are seen to later. */
+	call->crossed_read = cache_write_began(
+		call->lane->client, call->file, call->tid,
+		flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, bytes);
+	if (flags & WRITE_WHOLE)
+		cache_patch_pages(call->file->node, call->extent, (char *)bytes);
+}
+
 void client_write(struct call *call, struct file *file, uint64_t offset, struct span data,
                   bool in_pool, uint32_t flags)
 {
@@ -194,13 +212,10 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
-		/* A mapped page is not dropped until it is written, and appends are seen to later.
-		 */
-		call->crossed_read = cache_write_began(
-			client, file, call->tid,
-			flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, data.at);
-		if (flags & WRITE_WHOLE)
-			cache_patch_pages(file->node, call->extent, (char *)data.at);
+		if (call->is_from_ring)
+			cache_ring_write_began(client, file->node);
+		else
+			note_kernel_write(call, flags);
 		/* This writer holds no page, so it can wait until they have been dropped. */
 		if (file->near_full || (call->crossed_read && file->bypasses))
 			flags &= ~WRITE_BEHIND;

@@ -9,3 +9,4 @@ void attribute_ops_add(struct fuse_lowlevel_ops *ops);
 void directory_ops_add(struct fuse_lowlevel_ops *ops);
 void file_ops_add(struct fuse_lowlevel_ops *ops);
 void lock_ops_add(struct fuse_lowlevel_ops *ops);
+void ring_ops_add(struct fuse_lowlevel_ops *ops);

@@ -121,6 +121,7 @@ static int device_prepare(struct rdma_device *device, struct failure *failure)
 
 static void device_unprepare(struct rdma_device *device)
 {
+	rdma_device_forget_regions(device);
 	if (device->channel) {
 		watch_remove(device->transport->base.loop, &device->watch);
 		ibv_destroy_comp_channel(device->channel);
@@ -189,6 +190,7 @@ int rdma_device_get(struct rdma_link *link, struct failure *failure)
 		link->device = xcalloc(1, sizeof(*link->device));
 		*link->device = (struct rdma_device){
 			.transport = transport, .verbs = id->verbs, .dialling = link->dialled};
+		list_init(&link->device->registrations);
 		list_append(&transport->devices, &link->device->link);
 		monitor_open(link->device, id);
 	}

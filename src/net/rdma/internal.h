@@ -7,6 +7,7 @@
 #include "net/rdma/rdma.h"
 
 #define RDMA_WINDOW_DEFAULT 32u
+#define REGION_PIECE_SIZE (16 * MIB)
 
 /* Private data: this magic, a 16-bit window (0 in a rejection), then the dialler's intro, or a
  * rejection's reason in one byte. */
@@ -80,6 +81,7 @@ struct rdma_device {
 	struct rdma_endpoint monitor;
 	struct ibv_pd *domain;
 	struct ibv_mr *pool_region;
+	struct list registrations; /* of regions */
 	struct ibv_comp_channel *channel;
 	struct watch watch;
 	unsigned read_depth;
@@ -215,6 +217,12 @@ void rdma_queue_wake(struct rdma_link *link);
 void rdma_queue_arm(struct rdma_link *link);
 /* Handles one batch of completions, and returns whether there were any. Hold the link. */
 bool rdma_queue_poll(struct rdma_link *link);
+
+/* region.c */
+int rdma_region_expose(struct link *link, struct region *region, void *data,
+                       struct remote_buffer *remote, struct failure *failure);
+void rdma_region_forget(struct region *region);
+void rdma_device_forget_regions(struct rdma_device *device);
 
 /* ports.c */
 unsigned rdma_device_count(void);

@@ -1,6 +1,6 @@
 /* Living within RLIMIT_MEMLOCK, against which every registration counts, even of the same pages.
  * Half of the limit is for the pools. The other half is for links, whose windows shrink as it is
- * used up. */
+ * used up. Regions may take half of that. */
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -14,7 +14,7 @@
 #define LIMIT_TEXT "the locked-memory limit (RLIMIT_MEMLOCK) is %zu KiB"
 #define LIMIT_CURE "raise it with ulimit -l, or LimitMEMLOCK=infinity under systemd"
 
-static atomic_size_t link_bytes;
+static atomic_size_t link_bytes, region_bytes;
 
 /* The capability counts only outside user namespaces. */
 static bool may_lock_anything(void)
@@ -56,6 +56,26 @@ size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count
 	return MIN(wanted, MAX(least, size / NET_TRANSFER_MIN * NET_TRANSFER_MIN));
 }
 
+bool transport_rdma_pin(size_t size, size_t *bytes)
+{
+	size_t limit = transport_rdma_lock_limit();
+	size_t overlaps = size / REGION_PIECE_SIZE * NET_TRANSFER_MAX;
+	/* A device may appear later. */
+	unsigned devices = limit == SIZE_MAX ? 0 : rdma_device_count();
+
+	*bytes = limit == SIZE_MAX ? 0 : (ROUND_UP(size, POOL_UNIT) + overlaps) * MAX(devices, 1);
+	if (atomic_fetch_add(&region_bytes, *bytes) + *bytes <= limit / 4)
+		return true;
+	region_bytes -= *bytes;
+	*bytes = 0;
+	return false;
+}
+
+void transport_rdma_unpin(size_t bytes)
+{
+	region_bytes -= bytes;
+}
+
 /* A buffer for each receive, half as much for the ring, and one by which a message may overhang the
  * ring's end. */
 static size_t window_size(unsigned window)
@@ -65,7 +85,7 @@ static size_t window_size(unsigned window)
 
 unsigned rdma_window_get(size_t *memory_size)
 {
-	size_t budget = transport_rdma_lock_limit() / 2, used = link_bytes;
+	size_t budget = transport_rdma_lock_limit() / 2, used = link_bytes + region_bytes;
 	size_t share = (budget - MIN(used, budget)) / 8;
 	unsigned window = RDMA_WINDOW_DEFAULT;
 

@@ -160,6 +160,8 @@ const struct transport_ops rdma_ops = {
 	.reserve = rdma_link_reserve,
 	.send = rdma_link_send,
 	.expose = link_expose,
+	.expose_region = rdma_region_expose,
+	.forget_region = rdma_region_forget,
 	.transfer = rdma_link_transfer,
 	.close = rdma_link_close,
 };

@@ -41,3 +41,7 @@ struct rdma_counts {
 
 /* From any thread. */
 void transport_rdma_counts(struct rdma_counts *counts);
+/* Whether the limit leaves room to register a region of this size with every device. If so, that
+ * room is taken until *bytes is given back. May block. */
+bool transport_rdma_pin(size_t size, size_t *bytes);
+void transport_rdma_unpin(size_t bytes);

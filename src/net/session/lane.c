@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "net/session/internal.h"
+#include "util/log.h"
 
 #define TAG_SLOT_BITS 16
 
@@ -22,6 +23,11 @@ static bool has_bulk(const struct request *request)
 static uint32_t tag_of(const struct request *request)
 {
 	return (uint32_t)request->sequence << TAG_SLOT_BITS | request->slot;
+}
+
+static uint8_t *buffer_of(const struct request *request)
+{
+	return request->copy ? request->copy : request->bulk;
 }
 
 static void move(struct request *request, enum request_stage stage, struct list *list)
@@ -51,6 +57,10 @@ static void fill_slots(struct lane *lane)
 static void release_slot(struct lane *lane, struct request *request, bool answered)
 {
 	struct slot *slot = &lane->slots[request->slot];
+
+	if (request->copy)
+		pool_put(lane->pool, request->copy, request->bulk_length);
+	request->copy = NULL;
 
 	slot->request = NULL;
 	if (request->slot == STANDING_SLOT || request->slot > lane->depth)
@@ -108,9 +118,30 @@ static struct route *choose_route(struct lane *lane, unsigned *next_turn)
 	return choice < 0 ? NULL : lane->usable[choice];
 }
 
-static bool send_request(struct route *route, struct request *request)
+static bool expose(struct route *route, struct request *request, struct remote_buffer *remote)
 {
 	struct link *link = route->channel.link;
+	struct failure failure;
+
+	if (request->region && link->ops->expose_region && !request->copy) {
+		if (!link->ops->expose_region(link, request->region, request->bulk, remote,
+		                              &failure))
+			return true;
+		if (!request->region->was_refused)
+			log_warning("%s", failure.text);
+		request->region->was_refused = true;
+		request->copy = pool_get(route->lane->pool, request->bulk_length);
+		if (!request->copy)
+			return false;
+		if (request->direction == BULK_TO_SERVER)
+			memcpy(request->copy, request->bulk, request->bulk_length);
+	}
+	*remote = link->ops->expose(link, buffer_of(request), tag_of(request));
+	return true;
+}
+
+static bool send_request(struct route *route, struct request *request)
+{
 	struct frame frame = {
 		.type = FRAME_REQUEST,
 		.slot = request->slot,
@@ -126,7 +157,10 @@ static bool send_request(struct route *route, struct request *request)
 	if (has_bulk(request)) {
 		frame.direction = request->direction;
 		frame.bulk_length = request->bulk_length;
-		frame.buffer = link->ops->expose(link, request->bulk, tag_of(request));
+		if (!expose(route, request, &frame.buffer)) {
+			fail_request(route->lane, request, -ENOBUFS);
+			return false;
+		}
 	}
 	if (!channel_send_with(&route->channel, &frame, request->tail, request->tail_length))
 		return false;
@@ -162,6 +196,7 @@ void lane_submit(struct lane *lane, struct request *request)
 	REQUIRE((size_t)request->head_length + request->tail_length <= NET_BODY_MAX);
 	list_init(&request->link);
 	request->route = NULL;
+	request->copy = NULL;
 	request->canceled = false;
 	request->submitted_ns = loop_now_ns(lane->loop);
 	move(request, STAGE_WAITING, &lane->waiting);
@@ -219,6 +254,8 @@ const char *lane_receive_reply(struct route *route, const struct frame *frame)
 	if (frame->bulk_length > (request->direction == BULK_TO_CLIENT ? request->bulk_length : 0))
 		return "claimed more data than was asked for";
 
+	if (request->copy)
+		memcpy(request->bulk, request->copy, frame->bulk_length);
 	leave_route(request);
 	release_slot(lane, request, true);
 	if (frame->outcome == OUTCOME_SERVED) {
@@ -244,7 +281,7 @@ void *lane_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t l
 	    request->direction != direction || offset > request->bulk_length ||
 	    length > request->bulk_length - offset)
 		return NULL;
-	return (uint8_t *)request->bulk + offset;
+	return buffer_of(request) + offset;
 }
 
 void lane_review_routes(struct lane *lane)
@@ -472,7 +509,23 @@ struct pool *lane_pool(struct lane *lane)
 	return lane->pool;
 }
 
+void lane_forget_region(struct lane *lane, struct region *region)
+{
+	for (unsigned i = 0; i < SCHEME_COUNT; i++)
+		if (lane->transports[i] && lane->transports[i]->ops->forget_region)
+			lane->transports[i]->ops->forget_region(region);
+}
+
 unsigned lane_usable_paths(const struct lane *lane)
 {
 	return lane->usable_count;
+}
+
+size_t lane_inflight(const struct lane *lane)
+{
+	size_t count = 0;
+
+	for (unsigned i = 0; i < lane->usable_count; i++)
+		count += local_counter_get(&lane->usable[i]->counters.inflight);
+	return count;
 }

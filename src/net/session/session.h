@@ -77,18 +77,20 @@ enum request_stage {
 struct request {
 	/* `reply` is valid during the call, and `bulk_length` bytes of the bulk buffer were filled.
 	 * The errors are -ENOTRECOVERABLE (the server cannot know whether it ran), -ETIMEDOUT
-	 * (outage_timeout), -ECANCELED and -ESHUTDOWN; after any of them it may or may not have
-	 * run. Never from inside lane_submit() or lane_cancel(). It may submit and cancel requests.
+	 * (outage_timeout), -ENOBUFS (neither its region nor the pool would do), -ECANCELED and
+	 * -ESHUTDOWN; after any of them it may or may not have run. Never from inside lane_submit()
+	 * or lane_cancel(). It may submit and cancel requests.
 	 */
 	void (*done)(struct request *request, int error, const void *reply, size_t reply_length,
 	             uint32_t bulk_length);
 	unsigned flags;
 	/* The message is `head` and then `tail`, NET_BODY_MAX at most in all. These and the bulk
-	 * buffer, which is in the lane's pool, are ours until `done`. */
+	 * buffer, which is in the lane's pool or in `region`, are ours until `done`. */
 	const void *head, *tail;
 	uint32_t head_length, tail_length;
 	enum bulk_direction direction;
 	void *bulk;
+	struct region *region;
 	uint32_t bulk_length;
 	/* File data that rides inside the request or its reply, for the paths' byte counters. */
 	enum bulk_direction inline_direction;
@@ -100,6 +102,7 @@ struct request {
 	enum request_stage stage;
 	struct route *route;
 	uint64_t sequence, submitted_ns;
+	void *copy; /* in the pool, in place of a bulk buffer whose region a device refused */
 	uint32_t attempt;
 	uint16_t slot;
 	bool canceled;
@@ -123,8 +126,12 @@ void lane_submit(struct lane *lane, struct request *request);
 /* The request is never sent again. One that is out on a live path ends with its reply, unless it is
  * a standing one. Any other ends with -ECANCELED, at once or as soon as its path falls silent. */
 void lane_cancel(struct lane *lane, struct request *request);
+/* Once no request uses it. When this returns, the server cannot reach it. */
+void lane_forget_region(struct lane *lane, struct region *region);
 /* The paths that the policy chooses among at present: 0 in an outage, silent ones left out. */
 unsigned lane_usable_paths(const struct lane *lane);
+/* The requests that are out on those paths. */
+size_t lane_inflight(const struct lane *lane);
 
 /* The rest is for any thread, and never waits for a loop or the network. */
 

@@ -47,6 +47,9 @@ int serve_fallocate(struct server_op *op);
 int serve_lseek(struct server_op *op);
 int serve_copy(struct server_op *op);
 
+/* read_file.c */
+int serve_read_file(struct server_op *op);
+
 /* lock.c */
 int serve_lock(struct server_op *op);
 int serve_test_lock(struct server_op *op);

@@ -57,6 +57,7 @@ static const struct handler {
 	[OP_LOCK]        = {serve_lock,        NEEDS_FILE},
 	[OP_TEST_LOCK]   = {serve_test_lock,   NEEDS_FILE},
 	[OP_WRITE_BATCH] = {serve_write_batch, NEEDS_FILE | IN_ORDER},
+	[OP_READ_FILE]   = {serve_read_file,   TRY_ON_LOOP | SLOW},
 };
 /* clang-format on */
 

@@ -140,6 +140,11 @@ int sys_read(struct thread *thread, struct descriptor *fd, uint32_t offset, uint
              bool asks_size, uint8_t *bytes);
 int sys_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,
               uint8_t number);
+/* These two go round the kernel. */
+int ring_read(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,
+              uint8_t *bytes);
+int ring_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,
+               uint8_t number);
 int sys_seek_end(struct thread *thread, struct descriptor *fd);
 int sys_flock(struct thread *thread, struct descriptor *fd, enum lock_type type);
 void sys_close(struct thread *thread, struct descriptor *fd);

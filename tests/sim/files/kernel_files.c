@@ -3,6 +3,7 @@
 #include "client/ops/lock.h"
 #include "client/ops/names.h"
 #include "client/ops/open.h"
+#include "client/ops/ring.h"
 #include "sim/files/kernel.h"
 
 struct page_read {
@@ -168,6 +169,33 @@ int sys_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uin
 	inode->invalidated_ns = now_ns();
 	kernel_unlock(&inode->is_locked);
 	return error;
+}
+
+int ring_read(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,
+              uint8_t *bytes)
+{
+	struct answer answer = {0};
+
+	client_ring_read(kernel_call(thread, &answer), fd->file, offset,
+	                 (struct ring_bytes){.length = length});
+	if (kernel_await(&answer))
+		return answer.error;
+	memcpy(bytes, answer.data, answer.reply.data.length);
+	return (int)answer.reply.data.length;
+}
+
+int ring_write(struct thread *thread, struct descriptor *fd, uint32_t offset, uint32_t length,
+               uint8_t number)
+{
+	struct answer answer = {0};
+
+	if ((fd->appends ? fd->inode->size : offset) + length > FILE_MAX)
+		return -EFBIG;
+	memset(answer.data, number, length);
+	client_ring_write(kernel_call(thread, &answer), fd->file, offset,
+	                  (struct ring_bytes){(char *)answer.data, length, NULL},
+	                  fd->appends ? WRITE_APPEND : 0, false);
+	return kernel_await(&answer);
 }
 
 int sys_seek_end(struct thread *thread, struct descriptor *fd)

@@ -110,19 +110,29 @@ static void open_file(struct program *program)
 	program->view.fresh_ns = may_lag ? 1 : program->began_ns;
 }
 
+static bool picks_ring(void)
+{
+	return world.has_rings && !pick(2);
+}
+
 static void read_file(struct program *program)
 {
 	uint32_t offset = pick(2) ? 0 : pick(program->file.inode->size + 1),
 		 length = pick(2) ? FILE_MAX : 1 + pick(PAGE);
 	uint8_t bytes[FILE_MAX];
+	bool by_ring = picks_ring();
+	struct view view = program->view;
 	int got;
 
-	if (!CALL(program, "read", NO_PATH, got,
-	          sys_read(&program->thread, &program->file, offset, length, pick(3), bytes)))
+	if (!CALL(program, by_ring ? "ring read" : "read", NO_PATH, got,
+	          by_ring ? ring_read(&program->thread, &program->file, offset, length, bytes)
+	                  : sys_read(&program->thread, &program->file, offset, length, pick(3),
+	                             bytes)))
 		return;
-	check_bytes(program->view, program->began_ns, offset, bytes, (uint32_t)got);
+	view.fresh_ns = by_ring ? program->began_ns : view.fresh_ns;
+	check_bytes(view, program->began_ns, offset, bytes, (uint32_t)got);
 	if ((uint32_t)got < length)
-		check_size(program->view, program->began_ns, offset + (uint32_t)got, true);
+		check_size(view, program->began_ns, offset + (uint32_t)got, true);
 }
 
 static int seek_end(struct program *program)
@@ -139,6 +149,7 @@ static uint32_t write_at(struct program *program, uint32_t offset)
 {
 	uint32_t length = 1 + pick(MIN(PAGE / 2, PAGE - offset % PAGE));
 	struct write *write = &world.writes[world.write_count + 1];
+	bool by_ring = picks_ring();
 	int error;
 
 	if (world.write_count == WRITES_MAX)
@@ -147,9 +158,9 @@ static uint32_t write_at(struct program *program, uint32_t offset)
 	                        program->file.appends ? FILE_MAX : offset, length,
 	                        .appends = program->file.appends};
 	world.write_count++;
-	if (!CALL(program, "write", NO_PATH, error,
-	          sys_write(&program->thread, &program->file, offset, length,
-	                    (uint8_t)(write - world.writes))))
+	if (!CALL(program, by_ring ? "ring write" : "write", NO_PATH, error,
+	          (by_ring ? ring_write : sys_write)(&program->thread, &program->file, offset,
+	                                             length, (uint8_t)(write - world.writes))))
 		return offset;
 	write->returned_ns = now_ns();
 	return offset + length;

@@ -80,6 +80,7 @@ struct world {
 	uint64_t features;
 	bool is_log;      /* its files only grow, and never over a hole */
 	bool is_followed; /* one such file, whose tail many threads read all the while */
+	bool has_rings;
 
 	struct inode inodes[INODES_MAX];
 	unsigned inode_count;

@@ -76,7 +76,7 @@ def _populate() -> None:
     BIN.mkdir()
     REPORTS.mkdir()
     REPORTS.chmod(0o1777)
-    for name in ("plaitfs", "plaitfsd"):
+    for name in ("plaitfs", "plaitfsd", "libplaitfs.so.1"):
         if (BUILD / name).exists():
             program(name)
     (BIN / "mount.plaitfs").symlink_to("plaitfs")
@@ -145,6 +145,15 @@ def add_libraries(directory: Path) -> None:
     LIBRARIES.mkdir()
     kernel.mount(directory, LIBRARIES, None, flags=kernel.MS_BIND)
     os.environ["LD_LIBRARY_PATH"] = str(LIBRARIES)
+
+
+def python_package() -> Path:
+    """A directory for PYTHONPATH, which has the Python package and which every user can read."""
+    top = PRIVATE / "python"
+    if not top.exists():
+        shutil.copytree(SOURCE / "python/plaitfs", top / "plaitfs")
+        (top / "plaitfs/_library.so").symlink_to(BIN / "libplaitfs.so.1")
+    return top
 
 
 def program(name: str) -> Path:
