@@ -18,7 +18,7 @@ pair_lab = sharing.pair_lab
 
 CLIENT_CACHES = ["write-behind", "quick-read", "io-cache", "read-ahead", "stat-prefetch",
                  "open-behind"]
-MOUNT_OPTIONS = "attribute-timeout=0,entry-timeout=0,direct-io-mode=enable"
+MOUNT_OPTIONS = "attribute-timeout=0,entry-timeout=0,direct-io-mode=enable,auto-invalidation=yes"
 
 
 def start_volume(lab):
@@ -88,6 +88,16 @@ def test_other_changes_show_when_the_short_grant_ends(cluster):
         (cluster.a / "sub/file").chmod(0o600)
         (cluster.a / "sub/file").rename(cluster.a / "sub/moved")
         wait_until(lambda: view() == (0o600, b"new", ["moved"]), "the changes", 5)
+
+
+def test_file_opened_beside_its_creator_is_not_read_from_a_stale_cache(cluster):
+    """GlusterFS gives such a descriptor the page cache, whatever direct-io-mode says."""
+    with opened(cluster.a / "new"), opened(cluster.a / "new") as fd:
+        for turn in range(5):
+            with holding(fd, "flock"):
+                assert int(os.pread(fd, 9, 0) or 0) == turn
+            with opened(cluster.b / "new") as other:
+                os.write(other, b"%d" % (turn + 1))
 
 
 @pytest.mark.parametrize("kind", LOCK_KINDS)
