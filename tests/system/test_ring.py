@@ -4,7 +4,6 @@ import errno
 import json
 import mmap
 import os
-import select
 import signal
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 import sharing
 from harness import (IN_GUEST, USER, acting_as, assert_same, fails_with, noise, opened, plaitfs,
                      read_each, wait_until)
+from harness.process import is_readable
 from harness.program import Program
 from harness.ring import Ring
 from sharing import Background, briefly_and_at_length, meanwhile, paused, requests_for, turns_for
@@ -166,26 +166,26 @@ def test_appending_descriptor_appends(pair, ring):
 
 
 def test_wait_ends_by_timeout_or_signal_and_the_descriptor_shows_results(pair, ring):
-    def is_readable(timeout=0):
-        return bool(select.select([ring.call("fd")], [], [], timeout)[0])
+    def shows_results(timeout=0):
+        return is_readable(ring.call("fd"), timeout)
 
     file = ring.attach(pair.a / "file", RW)
     previous = signal.signal(signal.SIGUSR1, lambda *_: None)
     with paused(pair.server):
         tag = ring.read(file, 1)
-        assert ring.wait(1, timeout=0.05) == {} and not is_readable()
+        assert ring.wait(1, timeout=0.05) == {} and not shows_results()
         waiter = Background(ring.wait)
         wait_until(lambda: waiter.done()
                    or signal.pthread_kill(waiter.thread.ident, signal.SIGUSR1))
         with fails_with(errno.EINTR):
             waiter.result()
     signal.signal(signal.SIGUSR1, previous)
-    assert is_readable(10) and is_readable()
-    assert ring.wait(0) == {tag: 0} and not is_readable()
+    assert shows_results(10) and shows_results()
+    assert ring.wait(0) == {tag: 0} and not shows_results()
     for _ in range(2000):
         tags = {ring.read(file, 1) for _ in range(3)}
         while tags := tags - ring.wait(0).keys():
-            assert is_readable(10)
+            assert shows_results(10)
 
 
 def test_child_can_only_free_its_parents_ring(pair, ring):

@@ -5,12 +5,12 @@ import ctypes
 import errno
 import os
 import random
-import select
 from pathlib import Path
 
 import pytest
 
 from harness import IN_GUEST, assert_same, fails_with, noise, opened, plaitfs, run, wait_until
+from harness.process import is_readable
 from harness.program import Program
 from harness.ring import Ring
 from sharing import Background, briefly_and_at_length, lock, meanwhile, paused, turns_for
@@ -89,10 +89,11 @@ def test_program_that_is_killed_leaves_nothing_behind(server, mount, rails, outa
         for rail in rails if outage else ():
             rail.cut()
         program.finish()
-    wait_until(lambda: holdings(mount) == before, "the ring to go", 20)
+    wait_until(lambda: holdings(mount)[::2] == before[::2], "the ring to go", 20)
     for rail in rails:
         rail.mend()
     mount.wait_for_states("connected", "connected", timeout=30)
+    wait_until(lambda: holdings(mount) == before, "the file to be closed, which needs the server")
     assert mount.proc_status("VmPin") == pinned
     assert not any((mount / "file").read_bytes())
 
@@ -103,14 +104,14 @@ def test_program_that_is_killed_leaves_nothing_behind(server, mount, rails, outa
 def test_waits_end_with_an_error_when_the_mount_does(server, mount, end):
     with Ring(mount) as ring, Ring(mount) as idle:
         file = ring.attach(mount / "file", RW)
-        assert not select.select([idle.call("fd")], [], [], 0)[0]
+        assert not is_readable(idle.call("fd"))
         with paused(server):
             ring.write(file, MIB)
             waiter = Background(ring.wait, timeout=3600)
             wait_until(lambda: mount.status()["running"], "the write")
             end(mount)
             assert waiter.exception(20) or min(waiter.result().values()) < 0
-        assert select.select([idle.call("fd")], [], [], 10)[0]
+        assert is_readable(idle.call("fd"), 10)
         ring.read(file, 1)
         with fails_with(errno.ENOTCONN):
             ring.wait(timeout=3600)

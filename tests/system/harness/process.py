@@ -33,6 +33,12 @@ class User(NamedTuple):
 USER, OTHER_USER = (User(number, number) for number in USERS.values())
 
 
+def is_readable(fd: int, timeout: float = 0) -> bool:
+    waiter = select.poll()
+    waiter.register(fd, select.POLLIN)
+    return bool(waiter.poll(timeout * 1000))
+
+
 def wait_until(condition: Callable[[], T | None], what: str = "", timeout: float = 10) -> T:
     """Return the first true value that condition gives, or fail after timeout seconds."""
     deadline = time.monotonic() + timeout * SLOWDOWN
@@ -165,7 +171,7 @@ class Daemon:
     def ends_within(self, timeout: float) -> bool:
         if self.running:
             pidfd = os.pidfd_open(self.pid)
-            select.select([pidfd], [], [], timeout * SLOWDOWN)
+            is_readable(pidfd, timeout * SLOWDOWN)
             os.close(pidfd)
         return not self.running
 

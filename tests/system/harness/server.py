@@ -2,13 +2,12 @@
 
 import itertools
 import os
-import select
 import signal
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .process import Daemon, User, forbid_io_uring, plaitfs, wait_until
+from .process import Daemon, User, forbid_io_uring, is_readable, plaitfs, wait_until
 from .rails import Rail
 from .sandbox import BIN, TRANSPORT
 
@@ -128,8 +127,7 @@ class Server(Daemon):
 
             def ready() -> bool:
                 assert self.running, f"plaitfsd exited with status {self.wait()}:\n{self.log}"
-                readable = select.select([notices], [], [], 0.1)[0]
-                return bool(readable) and b"READY=1" in notices.recv(4096)
+                return is_readable(notices.fileno(), 0.1) and b"READY=1" in notices.recv(4096)
             wait_until(ready, "plaitfsd to be ready")
 
     def restart(self, kill: bool = False) -> None:
