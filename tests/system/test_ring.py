@@ -225,6 +225,18 @@ def test_finished_write_leaves_no_old_page_or_size(pair, ring):
             assert_same(os.pread(fd, MIB, 0), model)
 
 
+def test_finished_write_shows_its_time_though_the_open_needed_a_second_try(pair, ring):
+    """The notice of a new file crosses many of these opens."""
+    for name in map(str, range(300)):
+        (pair.stored / name).write_bytes(noise(20_000))
+        with opened(pair.a / name, os.O_RDONLY) as fd:
+            file = ring.attach(pair.a / name, os.O_WRONLY)
+            os.fstat(fd)
+            ring.pwrite(file, b"new")
+            assert os.fstat(fd).st_mtime_ns == (pair.stored / name).stat().st_mtime_ns
+            ring.call("detach", file)
+
+
 def test_calls_come_after_the_mounts_pending_writes(pair, ring):
     top, file = ring.attach(pair.a), ring.attach(pair.a / "file", RW)
     with opened(pair.a / "file", os.O_WRONLY) as fd:

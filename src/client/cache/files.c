@@ -343,14 +343,16 @@ void cache_ring_write_began(struct client *client, struct node *node)
 bool cache_ring_wrote(struct client *client, struct node *node, struct extent written)
 {
 	struct cached *known = cached(node);
+	bool is_quiet = known->quiet_until_ns > now_ns(client);
 
 	doubt_recent_size(client, node);
 	known->open->size_is_awaited |= cache_size_must_wait(node);
-	if (known->has_pages || known->is_invalidating)
+	/* Dropping pages is what does not wait for the quiet to end. */
+	if (known->has_pages || known->is_invalidating || is_quiet)
 		invalidate_pages(client, node, written);
 	/* Whatever `shown_until_ns` says: an invalidation that overtook a reply leaves it in place.
 	 */
-	if (known->quiet_until_ns > now_ns(client))
+	if (is_quiet)
 		known->due[WORK_INODE] |= INVALIDATE_ATTRIBUTES;
 	else
 		invalidate_attributes_now(client, node);
