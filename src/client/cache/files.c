@@ -347,7 +347,7 @@ bool cache_ring_wrote(struct client *client, struct node *node, struct extent wr
 
 	doubt_recent_size(client, node);
 	known->open->size_is_awaited |= cache_size_must_wait(node);
-	/* Dropping pages is what does not wait for the quiet to end. */
+	/* While invalidations are delayed, only one that drops pages goes ahead. */
 	if (known->has_pages || known->is_invalidating || is_quiet)
 		invalidate_pages(client, node, written);
 	/* Whatever `shown_until_ns` says: an invalidation that overtook a reply leaves it in place.
