@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from harness import (IN_GUEST, USER, acting_as, assert_same, bystanders, fails_with, kernel, noise,
+from harness import (IN_GUEST, USER, acting_as, assert_same, fails_with, kernel, noise,
                      opened, run)
 from sharing import give_to_user
 
@@ -33,13 +33,13 @@ def test_echo_to_a_full_disk_fails(small):
 
 def test_write_that_found_no_room_succeeds_once_there_is_some(small):
     (small.server.directory / "filler").write_bytes(bytes(3 * MIB))
+    give_to_user(small.server.directory / "filler")
     data, done = noise(2 * MIB), 0
     with acting_as(USER), opened(small / "file", os.O_WRONLY | os.O_CREAT) as fd:
         with fails_with(errno.ENOSPC):
             while done < len(data):
                 done += os.write(fd, data[done:done + 50_000])
-        with bystanders.resting():  # One that has it open would keep its room.
-            (small / "filler").unlink()
+        os.truncate(small / "filler", 0)  # Removed, it keeps its room while anyone has it open.
         assert os.write(fd, data[done:]) == len(data) - done
         os.fsync(fd)
     assert_same((small.server.directory / "file").read_bytes(), data)

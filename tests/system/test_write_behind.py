@@ -185,7 +185,7 @@ def test_first_error_sticks_to_its_descriptor_though_room_returns(roomy):
     os.write(fd, b"text")
     with fails_with(errno.ENOSPC):
         os.fsync(fd)
-    (roomy / "filler").unlink()
+    os.truncate(roomy / "filler", 0)  # Removed, it keeps its room while anyone has it open.
     for call in (lambda fd: os.write(fd, b"more"), os.fsync, os.close):
         with fails_with(errno.ENOSPC):
             call(fd)
