@@ -129,7 +129,12 @@ def requests_for(mount, action):
         before = mount.ops()
         action()
         wait_until_idle(mount)
-        return mount.ops() - before
+        requests = mount.ops() - before
+    if bystanders.exist():
+        # Their releases wait to travel with a later request. And a listing of theirs that crosses
+        # an invalidation leaves the kernel unable to cache that directory: see docs/limits.md.
+        del requests["release"], requests["readdir"]
+    return requests
 
 
 def warm(path):

@@ -36,6 +36,10 @@ def start() -> None:
         _pipes.append(pipe)
 
 
+def exist() -> bool:
+    return bool(_pipes)
+
+
 def visit(*tops: Path) -> None:
     with _lock:
         _tops.extend(tops)
