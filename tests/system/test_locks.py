@@ -184,6 +184,21 @@ def test_lock_shows_the_size_that_its_last_holder_left(pair):
     on_each([pair.a, pair.b], resize)
 
 
+def test_read_far_past_a_shortened_end_leaves_no_zeros_before_it(pair):
+    (pair.stored / "file").touch()
+    with opened(pair.a / "file") as writer, opened(pair.b / "file") as reader:
+        for _ in range(5 if IN_GUEST else 60):
+            with holding(writer, "ofd"):
+                os.pwrite(writer, b"x" * 20_000, 0)
+            with holding(reader, "ofd"):
+                assert os.fstat(reader).st_size == 20_000
+            with holding(writer, "ofd"):
+                os.ftruncate(writer, 18)
+            with holding(reader, "ofd"):
+                assert os.pread(reader, 10, 16384) == b""
+                assert os.pread(reader, 4096, 0) == b"x" * 18
+
+
 @pytest.mark.parametrize("reads_first", [False, True], ids=["at once", "after a read"])
 def test_lock_shows_the_end_that_its_last_holder_left(pair, reads_first):
     """Unlike fstat, a seek uses the kernel's own idea of the size, which a notice can spoil."""

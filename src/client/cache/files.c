@@ -231,7 +231,13 @@ bool cache_read_met_end(struct client *client, struct node *node, struct extent 
 	bool should_wait = got.start == end && end < known->size_max &&
 	                   end != known->attributes.size && (known->size_queries > 1 || is_owed);
 
-	size_was_given(client, node);
+	/* Its answer gives a size that is still too large, and comes a moment late. */
+	if (should_wait && is_owed) {
+		known->size_is_owed = true;
+		known->quiet_until_ns = now_ns(client) + 2 * WAKE_NS;
+	} else {
+		size_was_given(client, node);
+	}
 	/* If it ignores this size too, those zeros must not stay. */
 	if (is_owed && end < known->size_max)
 		invalidate(client, node, INVALIDATE_PAGES);
