@@ -45,7 +45,8 @@ _plaitfs_mount_options() {
 	cur=${cur##*,}
 	[[ $cur != *=* ]] || before=
 	_plaitfs_setting path= key_file= policy= lanes= heartbeat= path_timeout= max_reconnects= \
-		outage_timeout= cache= ring_memory= ro sync dirsync noexec noatime suid dev allow_other
+		outage_timeout= cache= ring_memory= tos= ro sync dirsync noexec noatime suid dev \
+		allow_other
 	COMPREPLY=("${COMPREPLY[@]/#/${before##*[=:]}}")
 }
 

@@ -63,6 +63,11 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 	With no path up for this long, calls fail with EIO. The default, 0, waits for
 	ever.
 
+*tos=*_n_
+	The traffic class of RDMA and TCP paths: the whole byte, from 0 to 255, which
+	is four times the DSCP plus the ECN bits. DSCP 26 with ECN is 106. Give the
+	server the same. The default, 0, leaves an RDMA device's own setting.
+
 *ring_memory=*_size_
 	The most memory that one user's rings may share with the mount: see
 	*plaitfs*(3). The default is 4G, and 0 turns rings off.

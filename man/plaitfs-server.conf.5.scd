@@ -36,6 +36,10 @@ the restart, and then continue.
 	*rdma://*_host_[:_port_] or *tcp://*_host_[:_port_], up to 16 times. The
 	default is TCP port 7621 on every address, and port 7622 on every RDMA device.
 
+*tos* = _n_
+	The traffic class, from 0 to 255, as in *mount.plaitfs*(8). Give clients the
+	same. The default is 0.
+
 *state_dir* = _dir_
 	Holds what must outlive a restart. The default is _/var/lib/plaitfs_ for root,
 	and _~/.local/state/plaitfs_ for others.

@@ -102,8 +102,9 @@ connect. *reconnect* also adopts a changed queue depth.
 
 ## plaitfs doctor [HOST:/EXPORT]
 
-Check FUSE, RDMA ports and their addresses, the locked-memory limit, io_uring,
-the client's config and the key, and suggest a fix for each fault. Given an export,
+Check FUSE, RDMA ports and their addresses, the routing of rails that share a
+subnet, the locked-memory limit, io_uring, the client's config and the key, and
+suggest a fix for each fault. Given an export,
 also try each path with a small and a large transfer, which reveals an MTU
 mismatch and changes nothing on the server. The exit status is 1 if a check
 failed; warnings do not count.

@@ -9,6 +9,7 @@ libcli_a_SOURCES += src/cli/commands/clients.c
 libcli_a_SOURCES += src/cli/commands/command.c src/cli/commands/command.h
 libcli_a_SOURCES += src/cli/commands/doctor.c
 libcli_a_SOURCES += src/cli/commands/doctor_machine.c
+libcli_a_SOURCES += src/cli/commands/doctor_rdma.c
 libcli_a_SOURCES += src/cli/commands/evict.c
 libcli_a_SOURCES += src/cli/commands/keygen.c
 libcli_a_SOURCES += src/cli/commands/metrics.c

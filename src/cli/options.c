@@ -125,6 +125,7 @@ static const struct config_key keys[] = {
 	{"max_reconnects", store_reconnects, CLIENT(max_reconnects), 0, INT_MAX, false},
 	{"outage_timeout", config_store_time, CLIENT(outage_timeout_ms), 0, 30u * DAY_MS, false},
 	{"cache", store_cache, CLIENT(cache), 0, 0, false},
+	{"tos", config_store_count, CLIENT(tos), 0, UINT8_MAX, false},
 	{"ring_memory", store_ring_memory, FIELD(mount.ring_memory), 0, 0, false},
 
 	ON("ro", read_only), OFF("rw", read_only),

@@ -1,6 +1,7 @@
 libclient_a_SOURCES += src/client/client.c src/client/client.h
 libclient_a_SOURCES += src/client/config.h
 libclient_a_SOURCES += src/client/connect.c src/client/connect.h
+libclient_a_SOURCES += src/client/discover.c src/client/discover.h
 libclient_a_SOURCES += src/client/stats.c src/client/stats.h
 libclient_a_SOURCES += src/client/cache/attributes.h
 libclient_a_SOURCES += src/client/cache/cache.h

@@ -16,6 +16,7 @@
 #define DEFAULT_LANES_MAX 8
 #define POOLS_SIZE (32 * MIB) /* all lanes together */
 #define POOL_WANTED_MIN (8 * MIB)
+#define PATHS_DISCOVERED 4u /* that a small locked-memory limit should leave room for */
 #define POOL_LEAST (4 * NET_TRANSFER_MIN)
 
 void client_config_init(struct client_config *config)
@@ -51,7 +52,9 @@ static size_t choose_pool_size(const struct client_config *config)
 	size_t wanted = MAX(ROUND_UP(POOLS_SIZE / config->lane_count, MIB), POOL_WANTED_MIN);
 
 	/* An RDMA path may be added at any time, so the pools must always fit. */
-	return transport_rdma_pool_size(wanted, POOL_LEAST, config->lane_count, 0);
+	return transport_rdma_pool_size(wanted, POOL_LEAST, config->lane_count,
+	                                config->discover ? PATHS_DISCOVERED : config->path_count,
+	                                0);
 }
 
 /* `session` comes with its loops, transports and pool size. */
@@ -70,6 +73,7 @@ static int open_session(struct client *client, const struct client_config *confi
 	session.path_timeout_ms = config->path_timeout_ms;
 	session.outage_timeout_ms = config->outage_timeout_ms;
 	session.max_reconnects = config->max_reconnects;
+	session.tos = (uint8_t)config->tos;
 	session.lane_count = client->lane_count;
 	session.greeted = greeted;
 	session.paths_changed = paths_changed;

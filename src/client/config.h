@@ -19,5 +19,6 @@ struct client_config {
 	enum policy policy;
 	unsigned lane_count, heartbeat_ms, path_timeout_ms, outage_timeout_ms;
 	int max_reconnects;
+	unsigned tos;
 	enum cache_mode cache;
 };

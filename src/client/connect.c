@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/discover.h"
 #include "client/ops/exchange.h"
 #include "client/state/node.h"
 #include "client/state/state.h"
-#include "net/rdma/rdma.h"
 
 #define CONNECT_NS (10 * NS_PER_S)
 #define ATTACH_NS (20 * NS_PER_S)
@@ -80,40 +80,6 @@ static int explain_no_path(const struct session_status *status, struct failure *
 	return error;
 }
 
-static void add_named_path(struct client *client, const char *text, bool have_rdma)
-{
-	union address numeric;
-	struct failure ignored;
-	struct url url;
-
-	/* Only numeric addresses, and none that would lead back to this machine. */
-	if (url_parse(&url, text, &ignored) || address_parse(&numeric, url.host) ||
-	    address_is_loopback(&numeric) || address_is_wildcard(&numeric) ||
-	    url_resolve(&url, &ignored))
-		return;
-	if (url.scheme == SCHEME_RDMA && !have_rdma)
-		return;
-	session_add_path(client->session, &url, PATH_TENTATIVE);
-}
-
-static void discover(struct client *client, const struct session_status *status, struct span urls)
-{
-	struct rdma_port_info port;
-	char *text = xcalloc(1, urls.length + 1), *rest = memcpy(text, urls.at, urls.length);
-
-	if (address_is_loopback(&status->paths[0].remote)) {
-		client->no_rdma_path = "the server was reached over loopback";
-	} else {
-		bool have_rdma = transport_rdma_ports(&port, 1) > 0;
-
-		client->no_rdma_path = have_rdma ? "the server names no RDMA address"
-		                                 : "this machine has no RDMA device";
-		for (const char *line; (line = strsep(&rest, "\n"));)
-			add_named_path(client, line, have_rdma);
-	}
-	free(text);
-}
-
 void client_adopt_root(struct client *client, const struct file_reply *attached)
 {
 	client_lock(client);
@@ -167,7 +133,8 @@ static int bring_up(struct client *client, const struct client_config *config,
 		return error;
 	client->no_rdma_path = "no rdma:// path was given";
 	if (config->discover)
-		discover(client, status, reply.data);
+		client->no_rdma_path =
+			discover_paths(client->session, &status->paths[0].remote, reply.data);
 	await_paths(client, status, all_have_answered, STRAGGLER_NS);
 	return 0;
 }

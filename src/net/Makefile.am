@@ -1,3 +1,4 @@
+libnet_a_SOURCES += src/net/fence.h
 libnet_a_SOURCES += src/net/limits.h
 libnet_a_SOURCES += src/net/local_counter.h
 libnet_a_SOURCES += src/net/pool.c src/net/pool.h
@@ -7,8 +8,11 @@ libnet_a_SOURCES += src/net/rdma/connect.c
 libnet_a_SOURCES += src/net/rdma/device.c
 libnet_a_SOURCES += src/net/rdma/endpoint.c
 libnet_a_SOURCES += src/net/rdma/internal.h
+libnet_a_SOURCES += src/net/rdma/job.c src/net/rdma/job.h
+libnet_a_SOURCES += src/net/rdma/link.c
 libnet_a_SOURCES += src/net/rdma/listen.c
 libnet_a_SOURCES += src/net/rdma/memory.c
+libnet_a_SOURCES += src/net/rdma/monitor.c
 libnet_a_SOURCES += src/net/rdma/ports.c
 libnet_a_SOURCES += src/net/rdma/queue.c
 libnet_a_SOURCES += src/net/rdma/rdma.c src/net/rdma/rdma.h

@@ -3,7 +3,8 @@
  * A link is a reliable, ordered connection that carries messages, and lets the end that accepted it
  * read and write buffers that the end that dialled has exposed. A transport belongs to one loop,
  * with all its links. No callback runs from inside a call to the table, unless that call says so.
- * Sends and transfers are batched: the transport flushes them before the loop next sleeps. */
+ * Only listen() and free() may wait for a device. Sends and transfers are batched: the transport
+ * flushes them before the loop next sleeps. */
 #pragma once
 
 #include "net/limits.h"
@@ -32,7 +33,7 @@ struct remote_buffer {
 
 struct transfer {
 	/* Exactly once. With 0, a read's bytes have arrived, or a write's buffer is free again. An
-	 * error comes only from inside close(). It may call anything, close() included. */
+	 * error comes only after close(). It may call anything, close() included. */
 	void (*done)(struct transfer *transfer, int error);
 	enum bulk_direction direction;
 	void *data; /* in the transport's pool */
@@ -43,13 +44,16 @@ struct transfer {
 
 /* Any of these but `locate` may close the link, or any other. */
 struct link_events {
-	/* Messages may be sent from now on. Comes before the first `received`. */
+	/* Comes before the first `received`. The dialler may now send. On the end that accepts, it
+	 * does not wait for the peer, and nothing may be sent before the first message. */
 	void (*established)(void *owner);
 	/* The bytes are valid during the call. The receive counts as posted again as soon as the
 	 * call begins: the transport reposts it before any later send leaves. */
 	void (*received)(void *owner, const void *message, size_t length);
 	/* reserve(), which had returned NULL, is worth calling again. */
 	void (*writable)(void *owner);
+	/* expose() or expose_pool(), which had returned -EINPROGRESS, is worth calling again. */
+	void (*registered)(void *owner);
 	/* Bulk bytes arrived, so the peer is alive. Not every transport can tell. */
 	void (*progressed)(void *owner);
 	/* The dialling end, on transports that move bulk data in software: the memory for a part of
@@ -57,7 +61,8 @@ struct link_events {
 	void *(*locate)(void *owner, uint32_t tag, uint64_t offset, uint32_t length,
 	                enum bulk_direction direction);
 	/* At most once, and the last event. The owner must close the link, now or later. `reason`
-	 * is a phrase for the log, such as "connection refused". */
+	 * is a phrase for the log, such as "connection refused". With -EAGAIN, dialling again at
+	 * once is likely to work. */
 	void (*failed)(void *owner, int error, const char *reason);
 };
 
@@ -85,10 +90,11 @@ struct transport {
 	const struct transport_ops *ops;
 	struct loop *loop;
 	struct pool *pool; /* NULL on a transport that only listens */
+	uint8_t tos;       /* the traffic class of its links */
 };
 
 struct transport_ops {
-	/* After every link and listener has gone. */
+	/* After every link has been fenced and every listener has gone. */
 	void (*free)(struct transport *transport);
 
 	/* A wildcard address covers both families, and devices that appear later. A listener whose
@@ -113,21 +119,22 @@ struct transport_ops {
 	 * credit. A link always has room for its first two messages, the handshake's. */
 	void *(*reserve)(struct link *link);
 	void (*send)(struct link *link, size_t length);
-	/* Names a buffer in the pool for the peer. `tag` comes back through `locate`. */
-	struct remote_buffer (*expose)(struct link *link, void *data, uint32_t tag);
-	/* The same for a buffer in a region, and the end of that for every link of the transport.
-	 * Both are NULL where expose() takes any memory. */
-	int (*expose_region)(struct link *link, struct region *region, void *data,
-	                     struct remote_buffer *remote, struct failure *failure);
+	/* Lets the peer reach the pool, once it is trusted. Returns 0 or -EINPROGRESS. */
+	int (*expose_pool)(struct link *link);
+	/* Names a buffer for the peer: one in `region`, or with NULL in the pool. `tag` comes back
+	 * through `locate`. Only a region gives -EINPROGRESS, or an error. */
+	int (*expose)(struct link *link, struct region *region, void *data, uint32_t tag,
+	              struct remote_buffer *remote, struct failure *failure);
+	/* Ends a region's registrations, and then runs region->forgotten. NULL if it makes none. */
 	void (*forget_region)(struct region *region);
 	/* Any number may be queued. A message sent after a BULK_TO_CLIENT transfer was queued
 	 * arrives after its bytes. */
 	void (*transfer)(struct link *link, struct transfer *transfer);
 
-	/* The fence. When it returns, the peer can reach no local memory through this link, every
-	 * unfinished transfer has had its `done`, and no event will come. Messages still queued may
-	 * be lost, and a dialler's are. */
-	void (*close)(struct link *link);
+	/* No event comes after this call. By the time of the fence, the peer can reach no local
+	 * memory through this link, and every unfinished transfer has had its `done`. Messages
+	 * still queued may be lost, and a dialler's are. */
+	void (*close)(struct link *link, struct fence *fence);
 };
 
 /* Makes one loop's transport. It opens no device and cannot fail: listen() and dial() say why. */
@@ -139,5 +146,5 @@ struct transport_maker {
 /* One for each scheme, or NULL where there is no maker. */
 void transports_make(struct transport *transports[SCHEME_COUNT],
                      const struct transport_maker makers[SCHEME_COUNT], struct loop *loop,
-                     struct pool *pool);
+                     struct pool *pool, uint8_t tos);
 void transports_free(struct transport *transports[SCHEME_COUNT]);

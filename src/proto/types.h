@@ -15,7 +15,8 @@ enum proto_feature {
 	FEATURE_LOCK_QUEUE = BIT(5),      /* STATUS_QUEUED */
 	FEATURE_WRITE_BATCH = BIT(6),     /* OP_WRITE_BATCH */
 	FEATURE_READ_FILE = BIT(7),       /* OP_READ_FILE */
-	PROTO_FEATURES = BIT(8) - 1,
+	FEATURE_ALL_ADDRESSES = BIT(8),   /* lines with "+" in the reply to OP_ATTACH */
+	PROTO_FEATURES = BIT(9) - 1,
 };
 
 #define HANDLE_MAX 176u

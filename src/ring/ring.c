@@ -64,6 +64,13 @@ static void publish_results(struct ring *ring)
 	signal_if_wanted(ring);
 }
 
+static void buffer_is_fenced(struct fence *fence)
+{
+	struct ring *ring = container_of(fence, struct ring, fence);
+
+	ring->ended(ring);
+}
+
 static void make_progress(struct task *task)
 {
 	struct ring *ring = container_of(task, struct ring, progress);
@@ -74,8 +81,8 @@ static void make_progress(struct task *task)
 		loop_expect_work(loop_of(ring));
 	} else if (!ring->jobs.count && !ring->is_signalling) {
 		task_cancel(&ring->progress);
-		lane_forget_region(ring->jobs.lane->net, &ring->jobs.buffer);
-		ring->ended(ring);
+		ring->fence.done = buffer_is_fenced;
+		lane_forget_region(ring->jobs.lane->net, &ring->jobs.buffer, &ring->fence);
 	}
 }
 

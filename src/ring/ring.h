@@ -25,6 +25,7 @@ struct ring {
 	struct poller poller;
 	struct task progress;
 	struct work signal;
+	struct fence fence;
 	struct attachment *attachments[RING_FILES_MAX];
 };
 

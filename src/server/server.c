@@ -136,7 +136,7 @@ static int start_service(struct server *server, struct service_config *config,
 	config->boot = server->state.boot;
 	config->thread_count = count;
 	config->loops = server->loops;
-	config->pool_size = transport_rdma_pool_size(wanted, least, count, 0);
+	config->pool_size = transport_rdma_pool_size(wanted, least, count, 0, 0);
 	for (unsigned i = 0; i < count; i++)
 		server->io_threads[i].early_bytes_max = config->pool_size / 2;
 
@@ -150,7 +150,7 @@ static int start_service(struct server *server, struct service_config *config,
 	grace_begin(&server->sessions.grace, settings->grace_period_ms, has_lock_record,
 	            &server->sessions.interests);
 	/* When locked memory is short, RDMA has the better use for it. */
-	start_urings(server, transport_rdma_pool_size(wanted, least, count, 1) == wanted &&
+	start_urings(server, transport_rdma_pool_size(wanted, least, count, 0, 1) == wanted &&
 	                             config->pool_size == wanted);
 	for (unsigned i = 0; !error && i < count; i++)
 		if ((error = loop_start(server->loops[i], "io")))
@@ -206,6 +206,7 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 		.max_sessions = settings->max_sessions,
 		.transfer_max = settings->max_message_size,
 		.listen_loop = main_loop,
+		.tos = (uint8_t)settings->tos,
 		.transports = {[SCHEME_TCP] = {.make = transport_tcp_new},
 	                       [SCHEME_RDMA] = {.make = transport_rdma_new}},
 	};

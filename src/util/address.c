@@ -9,6 +9,12 @@ socklen_t address_length(const union address *address)
 	return address->any.sa_family == AF_INET6 ? sizeof(address->v6) : sizeof(address->v4);
 }
 
+const uint8_t *address_bytes(const union address *address)
+{
+	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->v4.sin_addr
+	                                         : address->v6.sin6_addr.s6_addr;
+}
+
 uint16_t address_port(const union address *address)
 {
 	return ntohs(address->v4.sin_port); /* Both families keep it in the same place. */

@@ -20,6 +20,8 @@ int address_parse(union address *address, const char *text);
 /* The host part, numeric and without brackets. Returns `text`. */
 char *address_format(const union address *address, char text[ADDRESS_TEXT_MAX]);
 socklen_t address_length(const union address *address);
+/* The host part as it is on the wire: 4 or 16 bytes. */
+const uint8_t *address_bytes(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t port);
 /* Turns an IPv4-mapped IPv6 address into plain IPv4. */

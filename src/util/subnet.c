@@ -41,12 +41,6 @@ int subnet_parse(struct subnet *subnet, const char *text, struct failure *failur
 	return 0;
 }
 
-static const uint8_t *bytes_of(const union address *address)
-{
-	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->v4.sin_addr
-	                                         : address->v6.sin6_addr.s6_addr;
-}
-
 bool subnet_contains(const struct subnet *subnet, const union address *address)
 {
 	unsigned whole = subnet->prefix_length / 8, rest = subnet->prefix_length % 8;
@@ -54,7 +48,7 @@ bool subnet_contains(const struct subnet *subnet, const union address *address)
 
 	address_unmap(&plain);
 
-	const uint8_t *a = bytes_of(&subnet->address), *b = bytes_of(&plain);
+	const uint8_t *a = address_bytes(&subnet->address), *b = address_bytes(&plain);
 
 	return plain.any.sa_family == subnet->address.any.sa_family && !memcmp(a, b, whole) &&
 	       (!rest || (a[whole] ^ b[whole]) >> (8 - rest) == 0);

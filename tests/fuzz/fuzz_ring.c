@@ -94,10 +94,11 @@ MOCK(size_t, client_io_max, struct client *client)
 	return IO_MAX;
 }
 
-MOCK(void, lane_forget_region, struct lane *lane, struct region *region)
+MOCK(void, lane_forget_region, struct lane *lane, struct region *region, struct fence *fence)
 {
 	list_for_each(call, &started, struct call, lane_link)
 		REQUIRE(!call->request.op);
+	fence->done(fence);
 }
 
 MOCK(void, workers_submit, struct workers *workers, struct work *work)

@@ -55,6 +55,43 @@ static void room_found(struct timer *timer)
 	end->link.events->writable(end->link.owner);
 }
 
+static bool device_is_slow(struct end *end, struct timer *timer)
+{
+	struct fabric *fabric = end->wire->fabric;
+
+	if (!end->host->is_product || !fabric->slow_percent ||
+	    fabric_random(fabric, 100) >= fabric->slow_percent)
+		return false;
+	timer_start(end_loop(end), timer, fabric_random(fabric, 5 * NS_PER_MS));
+	return true;
+}
+
+static void pool_registered(struct timer *timer)
+{
+	struct end *end = container_of(timer, struct end, registration);
+
+	end->has_pool = true;
+	if (end->state == END_OPEN)
+		end->link.events->registered(end->link.owner);
+}
+
+/* Until now, a device could have written to whatever the link was reading into. */
+static void fence_link(struct timer *timer)
+{
+	struct end *end = container_of(timer, struct end, fencing);
+
+	if (end == &end->wire->ends[SIDE_CLIENT])
+		wire_forget_exposures(end->wire, NULL);
+	for (struct transfer *transfer;
+	     (transfer = list_pop(&end->transfers, struct transfer, link));) {
+		if (transfer->direction == BULK_TO_SERVER)
+			memset(transfer->data, 0xfe, transfer->length);
+		transfer->done(transfer, -ECONNABORTED);
+	}
+	end_mark_closed(end);
+	end->fence->done(end->fence);
+}
+
 static void fabric_free(struct transport *transport)
 {
 	free(container_of(transport, struct fabric_transport, base));
@@ -148,6 +185,8 @@ static struct wire *wire_new(struct host *client, const union address *to)
 		end->link.local = end->link.remote = *to;
 		end->delivery.fire = end_deliver;
 		end->room.fire = room_found;
+		end->registration.fire = pool_registered;
+		end->fencing.fire = fence_link;
 		list_init(&end->inbox);
 		list_init(&end->transfers);
 	}
@@ -173,11 +212,12 @@ static int fabric_dial(struct transport *transport, const union address *to,
 	}
 	open_link(end, transport, events, owner);
 	*link = &end->link;
-	if (fault == DIAL_NO_ROUTE)
-		end_raise_error(end, -EHOSTUNREACH);
+	if (fault == DIAL_NO_ROUTE || fault == DIAL_STALE)
+		end_raise_error(end, fault == DIAL_STALE ? -EAGAIN : -EHOSTUNREACH);
 
 	/* A request to connect is not repeated, so one that meets a cut is lost for good. */
-	if (fault == DIAL_NO_ROUTE || fault == DIAL_NO_ANSWER || wire->rail->cut || far->host->dead)
+	if (fault == DIAL_NO_ROUTE || fault == DIAL_STALE || fault == DIAL_NO_ANSWER ||
+	    wire->rail->cut || far->host->dead)
 		end_mark_closed(far);
 	else if (fault == DIAL_REJECTED || !far->host->listeners[wire->scheme])
 		wire_turn_away(wire);
@@ -236,10 +276,22 @@ static void fabric_send(struct link *link, size_t length)
 	end_transmit(end, packet);
 }
 
-static struct remote_buffer fabric_expose(struct link *link, void *data, uint32_t tag)
+static int fabric_expose_pool(struct link *link)
 {
-	open_end(link);
-	return (struct remote_buffer){.address = (uintptr_t)data, .key = tag};
+	struct end *end = open_end(link);
+
+	if (!end->has_pool && device_is_slow(end, &end->registration))
+		return -EINPROGRESS;
+	end->has_pool = true;
+	return 0;
+}
+
+static int fabric_expose(struct link *link, struct region *region, void *data, uint32_t tag,
+                         struct remote_buffer *remote, struct failure *failure)
+{
+	INSIST(open_end(link)->has_pool, "a buffer was named before the pool was exposed");
+	*remote = (struct remote_buffer){.address = (uintptr_t)data, .key = tag};
+	return 0;
 }
 
 static void fabric_transfer(struct link *link, struct transfer *transfer)
@@ -254,20 +306,19 @@ static void fabric_transfer(struct link *link, struct transfer *transfer)
 	end_transmit(end, packet);
 }
 
-static void fabric_close(struct link *link)
+static void fabric_close(struct link *link, struct fence *fence)
 {
 	struct end *end = container_of(link, struct end, link);
-	struct wire *wire = end->wire;
 
-	INSIST(end->state != END_CLOSED, "a link was closed twice");
+	INSIST(!end->fence, "a link was closed twice");
 	timer_stop(end_loop(end), &end->room);
+	timer_stop(end_loop(end), &end->registration);
+	timer_stop(end_loop(end), &end->delivery);
 	end_transmit(end, packet_new(PACKET_HANG_UP, NULL, 0));
-	if (end == &wire->ends[SIDE_CLIENT])
-		wire_forget_exposures(wire, NULL);
-	end_mark_closed(end);
-	for (struct transfer *transfer;
-	     (transfer = list_pop(&end->transfers, struct transfer, link));)
-		transfer->done(transfer, -ECONNABORTED);
+	end->state = END_FAILED;
+	end->fence = fence;
+	if (!device_is_slow(end, &end->fencing))
+		fence_link(&end->fencing);
 }
 
 static const struct transport_ops fabric_ops = {
@@ -279,6 +330,7 @@ static const struct transport_ops fabric_ops = {
 	.dial = fabric_dial,
 	.reserve = fabric_reserve,
 	.send = fabric_send,
+	.expose_pool = fabric_expose_pool,
 	.expose = fabric_expose,
 	.transfer = fabric_transfer,
 	.close = fabric_close,
@@ -288,7 +340,8 @@ struct transport *fabric_transport_new(void *host, struct loop *loop, struct poo
 {
 	struct fabric_transport *transport = xmalloc(sizeof(*transport));
 
-	*transport = (struct fabric_transport){{&fabric_ops, loop, pool}, host};
+	*transport =
+		(struct fabric_transport){{.ops = &fabric_ops, .loop = loop, .pool = pool}, host};
 	return &transport->base;
 }
 

@@ -25,6 +25,7 @@ enum dial_fault {
 	DIAL_WORKS,
 	DIAL_NO_ADDRESS, /* dial() itself fails */
 	DIAL_NO_ROUTE,   /* an error event, at once */
+	DIAL_STALE,      /* the same, of a kind that is worth another try */
 	DIAL_NO_ANSWER,
 	DIAL_REJECTED,
 	DIAL_NOT_ACCEPTED, /* accept() fails */
@@ -61,7 +62,9 @@ struct end {
 		END_CLOSED
 	} state;
 	struct list inbox, transfers;
-	struct timer delivery, room;
+	struct timer delivery, room, registration, fencing;
+	struct fence *fence;
+	bool has_pool;
 	uint64_t held_until_ns;
 	unsigned sent;
 	/* On their way here: messages, those of them that cost a credit, and credits they return.
@@ -86,6 +89,7 @@ struct fabric {
 	struct rail rails[FABRIC_RAILS];
 	struct list wires, retired;
 	unsigned full_percent; /* how often reserve() finds no room */
+	unsigned slow_percent; /* how often a fence or a registration takes time */
 	/* Sees each frame before it leaves, and may damage its wire. */
 	void (*tap)(void *context, struct wire *wire, const struct frame *frame);
 	void *tap_context;

@@ -96,11 +96,15 @@ struct mock *mock_listen(struct sim *sim)
 	return mock;
 }
 
+static void fenced(struct fence *fence)
+{
+}
+
 void mock_free(struct mock *mock)
 {
 	const struct transport_ops *ops = mock->transport->ops;
 
-	ops->close(mock->link);
+	ops->close(mock->link, &(struct fence){fenced});
 	if (mock->listener)
 		ops->unlisten(mock->listener);
 	list_for_each(letter, &mock->inbox, struct letter, link)

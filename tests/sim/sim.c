@@ -68,7 +68,7 @@ static void check_lane(const struct lane *lane)
 		uint64_t inflight = 0;
 
 		list_for_each(request, &route->requests, struct request, link)
-			inflight += !(request->flags & REQUEST_STANDING);
+			inflight += !(request->flags & REQUEST_STANDING) && !route->is_fencing;
 		INSIST(local_counter_get(&route->counters.inflight) == inflight,
 		       "a counter is skewed");
 	}

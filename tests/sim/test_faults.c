@@ -105,6 +105,23 @@ TEST_LOOP(connecting_survives_an_error_before_the_handshake, DIAL_FAULT_COUNT - 
 	sim_free(sim);
 }
 
+/* A first mount gives up on a path that has failed once. */
+TEST(stale_rejection_is_tried_again_and_is_no_failed_attempt)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->client_config.lane_count = 1;
+	sim->client_config.max_reconnects = 0;
+	sim->fabric.rails[0].dial_fault = DIAL_STALE;
+	sim_start(sim, 0);
+	sim_add_path(sim, 0, 0);
+	SIM_AWAIT(sim, sim->fabric.rails[0].dials == 3, MS(1));
+	ck_assert_uint_eq(sim_path(sim, 0).failed_attempts, 0);
+	sim->fabric.rails[0].dial_fault = DIAL_WORKS;
+	SIM_AWAIT(sim, sim_is_connected(sim, 0), MS(10));
+	sim_free(sim);
+}
+
 static void break_client(struct wire *wire)
 {
 	wire_break_late(wire, SIDE_CLIENT, 0);

@@ -60,6 +60,7 @@ static void run_seed(unsigned long seed, enum undone undone)
 		world.sim->fabric.rails[rail].latency_ns = US(5) + pick(US(200));
 		world.sim->fabric.rails[rail].jitter_ns = pick(US(200));
 	}
+	world.sim->fabric.slow_percent = pick(3) * 50;
 	world.sim->adapt_server = file_server_adapt;
 	sim_add_actor(world.sim, &world.kernel_actor);
 	disk_init();

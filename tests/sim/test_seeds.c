@@ -220,6 +220,7 @@ static void set_up(struct run *run)
 	sim->client.window = LINK_WINDOW_MIN + pick(sim, 2) * pick(sim, 12);
 	sim->server_config.session_timeout_ms = pick(sim, 2) ? 60000 : 1500;
 	sim->fabric.full_percent = pick(sim, 3) * 5;
+	sim->fabric.slow_percent = pick(sim, 3) * 50;
 	for (unsigned rail = 0; rail < FABRIC_RAILS; rail++) {
 		sim->fabric.rails[rail].latency_ns = pick_duration_ns(sim, 8);
 		sim->fabric.rails[rail].jitter_ns = pick_duration_ns(sim, 8);

@@ -26,7 +26,7 @@ struct packet {
 	uint8_t bytes[];
 };
 
-/* A buffer that a request has named, until the reply arrives or the client closes the link. */
+/* A buffer that a request has named, until the reply arrives or the client's link is fenced. */
 struct exposure {
 	struct list link;
 	uint64_t address, sequence;

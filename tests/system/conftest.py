@@ -53,7 +53,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import BUILD, IN_GUEST, SLOWDOWN, Lab, bystanders, forbid_io_uring, sandbox
+from harness import BUILD, IN_GUEST, IWARP, SLOWDOWN, Lab, bystanders, forbid_io_uring, sandbox
 from harness.watchdog import Watchdog
 
 TIMEOUT_S = 60
@@ -68,6 +68,8 @@ def pytest_addoption(parser):
     parser.addoption("--bystanders", action="store_true",
                      help="have other processes stat, list and read in the mounts all the while")
     parser.addoption("--forbid-io-uring", action="store_true", help="test the thread pool")
+    parser.addoption("--strict-nic", action="store_true",
+                     help="in the guest, make the devices as slow and strict as hardware")
     parser.addoption("--release", type=Path, metavar="DIR",
                      help="the build of an earlier release, in a directory named for its version")
     parser.addoption("--old", choices=["server", "client"], help="take this side from --release")
@@ -93,6 +95,8 @@ def pytest_configure(config):
         sandbox.add_release(config.option.release)
     if config.option.libfuse:
         sandbox.add_libraries(config.option.libfuse)
+    if config.option.strict_nic:
+        os.environ.update(sandbox.strict_nic())
     config.option.basetemp = config.work / "tmp"
     config.watchdog = Watchdog(config.work)
     if config.option.bystanders:
@@ -117,6 +121,8 @@ def runs_here(item):
     if "slow" in marks and not item.config.option.slow:
         return False
     if "no_bystanders" in marks and item.config.option.bystanders:
+        return False
+    if "not_on_iwarp" in marks and IWARP:
         return False
     if not all(item.config.getoption(mark.args[0]) for mark in item.iter_markers("only_with")):
         return False

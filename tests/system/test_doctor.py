@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import IN_GUEST, TRANSPORT, USER, forbid_io_uring, plaitfs, run
+from harness import (DRIVER, IN_GUEST, TRANSPORT, USER, forbid_io_uring, plaitfs, run, spare_port,
+                     strict_nic)
 
 
 def examine(*arguments, prefix=(), **options):
@@ -44,8 +45,8 @@ def test_healthy_paths_pass_and_nothing_on_the_server_changes(lab):
     assert not [line for line in findings if line.startswith("failed")]
     assert_finds(findings, "ok fuse", "ok key", "ok path: tcp://198.18.0.1: .*256 KiB")
     if IN_GUEST:
-        assert_finds(findings, "ok rdma: rxe0 ", "ok path: rdma://198.18.0.1 by rxe",
-                     "ok path: rdma://198.18.1.1 by rxe")
+        assert_finds(findings, f"ok rdma: {DRIVER}0 ", f"ok path: rdma://198.18.0.1 by {DRIVER}",
+                     f"ok path: rdma://198.18.1.1 by {DRIVER}")
     assert os.stat(server.directory).st_ctime_ns == before.st_ctime_ns
     assert json.loads(plaitfs("clients", "--json").stdout) == []
 
@@ -73,13 +74,10 @@ def test_missing_rdma_device(lab):
 
 @pytest.mark.guest_only
 def test_rdma_port_faults():
-    run("ip link add spare type veth peer name other; rdma link add rxe9 type rxe netdev spare")
-    try:
-        assert_finds(examine(), "warning rdma: rxe9 .* is down.*ip link set up spare")
-        run("ip link set spare up; ip link set other up")
-        assert_finds(examine(), "warning rdma: rxe9 .* no IP address.*ip address add")
-    finally:
-        run("rdma link delete rxe9; ip link delete spare")
+    with spare_port(9) as device:
+        assert_finds(examine(), f"warning rdma: {device} .* is down.*ip link set up spare9")
+        run("ip link set spare9 up")
+        assert_finds(examine(), f"warning rdma: {device} .* no IP address.*ip address add")
     assert_finds(examine(prefix=after("mount -t tmpfs none /dev/infiniband")),
                  "failed rdma.*cannot open")
 
@@ -95,13 +93,37 @@ def test_root_of_a_user_namespace_has_a_locked_memory_limit():
                  "failed memlock")
 
 
-def test_address_cache_that_would_block_a_redial():
-    port = Path("/run/ibacm.port")
-    port.touch()
-    try:
-        assert_finds(examine(), "warning rdma: ibacm.*disable")
-    finally:
-        port.unlink()
+@pytest.mark.guest_only
+def test_member_of_a_bond_has_the_bonds_address():
+    with spare_port(9) as device:
+        run("ip link add both type bond mode active-backup; ip link set spare9 master both; "
+            "ip address add 198.19.0.1/24 dev both; ip link set both up")
+        try:
+            assert_finds(examine(), f"ok rdma: {device} .* 198.19.0.1 on both")
+        finally:
+            run("ip link delete both")
+
+
+@pytest.mark.guest_only
+def test_rails_in_one_subnet_pass_once_the_cures_are_followed():
+    def warnings():
+        return [line for line in examine() if line.startswith("warning rails: spare")]
+    with spare_port(8, "198.19.0.2/24"), spare_port(9, "198.19.0.3/24"):
+        found = warnings()
+        assert_finds(found, ".*: spare9 and spare8 .* source routing", ".* without arp_ignore")
+        try:
+            for line in found:
+                run(line.split("run: ")[1])
+            assert not warnings()
+        finally:
+            run("sysctl net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.all.arp_announce=0; "
+                "ip rule delete from 198.19.0.3", check=False)
+
+
+@pytest.mark.guest_only
+def test_device_without_reliable_connections():
+    assert_finds(examine(env=strict_nic("datagram")),
+                 f"warning rdma: {DRIVER}0 has no reliable connections.*EFA.*-> mount over TCP")
 
 
 def test_forbidden_io_uring():

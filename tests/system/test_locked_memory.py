@@ -26,6 +26,7 @@ def test_rdma_works_on_both_rails_within_8_mib(lab):
     assert all(path["written_bytes"] and path["read_bytes"] for path in mount.paths())
 
 
+@pytest.mark.not_on_iwarp("it has TCP and RDMA on one port")
 def test_client_names_a_limit_of_64_kib_and_uses_tcp_if_it_may(lab):
     server = lab.server(start=False)
     server.listen = [server.url(0, "rdma"), server.url(0, "tcp")]

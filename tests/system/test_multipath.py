@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import IN_GUEST, TRANSPORT, assert_same, noise, opened, plaitfs, wait_until
+from harness import IN_GUEST, IWARP, TRANSPORT, assert_same, noise, opened, plaitfs, wait_until
 
 MIB = 1 << 20
+ROCE = IN_GUEST and not IWARP
 POLICIES = ["round-robin", "min-inflight", "min-latency"]
 
 
@@ -122,7 +123,7 @@ def test_rdma_rails_are_discovered_and_tcp_stands_by(lab, rails):
 @pytest.mark.also_in_guest
 def test_both_rails_carry_the_data_both_ways(tree, rails):
     def counts(side):
-        return [rail.rdma_counters(side)["rcvd_pkts"] * 4096 if IN_GUEST else rail.bytes_to(side)
+        return [rail.rdma_counters(side)["rcvd_pkts"] * 4096 if ROCE else rail.bytes_to(side)
                 for rail in rails]
 
     def assert_shared(side, action):
@@ -141,7 +142,7 @@ def test_both_rails_carry_the_data_both_ways(tree, rails):
 @pytest.mark.also_in_guest
 def test_64_writers_on_a_queue_depth_of_2_never_overrun_a_receiver(lab, lanes, rails):
     def not_ready():
-        counters = [rail.rdma_counters(side) for rail in rails for side in rail.devices if IN_GUEST]
+        counters = [rail.rdma_counters(side) for rail in rails for side in rail.devices if ROCE]
         return sum(device["rcvd_rnr_err"] + device["send_rnr_err"] for device in counters)
 
     def write(number):

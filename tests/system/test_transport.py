@@ -5,17 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, run
+from harness import BUILD, run, strict_nic
 
 
 @pytest.mark.guest_only
 def test_rdma_transport_keeps_its_contract(lab):
     build = Path(os.environ.get("PLAITFS_ASAN_BIN", BUILD))
-    result = run([build / "tests/unit/test_transport"], env={"TEMP": str(lab.directory())})
+    result = run([build / "tests/unit/test_transport"],  # It makes calls fail by itself.
+                 env={"TEMP": str(lab.directory()), **strict_nic("steady")})
     assert "100%: Checks:" in result.stdout
 
 
 @pytest.mark.guest_only
+@pytest.mark.not_on_iwarp("it has no such message")
 def test_connection_needs_no_confirmation_from_the_connection_manager(lab, server):
     # RoCE, a datagram, and the management attribute "ready to use".
     run("nft 'add table inet lossy; add chain inet lossy in { type filter hook input priority 0; "

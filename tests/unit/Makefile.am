@@ -9,7 +9,8 @@ tests_unit_test_transport_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=rdma_create_event_channel,--wrap=rdma_create_id,--wrap=rdma_migrate_id \
 	-Wl,--wrap=rdma_resolve_addr,--wrap=rdma_resolve_route,--wrap=rdma_create_qp \
 	-Wl,--wrap=rdma_connect,--wrap=rdma_accept,--wrap=rdma_get_cm_event,--wrap=ibv_alloc_pd \
-	-Wl,--wrap=ibv_create_comp_channel,--wrap=ibv_create_cq,--wrap=ibv_reg_mr,--wrap=ibv_reg_mr_iova2
+	-Wl,--wrap=ibv_create_comp_channel,--wrap=ibv_create_cq,--wrap=ibv_reg_mr_iova2 \
+	-Wl,--wrap=ibv_destroy_qp
 
 check_PROGRAMS += tests/unit/test_util tests/unit/test_messages tests/unit/test_held_locks
 check_PROGRAMS += tests/unit/test_broken_server
@@ -32,3 +33,6 @@ check_PROGRAMS += tests/unit/test_hash tests/unit/test_ranges tests/unit/test_wo
 check_PROGRAMS += tests/unit/test_server_access tests/unit/test_server_sessions
 check_PROGRAMS += tests/unit/test_server_users
 check_PROGRAMS += tests/unit/test_protocol_doc
+check_PROGRAMS += tests/unit/test_discover
+tests_unit_test_discover_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=transport_rdma_ports,--wrap=session_add_path

@@ -17,6 +17,18 @@ bool links_use_rdma(void)
 	return getenv("PLAITFS_GUEST") != NULL;
 }
 
+bool links_use_iwarp(void)
+{
+	const char *fabric = getenv("PLAITFS_FABRIC");
+
+	return fabric && !strcmp(fabric, "iwarp");
+}
+
+const char *links_driver(void)
+{
+	return links_use_iwarp() ? "siw" : "rxe";
+}
+
 union address links_address(int family)
 {
 	static const char *const hosts[2][2] = {{"127.0.0.1", "::1"}, {"198.18.0.1", "fd00:0::1"}};
@@ -90,6 +102,11 @@ static void on_writable(void *owner)
 	live_end(owner)->writable++;
 }
 
+static void on_registered(void *owner)
+{
+	live_end(owner)->registered++;
+}
+
 static void on_progressed(void *owner)
 {
 	live_end(owner);
@@ -117,6 +134,7 @@ static const struct link_events events = {
 	.established = on_established,
 	.received = on_received,
 	.writable = on_writable,
+	.registered = on_registered,
 	.progressed = on_progressed,
 	.locate = on_locate,
 	.failed = on_failed,
@@ -136,7 +154,7 @@ static void on_done(struct transfer *transfer, int error)
 {
 	struct end *end = container_of(transfer, struct test_transfer, transfer)->end;
 
-	REQUIRE(!error == !!end->link);
+	REQUIRE(error ? end->is_fencing : end->link != NULL);
 	end->done += !error;
 	end->cancelled += !!error;
 	end_saw(end, EVENT_DONE);
@@ -150,18 +168,36 @@ static void end_init(struct end *end, struct loop *loop)
 		(links_use_rdma() ? transport_rdma_new : transport_tcp_new)(NULL, loop, end->pool);
 }
 
+static void on_fenced(struct fence *fence)
+{
+	struct end *end = container_of(fence, struct end, fence);
+
+	REQUIRE(end->is_fencing);
+	end->is_fencing = false;
+}
+
 void end_close(struct end *end)
 {
 	struct link *link = end->link;
 
+	if (!link)
+		return;
 	end->link = NULL;
-	if (link)
-		link->ops->close(link);
+	end->is_fencing = true;
+	end->fence.done = on_fenced;
+	link->ops->close(link, &end->fence);
+}
+
+struct remote_buffer end_expose(struct end *end)
+{
+	struct remote_buffer remote;
+
+	REQUIRE(!end->link->ops->expose(end->link, NULL, end->memory, LINKS_TAG, &remote, NULL));
+	return remote;
 }
 
 static void end_reset(struct end *end)
 {
-	end_close(end);
 	*end = (struct end){.transport = end->transport, .pool = end->pool, .memory = end->memory};
 }
 
@@ -193,6 +229,9 @@ void links_init(struct links *links)
 
 void links_reset(struct links *links)
 {
+	end_close(&links->client);
+	end_close(&links->server);
+	links_run_until(links, !links->client.is_fencing && !links->server.is_fencing);
 	end_reset(&links->client);
 	end_reset(&links->server);
 	if (links->connect_request)
@@ -246,7 +285,7 @@ int links_accept(struct links *links)
 	return end->error;
 }
 
-void links_connect(struct links *links)
+void links_establish(struct links *links)
 {
 	struct end *client = &links->client, *server = &links->server;
 	struct failure failure;
@@ -258,6 +297,17 @@ void links_connect(struct links *links)
 	ck_assert_msg(!client->error, "%s", client->failure.text);
 	ck_assert_msg(!links_accept(links), "%s", server->failure.text);
 	links_run_until(links, client->established && server->established);
+}
+
+void links_connect(struct links *links)
+{
+	links_establish(links);
+
+	struct link *link = links->client.link;
+
+	if (link->ops->expose_pool(link) == -EINPROGRESS)
+		links_run_until(links, links->client.registered);
+	ck_assert_int_eq(link->ops->expose_pool(link), 0);
 }
 
 struct nap {
@@ -301,8 +351,6 @@ void end_transfer(struct end *end, struct test_transfer *transfer, enum bulk_dir
 void links_transfer(struct links *links, struct test_transfer *transfer,
                     enum bulk_direction direction, size_t offset, size_t length)
 {
-	struct link *link = links->client.link;
-
-	end_transfer(&links->server, transfer, direction,
-	             link->ops->expose(link, links->client.memory, LINKS_TAG), offset, length);
+	end_transfer(&links->server, transfer, direction, end_expose(&links->client), offset,
+	             length);
 }

@@ -27,8 +27,9 @@ struct end {
 	struct link *link;
 	enum link_event close_on;
 
-	bool established;
-	unsigned sent, received, done, cancelled, writable;
+	struct fence fence;
+	bool established, is_fencing;
+	unsigned sent, received, done, cancelled, writable, registered;
 	size_t last_length;
 	int error;
 	struct failure failure;
@@ -52,6 +53,9 @@ struct test_transfer {
 extern const struct link_intro links_intro;
 
 bool links_use_rdma(void);
+bool links_use_iwarp(void);
+/* "rxe" or "siw", with which the names of the guest's devices begin. */
+const char *links_driver(void);
 /* The server's address on the first rail, or loopback, with a free port. */
 union address links_address(int family);
 unsigned open_descriptors(void);
@@ -65,8 +69,10 @@ void links_unlisten(struct links *links);
 int links_dial(struct links *links);
 int links_accept(struct links *links);
 /* Dials and accepts, first listening if nothing does. */
+void links_establish(struct links *links);
+/* The same, and then exposes the client's pool. */
 void links_connect(struct links *links);
-/* Closes both ends, and forgets what they saw. */
+/* Closes both ends, waits for their fences, and forgets what they saw. */
 void links_reset(struct links *links);
 
 /* Runs one turn, and returns the deadline of a wait that began with 0. Fails the test after it. */
@@ -76,6 +82,7 @@ uint64_t links_turn(struct links *links, uint64_t deadline_ns, const char *await
 	deadline_ = links_turn(links, deadline_, #condition)
 
 void end_close(struct end *end);
+struct remote_buffer end_expose(struct end *end);
 /* Sends the next numbered message, which the other end checks. False if there is no room. */
 bool end_send(struct end *end, size_t length);
 void end_transfer(struct end *end, struct test_transfer *transfer, enum bulk_direction direction,

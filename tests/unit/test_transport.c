@@ -42,7 +42,9 @@ TEST_LOOP(wildcard_listener_takes_both_families, 2)
 		ck_assert(address_same_host(&server->link->remote, &client->link->local));
 		ck_assert_uint_eq(server->link->peer_window, client->link->window);
 		ck_assert_uint_eq(client->link->peer_window, server->link->window);
-		ck_assert_str_eq(client->link->device, links_use_rdma() ? "rxe0c" : "");
+		ck_assert_str_eq(client->link->device, !links_use_rdma()   ? ""
+		                                       : links_use_iwarp() ? "siw0c"
+		                                                           : "rxe0c");
 		links_reset(&links);
 	}
 	links_fini(&links);
@@ -56,7 +58,8 @@ TEST(dialler_uses_the_source_address_that_it_is_given)
 	ck_assert(address_same_host(&server->link->remote, &links.from));
 	links_reset(&links);
 	address_parse(&links.from, "198.19.9.9");
-	ck_assert_int_lt(links_dial(&links), 0);
+	links_dial(&links);
+	links_run_until(&links, client->error);
 	ck_assert_ptr_nonnull(strstr(client->failure.text, "cannot send from 198.19.9.9"));
 	links_fini(&links);
 }
@@ -240,6 +243,17 @@ TEST(messages_and_transfers_mix_in_both_directions)
 	links_fini(&links);
 }
 
+TEST(read_is_not_done_because_a_later_write_is)
+{
+	start_connected();
+	fill(client->memory, 64 * KIB);
+	links_transfer(&links, &transfers[0], BULK_TO_SERVER, 0, 64 * KIB);
+	links_transfer(&links, &transfers[1], BULK_TO_CLIENT, MIB, 1);
+	links_run_until(&links, server->done == 2);
+	ck_assert(pools_agree(64 * KIB));
+	links_fini(&links);
+}
+
 TEST_LOOP(transfer_outside_the_exposed_memory_fails_the_link, 2)
 {
 	start_connected();
@@ -260,14 +274,14 @@ TEST(closing_ends_every_transfer_once)
 		links_transfer(&links, &transfers[i], i % 2 ? BULK_TO_CLIENT : BULK_TO_SERVER, 0,
 		               32 * KIB);
 	server->close_on = EVENT_DONE;
-	links_run_until(&links, !server->link);
+	links_run_until(&links, !server->link && !server->is_fencing);
 	ck_assert_uint_eq(server->done, 1);
 	ck_assert_uint_eq(server->cancelled, ARRAY_SIZE(transfers) - 1);
 	links_run_until(&links, client->error);
 	links_fini(&links);
 }
 
-TEST(no_byte_lands_after_the_dialler_has_closed)
+TEST(no_byte_lands_after_the_diallers_fence)
 {
 	start_connected();
 	memset(server->memory, 1, NET_TRANSFER_MAX);
@@ -276,6 +290,7 @@ TEST(no_byte_lands_after_the_dialler_has_closed)
 	while (!client->memory[0])
 		loop_step(links.loop);
 	end_close(client);
+	links_run_until(&links, !client->is_fencing);
 	memset(client->memory, 0, NET_TRANSFER_MAX);
 	links_run_until(&links, server->error);
 	ck_assert_ptr_null(memchr(client->memory, 1, NET_TRANSFER_MAX));

@@ -192,6 +192,7 @@ static const char details[] =
 	"  max_reconnects=N     failures before a path is given up (default: unlimited)\n"
 	"  outage_timeout=TIME  when calls fail if no path is up (default: 0, never)\n"
 	"  cache=MODE           auto (default), loose, none or static\n"
+	"  tos=N                the traffic class, from 0 to 255, for lossless RoCE\n"
 	"  ro, sync, noexec, allow_other and the like: see mount.plaitfs(8)\n";
 
 const struct command mount_command = {

@@ -21,3 +21,4 @@ void findings_add(struct findings *findings, const char *check, enum verdict ver
 
 /* FUSE, RDMA ports, locked memory and io_uring. */
 void check_machine(struct findings *findings);
+void check_rdma(struct findings *findings);

@@ -1,7 +1,8 @@
-/* Making a connection. The dialler resolves the address, then the route, then creates its queue
- * pair and connects; the other end creates its own and accepts. Each step is started by the handler
- * of the previous one's event, on the link's loop. An error fails the link and destroys nothing:
- * only close() does that. */
+/* Making a connection, which is a link's first step. The dialler resolves the address and the
+ * route, creates its queue pair, connects, and waits for the answer. The other end creates its own
+ * and accepts, and does not wait: the dialler speaks first. An error destroys nothing; closing
+ * does. */
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,8 +12,11 @@
 /* 4.096 us << 16 is 268 ms, so that a lost packet is sent again before a path counts as silent. */
 #define ACK_TIMEOUT 16
 #define RETRY_COUNT 7
-/* InfiniBand's reason for rejecting a connection to a port that nobody has. */
+#define READ_DEPTH_MAX 16
+/* InfiniBand's reasons for a rejection: nobody has that port, or the peer still knows an earlier
+ * connection with our queue pair's number, which it now ends. */
 #define IB_REJECTION_NO_SERVICE 8
+#define IB_REJECTION_STALE 10
 
 static bool window_is_legal(const struct rdma_greeting *greeting)
 {
@@ -21,21 +25,18 @@ static bool window_is_legal(const struct rdma_greeting *greeting)
 }
 
 /* Creates the queue pair, and fills in what connecting and accepting both say. */
-static int link_prepare(struct rdma_link *link, struct rdma_conn_param *offer,
-                        uint8_t greeting[RDMA_GREETING_SIZE], struct failure *failure)
+static int prepare(struct rdma_link *link, struct rdma_conn_param *offer,
+                   uint8_t greeting[RDMA_GREETING_SIZE])
 {
-	struct rdma_cm_id *id = link->endpoint.id;
+	struct rdma_cm_id *id = link->id;
 	uint8_t timeout = ACK_TIMEOUT;
+	int error;
 
 	snprintf(link->base.device, sizeof(link->base.device), "%s",
 	         ibv_get_device_name(id->verbs->device));
 	link->base.local = rdma_address_of(rdma_get_local_addr(id));
-
-	int error = rdma_device_get(link, failure);
-
-	if (!error)
-		error = rdma_queue_open(link, failure);
-	if (error)
+	if ((error = rdma_monitor_add(link)) || (error = rdma_device_get(link)) ||
+	    (error = rdma_queue_open(link)))
 		return error;
 	/* iWARP has no such option, and needs none. */
 	rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof(timeout));
@@ -52,26 +53,12 @@ static int link_prepare(struct rdma_link *link, struct rdma_conn_param *offer,
 	return 0;
 }
 
-static int link_connect(struct rdma_link *link, struct failure *failure)
-{
-	struct rdma_conn_param offer;
-	uint8_t greeting[RDMA_GREETING_SIZE];
-	int error = link_prepare(link, &offer, greeting, failure);
-
-	if (error)
-		return error;
-	offer.responder_resources = (uint8_t)link->device->read_depth;
-	if (rdma_connect(link->endpoint.id, &offer))
-		return rdma_fail_on(link->device->verbs, "connect", -errno, failure);
-	return 0;
-}
-
 static int explain_address(const struct rdma_link *link, int error, struct failure *failure)
 {
 	char text[ADDRESS_TEXT_MAX];
 
 	address_format(&link->base.remote, text);
-	if (error == -ENODEV || error == -EADDRNOTAVAIL || error == -ENOENT)
+	if (error == -ENODEV || error == -EADDRNOTAVAIL || error == -ENOENT || error == -EINVAL)
 		return fail(failure, -ENODEV, "no RDMA device here has a route to %s", text);
 	if (error == -ETIMEDOUT)
 		return fail(failure, error, "nothing answers at %s", text);
@@ -90,8 +77,10 @@ static int explain_rejection(const struct rdma_event_copy *event, struct failure
 		return fail(failure, -ECONNREFUSED,
 		            "the server has reached its locked-memory limit (RLIMIT_MEMLOCK)");
 	case RDMA_REJECTION_DEVICE:
-		return fail(failure, -ECONNREFUSED, "the server cannot use its RDMA device");
+		return fail(failure, -EAGAIN, "the server cannot use its RDMA device");
 	}
+	if (event->status == IB_REJECTION_STALE)
+		return fail(failure, -EAGAIN, "the server still had an earlier connection");
 	if (event->status == IB_REJECTION_NO_SERVICE || event->status == -ECONNREFUSED)
 		return fail(failure, -ECONNREFUSED,
 		            "connection refused: nothing listens for RDMA on that port");
@@ -99,34 +88,12 @@ static int explain_rejection(const struct rdma_event_copy *event, struct failure
 	            event->status);
 }
 
-static int link_established(struct rdma_link *link, const struct rdma_event_copy *event,
-                            struct failure *failure)
+int rdma_link_explain_event(struct rdma_link *link)
 {
-	if (link->dialled) {
-		if (!window_is_legal(&event->greeting))
-			return fail(failure, -EPROTO,
-			            "the peer does not speak the plaitfs protocol");
-		link->base.peer_window = event->greeting.window;
-	}
-	link->state = RDMA_LINK_OPEN;
-	rdma_queue_wake(link);
-	link->base.events->established(link->base.owner);
-	return 0;
-}
+	const struct rdma_event_copy *event = &link->event;
+	struct failure *failure = &link->failure;
 
-/* Takes the next step, or returns why there is none. */
-static int link_advance(struct rdma_link *link, const struct rdma_event_copy *event,
-                        struct failure *failure)
-{
 	switch (event->type) {
-	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		if (rdma_resolve_route(link->endpoint.id, RESOLVE_TIMEOUT_MS))
-			return explain_address(link, -errno, failure);
-		return 0;
-	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		return link_connect(link, failure);
-	case RDMA_CM_EVENT_ESTABLISHED:
-		return link_established(link, event, failure);
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
 		return explain_address(link, event->status, failure);
@@ -135,52 +102,88 @@ static int link_advance(struct rdma_link *link, const struct rdma_event_copy *ev
 	case RDMA_CM_EVENT_UNREACHABLE:
 		return fail(failure, -ETIMEDOUT, "the peer does not answer over RDMA");
 	case RDMA_CM_EVENT_DISCONNECTED:
-		/* Its final message may still be in the completion queue. */
-		while (link->state == RDMA_LINK_OPEN && rdma_queue_poll(link))
-			;
 		return fail(failure, -ECONNRESET, "the peer closed the connection");
 	case RDMA_CM_EVENT_DEVICE_REMOVAL:
 		return fail(failure, -ENODEV, "the RDMA device %s%swas removed", link->base.device,
 		            link->base.device[0] ? " " : "");
 	case RDMA_CM_EVENT_ADDR_CHANGE:
 		return fail(failure, -ENETRESET, "the local address moved to another RDMA port");
-	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-		return 0;
 	default:
-		return fail(failure, -ECONNABORTED, "the RDMA connection failed (%s, status %d)",
+		return fail(failure, -EAGAIN, "the RDMA connection failed (%s, status %d)",
 		            rdma_event_str(event->type), event->status);
 	}
 }
 
-static void link_event(struct rdma_endpoint *endpoint, const struct rdma_event_copy *event)
+static int await_event(struct rdma_link *link, enum rdma_cm_event_type wanted)
 {
-	struct rdma_link *link = container_of(endpoint, struct rdma_link, endpoint);
-	struct failure failure;
-
-	if (link->state == RDMA_LINK_FAILED)
-		return;
-	rdma_link_get(link);
-
-	int error = link_advance(link, event, &failure);
-
-	if (error)
-		rdma_link_fail(link, error, failure.text);
-	rdma_link_put(link);
+	while (!link->job.is_canceled) {
+		if (rdma_id_take_event(link->id, &link->event))
+			return link->event.type == wanted ? 0 : rdma_link_explain_event(link);
+		rdma_job_allow_interrupts(&link->job, true);
+		poll(&(struct pollfd){.fd = link->id->channel->fd, .events = POLLIN}, 1, -1);
+		rdma_job_allow_interrupts(&link->job, false);
+	}
+	return -ECANCELED;
 }
 
-static int link_resolve(struct rdma_link *link, const union address *from, struct failure *failure)
+/* These calls are not interrupted: librdmacm would take ibacm's late answer for the next one. */
+static int resolve(struct rdma_link *link)
 {
-	struct rdma_cm_id *id = link->endpoint.id;
-	union address source = *from;
+	union address source = link->base.local;
+	struct sockaddr *from = source.any.sa_family ? &source.any : NULL;
 	char text[ADDRESS_TEXT_MAX];
 
-	if (source.any.sa_family && rdma_bind_addr(id, &source.any))
-		return fail(failure, -ENODEV,
+	if (from && rdma_bind_addr(link->id, from))
+		return fail(&link->failure, -ENODEV,
 		            "cannot send from %s: no RDMA device has that address",
-		            address_format(from, text));
-	if (rdma_resolve_addr(id, source.any.sa_family ? &source.any : NULL, &link->base.remote.any,
-	                      RESOLVE_TIMEOUT_MS))
-		return explain_address(link, -errno, failure);
+		            address_format(&source, text));
+	if (rdma_resolve_addr(link->id, from, &link->base.remote.any, RESOLVE_TIMEOUT_MS))
+		return explain_address(link, -errno, &link->failure);
+
+	int error = await_event(link, RDMA_CM_EVENT_ADDR_RESOLVED);
+
+	if (error)
+		return error;
+	if (rdma_resolve_route(link->id, RESOLVE_TIMEOUT_MS))
+		return explain_address(link, -errno, &link->failure);
+	return await_event(link, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+/* Soft-iWARP makes its TCP connection inside this call, and so reports TCP's errors. */
+static int send_request(struct rdma_link *link, struct rdma_conn_param *offer)
+{
+	rdma_job_allow_interrupts(&link->job, true);
+
+	int error = rdma_connect(link->id, offer) ? -errno : 0;
+
+	rdma_job_allow_interrupts(&link->job, false);
+	if (error == -ECONNREFUSED)
+		return explain_rejection(&(struct rdma_event_copy){.status = error},
+		                         &link->failure);
+	if (error == -ETIMEDOUT || error == -EHOSTUNREACH || error == -ENETUNREACH)
+		return explain_address(link, error, &link->failure);
+	return error ? rdma_fail_on(link->id->verbs, "connect", error, &link->failure) : 0;
+}
+
+static int dial(struct rdma_link *link)
+{
+	struct rdma_conn_param offer;
+	uint8_t greeting[RDMA_GREETING_SIZE];
+	int error;
+
+	if ((error = rdma_id_new(&link->id, link->transport->base.tos, &link->failure)) ||
+	    (error = rdma_memory_check(&link->failure)) || (error = resolve(link)) ||
+	    (error = prepare(link, &offer, greeting)))
+		return error;
+	offer.responder_resources =
+		(uint8_t)MIN(link->device->limits.max_qp_rd_atom, READ_DEPTH_MAX);
+	if ((error = send_request(link, &offer)) ||
+	    (error = await_event(link, RDMA_CM_EVENT_ESTABLISHED)))
+		return error;
+	if (!window_is_legal(&link->event.greeting))
+		return fail(&link->failure, -EPROTO,
+		            "the peer does not speak the plaitfs protocol");
+	link->base.peer_window = link->event.greeting.window;
 	return 0;
 }
 
@@ -188,69 +191,78 @@ int rdma_link_dial(struct transport *transport, const union address *to, const u
                    const struct link_intro *intro, const struct link_events *events, void *owner,
                    struct link **out, struct failure *failure)
 {
-	struct rdma_link *link = rdma_link_new(transport, events, owner);
-	int error = rdma_endpoint_open(&link->endpoint, failure);
+	static const struct rdma_step dialling = {dial, rdma_link_establish};
+	int error = rdma_transport_start(rdma_transport_of(transport), failure);
+
+	if (error)
+		return error;
+
+	struct rdma_link *link = rdma_link_new(rdma_transport_of(transport), events, owner);
 
 	link->dialled = true;
 	link->intro = *intro;
+	link->base.local = *from;
 	link->base.remote = *to;
-	if (!error) {
-		rdma_sweep_start(link->transport);
-		error = rdma_memory_check(failure);
-	}
-	if (!error)
-		error = rdma_endpoint_watch(&link->endpoint, transport->loop, link_event, failure);
-	if (!error)
-		error = link_resolve(link, from, failure);
-	if (error)
-		rdma_link_close(&link->base);
-	else
-		*out = &link->base;
-	return error;
+	rdma_link_start_step(link, &dialling);
+	*out = &link->base;
+	return 0;
 }
 
-static int link_answer(struct rdma_link *link, unsigned peer_read_depth, struct failure *failure)
+static int answer(struct rdma_link *link)
 {
+	struct rdma_queue *queue = &link->queue;
 	struct rdma_conn_param offer;
 	uint8_t greeting[RDMA_GREETING_SIZE];
-	int error = link_prepare(link, &offer, greeting, failure);
+	int error = prepare(link, &offer, greeting);
 
-	if (!error)
-		error = rdma_endpoint_watch(&link->endpoint, link->transport->base.loop, link_event,
-		                            failure);
+	if (!error) {
+		queue->read_depth =
+			MIN(queue->read_depth, (unsigned)link->device->limits.max_qp_init_rd_atom);
+		offer.initiator_depth = (uint8_t)queue->read_depth;
+		if (rdma_accept(link->id, &offer))
+			error = rdma_fail_on(link->id->verbs, "accept a connection", -errno,
+			                     &link->failure);
+	}
 	if (error)
-		return error;
-	rdma_queue_arm(link);
-	link->queue.read_depth = MIN(link->device->read_depth, peer_read_depth);
-	offer.initiator_depth = (uint8_t)link->queue.read_depth;
-	if (rdma_accept(link->endpoint.id, &offer))
-		return rdma_fail_on(link->device->verbs, "accept a connection", -errno, failure);
-	return 0;
+		rdma_reject_with(link->id,
+		                 error == -ENOMEM ? RDMA_REJECTION_MEMORY : RDMA_REJECTION_DEVICE);
+	return error;
 }
 
 int rdma_link_accept(struct transport *transport, struct connect_request *base,
                      const struct link_events *events, void *owner, struct link **out,
                      struct failure *failure)
 {
+	static const struct rdma_step answering = {answer, rdma_link_establish};
 	struct rdma_connect_request *connect_request =
 		container_of(base, struct rdma_connect_request, base);
-	struct rdma_link *link = rdma_link_new(transport, events, owner);
+	int error = rdma_transport_start(rdma_transport_of(transport), failure);
 
-	link->endpoint = connect_request->endpoint;
-	link->base.remote = base->remote;
-	link->base.peer_window = connect_request->window;
-
-	int error = link_answer(link, connect_request->read_depth, failure);
-
-	free(connect_request);
 	if (error) {
-		rdma_reject_with(link->endpoint.id,
-		                 error == -ENOMEM ? RDMA_REJECTION_MEMORY : RDMA_REJECTION_DEVICE);
-		rdma_link_close(&link->base);
+		rdma_connect_request_refuse(base);
 		return error;
 	}
+
+	struct rdma_link *link = rdma_link_new(rdma_transport_of(transport), events, owner);
+
+	link->id = connect_request->id;
+	link->base.remote = base->remote;
+	link->base.peer_window = connect_request->window;
+	link->queue.read_depth = MIN(connect_request->read_depth, READ_DEPTH_MAX);
+	free(connect_request);
+	rdma_link_start_step(link, &answering);
 	*out = &link->base;
 	return 0;
+}
+
+static void refuse(struct work *work)
+{
+	struct rdma_connect_request *connect_request =
+		container_of(work, struct rdma_connect_request, refusal);
+
+	rdma_reject_with(connect_request->id, RDMA_REJECTION_REFUSED);
+	rdma_id_free(connect_request->id);
+	free(connect_request);
 }
 
 void rdma_connect_request_refuse(struct connect_request *base)
@@ -258,17 +270,15 @@ void rdma_connect_request_refuse(struct connect_request *base)
 	struct rdma_connect_request *connect_request =
 		container_of(base, struct rdma_connect_request, base);
 
-	rdma_reject_with(connect_request->endpoint.id, RDMA_REJECTION_REFUSED);
-	rdma_endpoint_close(&connect_request->endpoint);
-	free(connect_request);
+	workers_submit(connect_request->workers, &connect_request->refusal);
 }
 
-struct connect_request *rdma_connect_request_new(const struct rdma_event_copy *request)
+struct connect_request *rdma_connect_request_new(const struct rdma_event_copy *request,
+                                                 struct workers *workers)
 {
-	struct rdma_endpoint endpoint = {0};
 	bool legal = window_is_legal(&request->greeting) && request->read_depth;
 
-	if (!legal || rdma_endpoint_adopt(&endpoint, request->id)) {
+	if (!legal || rdma_id_adopt(request->id)) {
 		rdma_reject_with(request->id,
 		                 legal ? RDMA_REJECTION_REFUSED : RDMA_REJECTION_PROTOCOL);
 		rdma_destroy_id(request->id);
@@ -282,9 +292,11 @@ struct connect_request *rdma_connect_request_new(const struct rdma_event_copy *r
 	                 .scheme = SCHEME_RDMA,
 	                 .intro = request->greeting.intro,
 	                 .remote = rdma_address_of(rdma_get_peer_addr(request->id))},
-		.endpoint = endpoint,
+		.id = request->id,
 		.window = request->greeting.window,
 		.read_depth = request->read_depth,
+		.workers = workers,
+		.refusal = {.run = refuse, .slow = true},
 	};
 	return &connect_request->base;
 }

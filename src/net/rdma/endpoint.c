@@ -65,31 +65,33 @@ static int explain_no_channel(int error, struct failure *failure)
 	            error_text(error));
 }
 
-int rdma_endpoint_open(struct rdma_endpoint *endpoint, struct failure *failure)
+int rdma_id_new(struct rdma_cm_id **id, uint8_t tos, struct failure *failure)
 {
 	struct rdma_event_channel *channel = channel_new();
 
 	if (!channel)
 		return explain_no_channel(-errno, failure);
-	if (rdma_create_id(channel, &endpoint->id, NULL, RDMA_PS_TCP) == 0)
-		return 0;
+	if (rdma_create_id(channel, id, NULL, RDMA_PS_TCP)) {
+		int error = -errno;
 
-	int error = -errno;
-
-	rdma_destroy_event_channel(channel);
-	return fail(failure, error, "cannot create an RDMA connection: %s", error_text(error));
+		rdma_destroy_event_channel(channel);
+		return fail(failure, error, "cannot create an RDMA connection: %s",
+		            error_text(error));
+	}
+	/* Left unset, it is the device's default, which its administrator may have chosen. */
+	if (tos && rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
+		return fail(failure, -errno, "cannot set tos=%u: %s", tos, error_text(errno));
+	return 0;
 }
 
-int rdma_endpoint_adopt(struct rdma_endpoint *endpoint, struct rdma_cm_id *id)
+int rdma_id_adopt(struct rdma_cm_id *id)
 {
 	struct rdma_event_channel *channel = channel_new();
 
 	if (!channel)
 		return -errno;
-	if (rdma_migrate_id(id, channel) == 0) {
-		endpoint->id = id;
+	if (rdma_migrate_id(id, channel) == 0)
 		return 0;
-	}
 
 	int error = -errno;
 
@@ -97,51 +99,30 @@ int rdma_endpoint_adopt(struct rdma_endpoint *endpoint, struct rdma_cm_id *id)
 	return error;
 }
 
-static void endpoint_ready(struct watch *watch, uint32_t events)
+bool rdma_id_take_event(struct rdma_cm_id *id, struct rdma_event_copy *copy)
 {
-	struct rdma_endpoint *endpoint = container_of(watch, struct rdma_endpoint, watch);
 	struct rdma_cm_event *event;
 
-	if (rdma_get_cm_event(endpoint->id->channel, &event))
-		return;
-
-	struct rdma_event_copy copy = {
+	if (rdma_get_cm_event(id->channel, &event))
+		return false;
+	*copy = (struct rdma_event_copy){
 		.type = event->event,
 		.status = event->status,
 		.id = event->id,
 		.read_depth = event->param.conn.initiator_depth,
 		.greeting = greeting_decode(&event->param.conn),
 	};
-
 	rdma_ack_cm_event(event);
-	endpoint->on_event(endpoint, &copy);
+	return true;
 }
 
-int rdma_endpoint_watch(struct rdma_endpoint *endpoint, struct loop *loop,
-                        void (*on_event)(struct rdma_endpoint *, const struct rdma_event_copy *),
-                        struct failure *failure)
+void rdma_id_free(struct rdma_cm_id *id)
 {
-	endpoint->on_event = on_event;
-	endpoint->watch = (struct watch){endpoint_ready, endpoint->id->channel->fd};
-
-	int error = watch_add(loop, &endpoint->watch, EPOLLIN);
-
-	if (error)
-		return fail(failure, error, "cannot watch for RDMA events: %s", error_text(error));
-	endpoint->loop = loop;
-	return 0;
-}
-
-void rdma_endpoint_close(struct rdma_endpoint *endpoint)
-{
-	if (!endpoint->id)
+	if (!id)
 		return;
 
-	struct rdma_event_channel *channel = endpoint->id->channel;
+	struct rdma_event_channel *channel = id->channel;
 
-	if (endpoint->loop)
-		watch_remove(endpoint->loop, &endpoint->watch);
-	rdma_destroy_id(endpoint->id);
+	rdma_destroy_id(id);
 	rdma_destroy_event_channel(channel);
-	*endpoint = (struct rdma_endpoint){0};
 }

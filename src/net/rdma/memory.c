@@ -10,6 +10,10 @@
 #include "net/rdma/internal.h"
 
 #define LIMIT_MIN MIB
+/* A device's queues are locked memory too. These are the most that drivers take for an entry. */
+#define SEND_ENTRY_SIZE 512u
+#define RECEIVE_ENTRY_SIZE 64u
+#define COMPLETION_ENTRY_SIZE 128u
 #define INITIAL_USER_NAMESPACE_INODE 0xeffffffdu
 #define LIMIT_TEXT "the locked-memory limit (RLIMIT_MEMLOCK) is %zu KiB"
 #define LIMIT_CURE "raise it with ulimit -l, or LimitMEMLOCK=infinity under systemd"
@@ -39,7 +43,13 @@ size_t transport_rdma_lock_limit(void)
 	return (size_t)MIN(limit.rlim_cur, SIZE_MAX);
 }
 
-size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count,
+/* The server registers its pool with each device, and a client with each path. */
+static unsigned expected_registrations(unsigned devices)
+{
+	return MAX(devices, 2);
+}
+
+size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count, unsigned paths,
                                 unsigned extra_registrations)
 {
 	size_t limit = transport_rdma_lock_limit(),
@@ -48,7 +58,8 @@ size_t transport_rdma_pool_size(size_t wanted, size_t least, unsigned pool_count
 	if (!devices)
 		return wanted;
 
-	size_t share = limit / 2 / pool_count, size = share / (devices + extra_registrations);
+	size_t share = limit / 2 / pool_count,
+	       size = share / (MAX(expected_registrations(devices), paths) + extra_registrations);
 
 	/* Seldom is every device in use, so the least is worth trying if one can have it. */
 	if (size < least)
@@ -60,10 +71,11 @@ bool transport_rdma_pin(size_t size, size_t *bytes)
 {
 	size_t limit = transport_rdma_lock_limit();
 	size_t overlaps = size / REGION_PIECE_SIZE * NET_TRANSFER_MAX;
-	/* A device may appear later. */
 	unsigned devices = limit == SIZE_MAX ? 0 : rdma_device_count();
 
-	*bytes = limit == SIZE_MAX ? 0 : (ROUND_UP(size, POOL_UNIT) + overlaps) * MAX(devices, 1);
+	*bytes = limit == SIZE_MAX
+	                 ? 0
+	                 : (ROUND_UP(size, POOL_UNIT) + overlaps) * expected_registrations(devices);
 	if (atomic_fetch_add(&region_bytes, *bytes) + *bytes <= limit / 4)
 		return true;
 	region_bytes -= *bytes;
@@ -76,29 +88,35 @@ void transport_rdma_unpin(size_t bytes)
 	region_bytes -= bytes;
 }
 
-/* A buffer for each receive, half as much for the ring, and one by which a message may overhang the
- * ring's end. */
-static size_t window_size(unsigned window)
+static void size_queue(struct rdma_queue *queue, unsigned window, bool is_staged)
 {
-	return (size_t)(window + window / 2 + 1) * NET_MESSAGE_MAX;
+	queue->depth = MAX(4 * window, 32);
+	queue->ring_size = (size_t)window / 2 * NET_MESSAGE_MAX;
+	queue->staging_slots = is_staged ? window / 2 : 0;
+	/* A buffer for each receive, and one by which a message may overhang the ring's end. */
+	queue->memory_size = (size_t)(window + 1) * NET_MESSAGE_MAX + queue->ring_size +
+	                     (size_t)queue->staging_slots * STAGING_SLOT_SIZE;
+	queue->locked_size = queue->memory_size + (size_t)queue->depth * SEND_ENTRY_SIZE +
+	                     ROUND_UP(window * RECEIVE_ENTRY_SIZE, POOL_UNIT) +
+	                     ROUND_UP((queue->depth + window) * COMPLETION_ENTRY_SIZE, POOL_UNIT);
 }
 
-unsigned rdma_window_get(size_t *memory_size)
+unsigned rdma_window_get(struct rdma_queue *queue, bool is_staged)
 {
 	size_t budget = transport_rdma_lock_limit() / 2, used = link_bytes + region_bytes;
 	size_t share = (budget - MIN(used, budget)) / 8;
-	unsigned window = RDMA_WINDOW_DEFAULT;
+	unsigned window = 2 * RDMA_WINDOW_DEFAULT;
 
-	while (window > LINK_WINDOW_MIN && window_size(window) > share)
-		window /= 2;
-	*memory_size = window_size(window);
-	link_bytes += *memory_size;
+	do
+		size_queue(queue, window /= 2, is_staged);
+	while (window > LINK_WINDOW_MIN && queue->locked_size > share);
+	link_bytes += queue->locked_size;
 	return window;
 }
 
-void rdma_window_put(size_t memory_size)
+void rdma_window_put(struct rdma_queue *queue)
 {
-	link_bytes -= memory_size;
+	link_bytes -= queue->locked_size;
 }
 
 int rdma_memory_check(struct failure *failure)
@@ -118,6 +136,6 @@ int rdma_fail_on(struct ibv_context *verbs, const char *what, int error, struct 
 	if ((error == -ENOMEM || error == -EPERM) && limit != SIZE_MAX)
 		return fail(failure, -ENOMEM, "cannot %s on %s: " LIMIT_TEXT "; " LIMIT_CURE, what,
 		            device, limit / KIB);
-	return fail(failure, error ? error : -EIO, "cannot %s on %s: %s", what, device,
+	return fail(failure, -EAGAIN, "cannot %s on %s: %s", what, device,
 	            error_text(error ? error : EIO));
 }

@@ -33,7 +33,19 @@ static bool read_word(const char *path, char *word, int size)
 	return found;
 }
 
-static void add_interface(struct rdma_port_info *port, const char *name, struct ifaddrs *all)
+static unsigned prefix_length(const struct sockaddr *netmask)
+{
+	union address mask = rdma_address_of(netmask);
+	unsigned bits = 0;
+
+	if (mask.any.sa_family == AF_INET)
+		return (unsigned)__builtin_popcount(mask.v4.sin_addr.s_addr);
+	for (size_t i = 0; i < ARRAY_SIZE(mask.v6.sin6_addr.s6_addr); i++)
+		bits += (unsigned)__builtin_popcount(mask.v6.sin6_addr.s6_addr[i]);
+	return bits;
+}
+
+static void add_addresses(struct rdma_port_info *port, const char *name, struct ifaddrs *all)
 {
 	bool bare = !port->address_count;
 
@@ -49,12 +61,24 @@ static void add_interface(struct rdma_port_info *port, const char *name, struct 
 		bool skip = family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr);
 
 		for (unsigned i = 0; i < port->address_count; i++)
-			skip |= address_same_host(&port->addresses[i], &address);
+			skip |= address_same_host(&port->addresses[i].address, &address);
 		if (!skip && port->address_count < ARRAY_SIZE(port->addresses))
-			port->addresses[port->address_count++] = address;
+			port->addresses[port->address_count++] =
+				(struct subnet){address, prefix_length(at->ifa_netmask)};
 	}
 	if (!port->interface[0] || (bare && port->address_count))
 		snprintf(port->interface, sizeof(port->interface), "%s", name);
+}
+
+/* A member of a bond has no address of its own. */
+static void add_interface(struct rdma_port_info *port, const char *name, struct ifaddrs *all)
+{
+	char path[PATH_MAX], bond[PATH_MAX];
+
+	add_addresses(port, name, all);
+	snprintf(path, sizeof(path), "/sys/class/net/%s/master/bonding/..", name);
+	if (realpath(path, bond))
+		add_addresses(port, strrchr(bond, '/') + 1, all);
 }
 
 /* On Ethernet each GID names its interface, which may be a VLAN or a bond. */
@@ -90,8 +114,8 @@ static void add_sibling_interfaces(struct rdma_port_info *port, const char *sysf
 	globfree(&found);
 }
 
-static bool describe_port(struct ibv_context *verbs, uint8_t number, struct ifaddrs *all,
-                          struct rdma_port_info *port)
+static bool describe_port(struct ibv_context *verbs, const struct ibv_device_attr *limits,
+                          uint8_t number, struct ifaddrs *all, struct rdma_port_info *port)
 {
 	struct ibv_device *device = verbs->device;
 	struct ibv_port_attr state;
@@ -101,12 +125,17 @@ static bool describe_port(struct ibv_context *verbs, uint8_t number, struct ifad
 	*port = (struct rdma_port_info){
 		.port = number,
 		.active = state.state == IBV_PORT_ACTIVE,
+		.is_reliable = limits->max_qp_rd_atom > 0 &&
+	                       (device->transport_type == IBV_TRANSPORT_IB ||
+	                        device->transport_type == IBV_TRANSPORT_IWARP),
 		.fabric = state.link_layer == IBV_LINK_LAYER_ETHERNET ? "RoCE" : "InfiniBand",
 		.mtu = 128u << state.active_mtu,
 	};
 	if (device->transport_type == IBV_TRANSPORT_IWARP)
 		port->fabric = "iWARP";
 	snprintf(port->device, sizeof(port->device), "%s", ibv_get_device_name(device));
+	if (!port->is_reliable)
+		return true;
 	add_gid_interfaces(port, verbs, all);
 	if (!port->interface[0])
 		add_sibling_interfaces(port, device->ibdev_path, all);
@@ -131,7 +160,8 @@ unsigned transport_rdma_ports(struct rdma_port_info *ports, unsigned capacity)
 			continue;
 		if (ibv_query_device(verbs, &limits) == 0)
 			for (unsigned i = 1; i <= limits.phys_port_cnt && count < capacity; i++)
-				count += describe_port(verbs, (uint8_t)i, all, &ports[count]);
+				count += describe_port(verbs, &limits, (uint8_t)i, all,
+				                       &ports[count]);
 		ibv_close_device(verbs);
 	}
 	if (all)

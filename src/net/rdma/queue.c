@@ -8,7 +8,6 @@
 #include "net/rdma/internal.h"
 
 #define COMPLETIONS_PER_TURN 64
-#define INLINE_WANTED 256u
 /* Marks a receive's number. Work on the send queue is numbered from 0, without end. */
 #define RECEIVE_BIT (UINT64_C(1) << 63)
 
@@ -17,8 +16,11 @@ static int create_queue_pair(struct rdma_link *link)
 	struct rdma_queue *queue = &link->queue;
 
 	/* No query gives the inline limit, and a device refuses more than it has. */
-	for (unsigned inline_size = INLINE_WANTED;; inline_size /= 2) {
+	static const unsigned inline_sizes[] = {256, 128, 96, 48, 0};
+
+	for (size_t i = 0; i < ARRAY_SIZE(inline_sizes); i++) {
 		struct ibv_qp_init_attr wanted = {
+			.qp_context = link,
 			.send_cq = queue->completions,
 			.recv_cq = queue->completions,
 			.qp_type = IBV_QPT_RC,
@@ -26,16 +28,15 @@ static int create_queue_pair(struct rdma_link *link)
 		                .max_recv_wr = link->base.window,
 		                .max_send_sge = 1,
 		                .max_recv_sge = 1,
-		                .max_inline_data = inline_size < 32 ? 0 : inline_size},
+		                .max_inline_data = inline_sizes[i]},
 		};
 
-		if (rdma_create_qp(link->endpoint.id, link->device->domain, &wanted) == 0) {
+		if (rdma_create_qp(link->id, link->domain, &wanted) == 0) {
 			queue->inline_max = wanted.cap.max_inline_data;
 			return 0;
 		}
-		if (inline_size < 32)
-			return -errno;
 	}
+	return -errno;
 }
 
 static void repost(struct rdma_queue *queue, size_t index)
@@ -55,7 +56,7 @@ int rdma_queue_post_receives(struct rdma_link *link)
 	rdma_count(link->transport, RDMA_COUNT_RECEIVES, queue->repost_count);
 	queue->reposts = NULL;
 	queue->repost_count = 0;
-	return -abs(ibv_post_recv(link->endpoint.id->qp, first, &bad));
+	return -abs(ibv_post_recv(link->id->qp, first, &bad));
 }
 
 static void receives_init(struct rdma_queue *queue, unsigned window)
@@ -72,26 +73,43 @@ static void receives_init(struct rdma_queue *queue, unsigned window)
 	}
 }
 
-int rdma_queue_open(struct rdma_link *link, struct failure *failure)
+static int register_memory(struct rdma_link *link)
+{
+	struct rdma_queue *queue = &link->queue;
+	size_t staging_size = (size_t)queue->staging_slots * STAGING_SLOT_SIZE;
+
+	queue->ring = queue->memory + (size_t)link->base.window * NET_MESSAGE_MAX;
+	queue->staging = queue->memory + queue->memory_size - staging_size;
+	queue->region = rdma_register(link->domain, queue->memory,
+	                              queue->memory_size - staging_size, IBV_ACCESS_LOCAL_WRITE);
+	if (!queue->region)
+		return -errno;
+	if (!staging_size)
+		return 0;
+	queue->staging_region = rdma_register(link->domain, queue->staging, staging_size,
+	                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	return queue->staging_region ? 0 : -errno;
+}
+
+int rdma_queue_open(struct rdma_link *link)
 {
 	struct rdma_queue *queue = &link->queue;
 	struct rdma_device *device = link->device;
 	struct ibv_context *verbs = device->verbs;
-	unsigned window = link->base.window = rdma_window_get(&queue->memory_size);
+	struct failure *failure = &link->failure;
+	unsigned window = link->base.window = rdma_window_get(queue, rdma_link_is_staged(link));
 	void *memory = mmap(NULL, queue->memory_size, PROT_READ | PROT_WRITE,
 	                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (memory == MAP_FAILED)
 		return fail(failure, -errno, "cannot map message buffers: %s", error_text(errno));
 	queue->memory = memory;
-	queue->ring = queue->memory + (size_t)window * NET_MESSAGE_MAX;
-	queue->ring_size = queue->memory_size - (size_t)(window + 1) * NET_MESSAGE_MAX;
-	queue->depth = MAX(4 * window, 32);
 	queue->work = xcalloc(queue->depth, sizeof(*queue->work));
-	queue->region =
-		ibv_reg_mr(device->domain, memory, queue->memory_size, IBV_ACCESS_LOCAL_WRITE);
-	if (!queue->region)
-		return rdma_fail_on(verbs, "register message buffers", -errno, failure);
+
+	int error = register_memory(link);
+
+	if (error)
+		return rdma_fail_on(verbs, "register message buffers", error, failure);
 
 	static atomic_uint next_vector;
 	int vector = (int)(next_vector++ % (unsigned)MAX(verbs->num_comp_vectors, 1));
@@ -101,8 +119,7 @@ int rdma_queue_open(struct rdma_link *link, struct failure *failure)
 	if (!queue->completions)
 		return rdma_fail_on(verbs, "create a completion queue", -errno, failure);
 
-	int error = create_queue_pair(link);
-
+	error = create_queue_pair(link);
 	if (error)
 		return rdma_fail_on(verbs, "create a queue pair", error, failure);
 	receives_init(queue, window);
@@ -110,24 +127,29 @@ int rdma_queue_open(struct rdma_link *link, struct failure *failure)
 	return error ? rdma_fail_on(verbs, "post receives", error, failure) : 0;
 }
 
-void rdma_queue_close(struct rdma_link *link)
+/* Nothing here waits for a completion or an event: with a dead peer, none need come. */
+void rdma_queue_fence(struct rdma_link *link)
 {
-	struct rdma_queue *queue = &link->queue;
-	struct rdma_cm_id *id = link->endpoint.id;
-
-	if (id && id->qp) {
-		rdma_disconnect(id);
-		rdma_destroy_qp(id);
-	}
-	if (queue->completions)
-		ibv_destroy_cq(queue->completions);
-	if (queue->region)
-		ibv_dereg_mr(queue->region);
-	rdma_window_put(queue->memory_size);
+	if (!link->id || !link->id->qp)
+		return;
+	/* On iWARP disconnecting is graceful, and some drivers would wait a minute for a dead peer.
+	 */
+	if (link->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+		ibv_modify_qp(link->id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+		              IBV_QP_STATE);
+	else
+		rdma_disconnect(link->id);
+	/* rdma_destroy_qp() would hide an error. */
+	rdma_destroy(ibv_destroy_qp, link->id->qp);
+	link->id->qp = NULL;
 }
 
-void rdma_queue_free(struct rdma_queue *queue)
+void rdma_queue_close(struct rdma_queue *queue)
 {
+	rdma_destroy(ibv_destroy_cq, queue->completions);
+	rdma_destroy(ibv_dereg_mr, queue->region);
+	rdma_destroy(ibv_dereg_mr, queue->staging_region);
+	rdma_window_put(queue);
 	if (queue->memory)
 		munmap(queue->memory, queue->memory_size);
 	free(queue->receives);
@@ -191,6 +213,8 @@ bool rdma_queue_poll(struct rdma_link *link)
 	}
 	rdma_count(link->transport, RDMA_COUNT_COMPLETIONS, (size_t)count);
 	for (int i = 0; i < count && link->state == RDMA_LINK_OPEN; i++) {
+		if (batch[i].status != IBV_WC_SUCCESS && link->queue.is_draining)
+			return false;
 		if (batch[i].status != IBV_WC_SUCCESS)
 			completion_failed(link, batch[i].status);
 		else if (batch[i].wr_id & RECEIVE_BIT)

@@ -1,10 +1,13 @@
-/* The RDMA transport's table, its poller, and the end of a link's life. */
+/* The RDMA transport's table, its poller, and its watch for removed devices. */
 #include "net/rdma/rdma.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "net/rdma/internal.h"
+
+#define SWEEP_NS NS_PER_S
 
 /* Transports take these in turn, so that threads seldom share a cache line. */
 static struct {
@@ -34,77 +37,56 @@ void transport_rdma_counts(struct rdma_counts *counts)
 	};
 }
 
-static void transport_put(struct rdma_transport *transport)
+static struct timespec nodes_changed(void)
 {
-	if (!--transport->holds)
-		free(transport);
+	struct stat nodes = {0};
+
+	stat("/dev/infiniband", &nodes);
+	return nodes.st_mtim;
 }
 
-struct rdma_link *rdma_link_new(struct transport *transport, const struct link_events *events,
-                                void *owner)
+/* librdmacm keeps a device open until it lists them again and finds it gone. Drivers that cannot
+ * take a device from a process, such as Soft-RoCE, hold up its removal until then. (librdmacm
+ * ignores an empty list, so a machine's last such device is held until another appears.) */
+static void list_devices(struct rdma_job *job)
 {
-	struct rdma_link *link = xcalloc(1, sizeof(*link));
+	struct ibv_context **devices = rdma_get_devices(NULL);
 
-	link->base = (struct link){.ops = &rdma_ops, .events = events, .owner = owner};
-	link->transport = container_of(transport, struct rdma_transport, base);
-	link->transport->holds++;
-	link->holds = 1;
-	link->flush.run = rdma_send_flush;
-	list_init(&link->queue.waiting_writes);
-	list_init(&link->queue.waiting_reads);
-	return link;
+	if (devices)
+		rdma_free_devices(devices);
 }
 
-void rdma_link_get(struct rdma_link *link)
+static void sweep_later(struct rdma_job *job)
 {
-	link->holds++;
+	struct rdma_transport *transport = container_of(job, struct rdma_transport, sweep_job);
+
+	timer_start(transport->base.loop, &transport->sweep, SWEEP_NS);
 }
 
-void rdma_link_put(struct rdma_link *link)
+static void sweep(struct timer *timer)
 {
-	if (--link->holds)
-		return;
-	rdma_queue_free(&link->queue);
-	transport_put(link->transport);
-	free(link);
+	struct rdma_transport *transport = container_of(timer, struct rdma_transport, sweep);
+	struct timespec known = transport->devices_changed, now = nodes_changed();
+
+	transport->devices_changed = now;
+	if (now.tv_sec != known.tv_sec || now.tv_nsec != known.tv_nsec)
+		rdma_job_start(&transport->jobs, &transport->sweep_job);
+	else
+		sweep_later(&transport->sweep_job);
 }
 
-static void link_silence(struct rdma_link *link, enum rdma_state next)
+int rdma_transport_start(struct rdma_transport *transport, struct failure *failure)
 {
-	link->state = next;
-	task_cancel(&link->flush);
-	list_remove(&link->queue.busy_link);
-}
+	if (transport->jobs.workers)
+		return 0;
 
-void rdma_link_fail(struct rdma_link *link, int error, const char *reason)
-{
-	if (link->state >= RDMA_LINK_FAILED)
-		return;
-	link_silence(link, RDMA_LINK_FAILED);
-	link->base.events->failed(link->base.owner, error, reason);
-}
+	int error = rdma_jobs_open(&transport->jobs, transport->base.loop, failure);
 
-/* Nothing here waits for a completion or an event: with a dead peer, none need come. */
-void rdma_link_close(struct link *base)
-{
-	struct rdma_link *link = rdma_link_of(base);
-
-	if (link->state == RDMA_LINK_CLOSED)
-		return;
-	link_silence(link, RDMA_LINK_CLOSED);
-	rdma_queue_close(link);
-	/* The id goes last, since librdmacm may close the device with it. */
-	if (link->device)
-		rdma_device_put(link->device);
-	rdma_endpoint_close(&link->endpoint);
-	rdma_send_cancel(&link->queue);
-	rdma_link_put(link);
-}
-
-static struct remote_buffer link_expose(struct link *link, void *data, uint32_t tag)
-{
-	return (struct remote_buffer){(uintptr_t)data,
-	                              rdma_link_of(link)->device->pool_region->rkey};
+	if (error)
+		return error;
+	transport->devices_changed = nodes_changed();
+	sweep_later(&transport->sweep_job);
+	return 0;
 }
 
 static bool transport_poll(struct poller *poller)
@@ -113,21 +95,16 @@ static bool transport_poll(struct poller *poller)
 	struct list due;
 	bool worked = false;
 
-	/* An event may close any link, or even free the transport. */
+	/* An event may close any link. */
 	list_init(&due);
 	list_splice(&due, &transport->busy_links);
-	transport->holds++;
 	for (struct rdma_link *link; (link = list_pop(&due, struct rdma_link, queue.busy_link));) {
-		rdma_link_get(link);
-
 		bool found = rdma_queue_poll(link);
 
 		if (found || !link->queue.armed)
 			rdma_queue_wake(link);
-		rdma_link_put(link);
 		worked |= found;
 	}
-	transport_put(transport);
 	return worked;
 }
 
@@ -141,13 +118,13 @@ static void transport_arm(struct poller *poller)
 
 static void transport_free(struct transport *base)
 {
-	struct rdma_transport *transport = container_of(base, struct rdma_transport, base);
+	struct rdma_transport *transport = rdma_transport_of(base);
 
-	list_for_each(device, &transport->devices, struct rdma_device, link)
-		rdma_device_retire(device);
+	rdma_jobs_close(&transport->jobs);
 	timer_stop(base->loop, &transport->sweep);
 	poller_remove(base->loop, &transport->poller);
-	transport_put(transport);
+	pthread_mutex_destroy(&transport->devices_lock);
+	free(transport);
 }
 
 const struct transport_ops rdma_ops = {
@@ -159,8 +136,8 @@ const struct transport_ops rdma_ops = {
 	.dial = rdma_link_dial,
 	.reserve = rdma_link_reserve,
 	.send = rdma_link_send,
-	.expose = link_expose,
-	.expose_region = rdma_region_expose,
+	.expose_pool = rdma_link_expose_pool,
+	.expose = rdma_link_expose,
 	.forget_region = rdma_region_forget,
 	.transfer = rdma_link_transfer,
 	.close = rdma_link_close,
@@ -172,11 +149,13 @@ struct transport *transport_rdma_new(void *context, struct loop *loop, struct po
 	struct rdma_transport *transport = xcalloc(1, sizeof(*transport));
 
 	*transport = (struct rdma_transport){
-		.base = {&rdma_ops, loop, pool},
-		.holds = 1,
+		.base = {.ops = &rdma_ops, .loop = loop, .pool = pool},
+		.sweep.fire = sweep,
+		.sweep_job = {.run = list_devices, .done = sweep_later},
 		.poller = {.poll = transport_poll, .arm = transport_arm},
 		.counts = stripes[made++ % ARRAY_SIZE(stripes)].counts,
 	};
+	pthread_mutex_init(&transport->devices_lock, NULL);
 	list_init(&transport->devices);
 	list_init(&transport->busy_links);
 	poller_add(loop, &transport->poller);

@@ -1,7 +1,8 @@
 /* A link's send queue. Messages are written into a registered ring, and a turn's work requests are
  * posted as one chain, with one doorbell. Only transfers and an occasional send ask for a
  * completion, which retires all that came before. When the ring or the queue is full, reserve()
- * returns NULL and transfers wait in lists. */
+ * returns NULL and transfers wait in lists. A staged link moves a transfer one slot at a time, and
+ * its slots come free in order, as the ring does. */
 #include <stdlib.h>
 
 #include "net/rdma/internal.h"
@@ -23,7 +24,7 @@ static bool has_free_work(const struct rdma_queue *queue)
 static bool has_room(const struct rdma_queue *queue)
 {
 	/* A message may not overtake a write. */
-	return has_free_work(queue) && list_is_empty(&queue->waiting_writes) &&
+	return has_free_work(queue) && list_is_empty(&queue->writes.transfers) &&
 	       queue->ring_head - queue->ring_tail + NET_MESSAGE_MAX <= queue->ring_size;
 }
 
@@ -35,8 +36,8 @@ static bool completion_is_due(const struct rdma_queue *queue)
 	       queue->ring_head - queue->ring_signalled >= queue->ring_size / 2;
 }
 
-static struct ibv_send_wr *enqueue(struct rdma_link *link, enum ibv_wr_opcode opcode,
-                                   struct ibv_sge part, struct transfer *transfer)
+static struct rdma_work *enqueue(struct rdma_link *link, enum ibv_wr_opcode opcode,
+                                 struct ibv_sge part)
 {
 	struct rdma_queue *queue = &link->queue;
 	struct rdma_work *work = work_at(queue, queue->queued);
@@ -47,50 +48,84 @@ static struct ibv_send_wr *enqueue(struct rdma_link *link, enum ibv_wr_opcode op
 	                    .num_sge = part.length > 0,
 	                    .opcode = opcode},
 		.part = part,
-		.transfer = transfer,
 		.ring_end = queue->ring_head,
 	};
 	if (queue->queued > queue->posted)
 		work_at(queue, queue->queued - 1)->request.next = &work->request;
 	queue->queued++;
-	if (transfer || completion_is_due(queue)) {
+	if (opcode != IBV_WR_SEND || completion_is_due(queue)) {
 		work->request.send_flags = IBV_SEND_SIGNALED;
 		queue->signalled = queue->queued;
 		queue->ring_signalled = queue->ring_head;
 	}
 	if (link->state == RDMA_LINK_OPEN)
 		loop_defer(link->transport->base.loop, &link->flush);
-	return &work->request;
+	return work;
 }
 
-static void enqueue_transfer(struct rdma_link *link, enum ibv_wr_opcode opcode,
-                             struct transfer *transfer)
+static uint8_t *staging_slot(const struct rdma_queue *queue, uint64_t number)
 {
-	struct ibv_sge part = {(uintptr_t)transfer->data, transfer->length,
-	                       link->device->pool_region->lkey};
-	struct ibv_send_wr *request = enqueue(link, opcode, part, transfer);
-
-	list_remove(&transfer->link);
-	request->wr.rdma.remote_addr = transfer->remote.address;
-	request->wr.rdma.rkey = transfer->remote.key;
+	return queue->staging + number % queue->staging_slots * STAGING_SLOT_SIZE;
 }
 
-/* Reads beyond the peer's depth wait here: on the send queue they would block what follows. */
+/* Queues as much of the first transfer as one work request may move, and returns how much. */
+static uint32_t enqueue_transfer(struct rdma_link *link, enum ibv_wr_opcode opcode,
+                                 struct rdma_backlog *backlog)
+{
+	struct rdma_queue *queue = &link->queue;
+	struct transfer *transfer = list_first(&backlog->transfers, struct transfer, link);
+	uint8_t *data = (uint8_t *)transfer->data + backlog->queued;
+	uint32_t length = transfer->length - backlog->queued;
+	struct rdma_work *work;
+
+	if (queue->staging_slots) {
+		uint8_t *slot = staging_slot(queue, queue->staging_head++);
+
+		length = MIN(length, STAGING_SLOT_SIZE);
+		if (opcode == IBV_WR_RDMA_WRITE)
+			memcpy(slot, data, length);
+		work = enqueue(
+			link, opcode,
+			(struct ibv_sge){(uintptr_t)slot, length, queue->staging_region->lkey});
+		work->staged_for = data;
+	} else {
+		work = enqueue(link, opcode,
+		               (struct ibv_sge){(uintptr_t)data, length, link->pool_region->lkey});
+	}
+	work->request.wr.rdma.remote_addr = transfer->remote.address + backlog->queued;
+	work->request.wr.rdma.rkey = transfer->remote.key;
+	backlog->queued += length;
+	if (backlog->queued == transfer->length) {
+		backlog->queued = 0;
+		list_remove(&transfer->link);
+		work->transfer = transfer;
+	}
+	return length;
+}
+
+static bool can_enqueue(const struct rdma_queue *queue, const struct rdma_backlog *backlog)
+{
+	return !list_is_empty(&backlog->transfers) && has_free_work(queue) &&
+	       (!queue->staging_slots ||
+	        queue->staging_head - queue->staging_tail < queue->staging_slots);
+}
+
+/* Reads beyond the peer's depth wait here: on the send queue they would block what follows. They
+ * leave half of the staging slots to writes, for which messages wait. */
 static void admit_transfers(struct rdma_link *link)
 {
 	struct rdma_queue *queue = &link->queue;
-	struct transfer *transfer;
+	unsigned read_depth = queue->staging_slots
+	                              ? MIN(queue->read_depth, queue->staging_slots / 2)
+	                              : queue->read_depth;
 
-	while (has_free_work(queue) && queue->read_count < queue->read_depth &&
-	       queue->read_bytes < READ_BYTES_MAX &&
-	       (transfer = list_first(&queue->waiting_reads, struct transfer, link))) {
+	while (can_enqueue(queue, &queue->reads) && queue->read_count < read_depth &&
+	       queue->read_bytes < READ_BYTES_MAX) {
 		queue->read_count++;
-		queue->read_bytes += transfer->length;
-		enqueue_transfer(link, IBV_WR_RDMA_READ, transfer);
+		queue->read_bytes += enqueue_transfer(link, IBV_WR_RDMA_READ, &queue->reads);
 	}
-	while (has_free_work(queue) &&
-	       (transfer = list_first(&queue->waiting_writes, struct transfer, link)))
-		enqueue_transfer(link, IBV_WR_RDMA_WRITE, transfer);
+	while (can_enqueue(queue, &queue->writes))
+		enqueue_transfer(link, IBV_WR_RDMA_WRITE, &queue->writes);
 }
 
 static uint8_t *next_message(const struct rdma_queue *queue)
@@ -122,10 +157,10 @@ void rdma_link_send(struct link *base, size_t length)
 
 	queue->ring_head += ROUND_UP(length, MESSAGE_ALIGNMENT);
 
-	struct ibv_send_wr *request = enqueue(link, IBV_WR_SEND, part, NULL);
+	struct rdma_work *work = enqueue(link, IBV_WR_SEND, part);
 
 	if (length <= queue->inline_max)
-		request->send_flags |= IBV_SEND_INLINE;
+		work->request.send_flags |= IBV_SEND_INLINE;
 }
 
 void rdma_link_transfer(struct link *base, struct transfer *transfer)
@@ -134,8 +169,8 @@ void rdma_link_transfer(struct link *base, struct transfer *transfer)
 	struct rdma_queue *queue = &link->queue;
 
 	REQUIRE(!link->dialled && transfer->length <= NET_TRANSFER_MAX);
-	list_append(transfer->direction == BULK_TO_CLIENT ? &queue->waiting_writes
-	                                                  : &queue->waiting_reads,
+	list_append(transfer->direction == BULK_TO_CLIENT ? &queue->writes.transfers
+	                                                  : &queue->reads.transfers,
 	            &transfer->link);
 	if (link->state == RDMA_LINK_OPEN)
 		admit_transfers(link);
@@ -157,7 +192,7 @@ static int post_sends(struct rdma_link *link)
 	}
 	queue->posted = queue->queued;
 
-	int error = -abs(ibv_post_send(link->endpoint.id->qp, first, &bad));
+	int error = -abs(ibv_post_send(link->id->qp, first, &bad));
 
 	for (enum rdma_count kind = 0; kind < RDMA_COUNT_KINDS; kind++)
 		rdma_count(link->transport, kind, counts[kind]);
@@ -189,7 +224,11 @@ static struct transfer *retire_oldest(struct rdma_queue *queue)
 	if (work->request.opcode == IBV_WR_RDMA_READ) {
 		queue->read_count--;
 		queue->read_bytes -= work->part.length;
+		if (work->staged_for)
+			memcpy(work->staged_for, staging_slot(queue, queue->staging_tail),
+			       work->part.length);
 	}
+	queue->staging_tail += work->staged_for != NULL;
 	return work->transfer;
 }
 
@@ -197,7 +236,15 @@ void rdma_send_retire(struct rdma_link *link, uint64_t number)
 {
 	struct rdma_queue *queue = &link->queue;
 
-	while (link->state == RDMA_LINK_OPEN && queue->retired <= number) {
+	/* Soft-iWARP completes later work while a read is still out, so each read needs its own
+	 * word. */
+	work_at(queue, number)->is_complete = true;
+	queue->completed = MAX(queue->completed, number + 1);
+	while (link->state == RDMA_LINK_OPEN && queue->retired < queue->completed) {
+		const struct rdma_work *oldest = work_at(queue, queue->retired);
+
+		if (oldest->request.opcode == IBV_WR_RDMA_READ && !oldest->is_complete)
+			break;
 		struct transfer *transfer = retire_oldest(queue);
 
 		if (transfer)
@@ -217,10 +264,9 @@ void rdma_send_cancel(struct rdma_queue *queue)
 	struct transfer *transfer;
 
 	while (queue->retired < queue->queued)
-		if ((transfer = retire_oldest(queue)))
+		if ((transfer = work_at(queue, queue->retired++)->transfer))
 			transfer->done(transfer, -ECANCELED);
-	/* A callback may queue another. */
-	while ((transfer = list_pop(&queue->waiting_writes, struct transfer, link)) ||
-	       (transfer = list_pop(&queue->waiting_reads, struct transfer, link)))
+	while ((transfer = list_pop(&queue->writes.transfers, struct transfer, link)) ||
+	       (transfer = list_pop(&queue->reads.transfers, struct transfer, link)))
 		transfer->done(transfer, -ECANCELED);
 }

@@ -147,8 +147,7 @@ static void transfer_done(struct transfer *transfer, int error)
 	call->transferring = false;
 	call->conn->transfers--;
 	call->conn->transfer_stall_ms = 0;
-	if (error)
-		return; /* The connection is closing, and sees to its calls next. */
+	REQUIRE(!error || call->state == CALL_DRAINING);
 	if (call->state == CALL_FETCHING)
 		run(call);
 	else if (call->state == CALL_DRAINING)
@@ -407,11 +406,9 @@ void service_calls_drop_unstarted(struct service_conn *conn)
 
 void service_calls_orphan(struct service_conn *conn)
 {
-	list_for_each(call, &conn->calls, struct inbound_call, conn_link) {
-		REQUIRE(!call->transferring);
+	list_for_each(call, &conn->calls, struct inbound_call, conn_link)
 		if (call->state == CALL_RUNNING)
 			detach(call);
 		else
 			discard(call);
-	}
 }

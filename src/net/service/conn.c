@@ -9,6 +9,7 @@
 #define LINGER_MS 1000u
 
 static const unsigned conn_moves[CONN_STATE_COUNT] = {
+	[CONN_ACCEPTING] = BIT(CONN_ACCEPTED),
 	[CONN_ACCEPTED] = BIT(CONN_CHALLENGED) | BIT(CONN_REFUSED),
 	[CONN_CHALLENGED] = BIT(CONN_PROVED) | BIT(CONN_REFUSED),
 	[CONN_PROVED] = BIT(CONN_READY) | BIT(CONN_REFUSED),
@@ -24,20 +25,28 @@ void service_conn_enter(struct service_conn *conn, enum service_conn_state next)
 		conn->state_ms = 0;
 }
 
+static void fenced(struct fence *fence)
+{
+	struct service_conn *conn = container_of(fence, struct service_conn, fence);
+	struct service_thread *thread = conn->thread;
+
+	if (conn->state == CONN_ACCEPTING)
+		service_end_accepting(thread);
+	free(conn->refusal);
+	free(conn);
+	service_release(thread->service);
+}
+
 void service_conn_close(struct service_conn *conn)
 {
-	struct service *service = conn->thread->service;
-
-	channel_close(&conn->channel);
 	service_calls_orphan(conn);
 	task_cancel(&conn->unthrottle);
 	service_admit_end(conn);
 	if (conn->lane)
 		service_peer_detach(conn);
 	list_remove(&conn->link);
-	free(conn->refusal);
-	free(conn);
-	service_release(service);
+	conn->fence.done = fenced;
+	channel_close(&conn->channel, &conn->fence);
 }
 
 void service_conn_drop(struct service_conn *conn, const char *violation)
@@ -125,6 +134,8 @@ static void link_established(void *owner)
 
 	conn->address.local = link->local;
 	memcpy(conn->address.device, link->device, sizeof(link->device));
+	service_conn_enter(conn, CONN_ACCEPTED);
+	service_end_accepting(conn->thread);
 }
 
 static void link_writable(void *owner)
@@ -144,12 +155,24 @@ static void link_progressed(void *owner)
 		heard(conn);
 }
 
+static void report_not_accepted(struct service_conn *conn, int error, const char *reason)
+{
+	/* Idle handshakes may hold the locked memory. This client will dial again. */
+	if (error == -ENOMEM)
+		service_admit_make_room(conn->thread->service);
+	service_log_client(conn->thread, &conn->address.remote, "not accepted:", reason);
+}
+
 static void link_failed(void *owner, int error, const char *reason)
 {
 	struct service_conn *conn = owner;
 	char host[ADDRESS_TEXT_MAX];
 
-	log_debug("client %s: %s", address_format(&conn->address.remote, host), reason);
+	service_admit_end(conn);
+	if (conn->state == CONN_ACCEPTING && error != -ECONNRESET)
+		report_not_accepted(conn, error, reason);
+	else
+		log_debug("client %s: %s", address_format(&conn->address.remote, host), reason);
 	service_conn_close(conn);
 }
 
@@ -180,13 +203,11 @@ void service_conn_accept(struct service_thread *thread, struct connect_request *
 	                                   &conn->channel.link, &failure);
 
 	if (error) {
-		/* Idle handshakes may hold the locked memory. This client will dial again. */
-		if (error == -ENOMEM)
-			service_admit_make_room(thread->service);
-		service_log_client(thread, &conn->address.remote, "not accepted:", failure.text);
+		report_not_accepted(conn, error, failure.text);
 		free(conn);
 		return;
 	}
+	thread->accepting++;
 	thread->service->holds++;
 	list_append(&thread->conns, &conn->link);
 	service_admit_begin(conn, &intro);

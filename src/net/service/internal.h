@@ -31,7 +31,8 @@ struct service_thread {
 	struct pool *pool;
 	struct transport *transports[SCHEME_COUNT];
 	struct list pending_accepts;
-	unsigned accepted; /* since the pause began */
+	unsigned accepting; /* connections in CONN_ACCEPTING */
+	unsigned accepted;  /* since the pause began */
 	struct timer accept_pause;
 	struct list conns, lanes;
 	struct list spare_calls;
@@ -43,6 +44,7 @@ struct service_thread {
 };
 
 enum service_conn_state {
+	CONN_ACCEPTING,  /* waiting for the transport */
 	CONN_ACCEPTED,   /* waiting for HELLO */
 	CONN_CHALLENGED, /* waiting for PROOF */
 	CONN_PROVED,     /* waiting for its session to finish beginning, or ending */
@@ -65,6 +67,7 @@ struct service_conn {
 	struct list link;
 	enum service_conn_state state;
 	struct channel channel;
+	struct fence fence;
 	struct peer_path_status address;
 
 	struct service_admission *admission;
@@ -183,8 +186,10 @@ void service_thread_start_sweeping(struct service_thread *thread);
 
 /* listen.c */
 void service_stop_listening(struct service *service);
+/* A connection has left CONN_ACCEPTING. */
+void service_end_accepting(struct service_thread *thread);
 
-/* conn.c. Those that close a connection also free it. */
+/* conn.c. A connection that one of these closes is gone, though it is freed at its fence. */
 void service_conn_accept(struct service_thread *thread, struct connect_request *connect_request);
 void service_conn_enter(struct service_conn *conn, enum service_conn_state next);
 /* Sends what can be sent. */
@@ -233,6 +238,6 @@ void service_calls_unthrottle(struct task *task);
 void service_calls_send_replies(struct service_conn *conn);
 /* Drops the connection's calls that have not started. */
 void service_calls_drop_unstarted(struct service_conn *conn);
-/* Once its link is closed. Running calls go on, and a repeat may pick them up. */
+/* Before its link is closed. Running calls go on, and a repeat may pick them up. */
 void service_calls_orphan(struct service_conn *conn);
 void service_calls_free_spares(struct service_thread *thread);

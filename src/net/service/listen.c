@@ -1,13 +1,13 @@
 /* Listeners, and a connect request's way from one to its lane's thread.
  *
  * Accepting can take a device milliseconds, and a restart brings every client at once. So a thread
- * accepts a few and then pauses, in which handshakes finish and heartbeats are answered. The newest
- * go first, since the diallers of the oldest may have given up. */
+ * accepts a few at a time and then pauses, in which handshakes finish. The others wait without a
+ * deadline. The newest go first, since the diallers of the oldest may have given up. */
 #include <stdlib.h>
 
 #include "net/service/internal.h"
 
-#define ACCEPTS_PER_PAUSE 8u
+#define ACCEPTING_MAX 8u
 #define PAUSE_NS NS_PER_MS
 #define PENDING_MAX 1024u
 
@@ -24,15 +24,24 @@ struct pending_accept {
 	struct connect_request *connect_request;
 };
 
+static void pause_is_over(struct timer *timer);
+
+static void start_pause(struct service_thread *thread)
+{
+	thread->accept_pause.fire = pause_is_over;
+	if (!timer_is_running(&thread->accept_pause))
+		timer_start(thread->loop, &thread->accept_pause, PAUSE_NS);
+}
+
 static void accept_some(struct service_thread *thread)
 {
 	struct service *service = thread->service;
 	struct pending_accept *pending;
 
-	while (thread->accepted < ACCEPTS_PER_PAUSE &&
+	while (MAX(thread->accepting, thread->accepted) < ACCEPTING_MAX &&
 	       (pending = list_pop(&thread->pending_accepts, struct pending_accept, link))) {
-		if (!thread->accepted++)
-			timer_start(thread->loop, &thread->accept_pause, PAUSE_NS);
+		thread->accepted++;
+		start_pause(thread);
 		if (service->stopping)
 			pending->connect_request->ops->refuse(pending->connect_request);
 		else
@@ -51,12 +60,17 @@ static void pause_is_over(struct timer *timer)
 	accept_some(thread);
 }
 
+void service_end_accepting(struct service_thread *thread)
+{
+	thread->accepting--;
+	start_pause(thread);
+}
+
 static void queue_accept(struct post *post)
 {
 	struct pending_accept *pending = container_of(post, struct pending_accept, post);
 	struct service_thread *thread = pending->thread;
 
-	thread->accept_pause.fire = pause_is_over;
 	list_prepend(&thread->pending_accepts, &pending->link);
 	accept_some(thread);
 }

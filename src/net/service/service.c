@@ -92,7 +92,8 @@ static int thread_init(struct service *service, unsigned index, struct failure *
 	if (error)
 		return fail(failure, error, "cannot allocate %zu KiB of buffers: %s",
 		            config->pool_size / KIB, error_text(error));
-	transports_make(thread->transports, config->transports, thread->loop, thread->pool);
+	transports_make(thread->transports, config->transports, thread->loop, thread->pool,
+	                config->tos);
 	return 0;
 }
 
@@ -148,7 +149,8 @@ int service_new(const struct service_config *config, struct service **out, struc
 	list_init(&service->handshakes);
 	list_init(&service->banned.list);
 	list_init(&service->closed.list);
-	transports_make(service->listen_transports, config->transports, config->listen_loop, NULL);
+	transports_make(service->listen_transports, config->transports, config->listen_loop, NULL,
+	                config->tos);
 
 	for (unsigned i = 0; i < config->thread_count; i++) {
 		int error = thread_init(service, i, failure);

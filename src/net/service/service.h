@@ -87,6 +87,7 @@ struct service_config {
 	struct loop *const *loops;
 	size_t pool_size; /* each thread's; at least 4 * NET_TRANSFER_MIN */
 	struct transport_maker transports[SCHEME_COUNT];
+	uint8_t tos;
 };
 
 /* Call these before the loops run. */

@@ -49,8 +49,9 @@ enum route_state {
 	ROUTE_IDLE,
 	ROUTE_BACKOFF, /* until the next attempt */
 	ROUTE_DIALING,
-	ROUTE_GREETING, /* HELLO is out */
-	ROUTE_PROVING,  /* PROOF is out */
+	ROUTE_GREETING,    /* HELLO is out */
+	ROUTE_PROVING,     /* PROOF is out */
+	ROUTE_REGISTERING, /* the server has proved the key, so it may reach the pool */
 	ROUTE_READY,
 	ROUTE_STATE_COUNT
 };
@@ -84,6 +85,9 @@ struct route {
 	struct heartbeat heartbeat;
 	struct route_counters counters;
 	bool owes_goodbye;
+	bool is_registering; /* a region, for the next request */
+	bool is_fencing;     /* its last link, which still holds `requests` */
+	struct fence fence;
 
 	/* Copied from the path. The serial changes under the session's lock. */
 	uint64_t serial, generation;
@@ -95,12 +99,13 @@ struct route {
 
 	struct timer timer;
 	uint64_t since_ns; /* when this round of dialling began, or it became ready */
-	unsigned address, addresses_tried, failed_attempts, backoff;
+	unsigned address, addresses_tried, failed_attempts, backoff, quick_retries;
 	int error; /* the round's most telling failure */
 	char reason[REASON_MAX];
 
 	struct handshake handshake;
 	struct net_id server;
+	struct welcome welcome;
 	uint64_t era, incarnation;
 };
 
@@ -193,6 +198,8 @@ void lane_send_ready(struct lane *lane);
 void lane_review_routes(struct lane *lane);
 /* Before a welcomed route is used. */
 void lane_adopt(struct lane *lane, const struct net_id *server, const struct welcome *welcome);
+/* Before a route's link is closed. */
+void lane_hold_requests(struct route *route);
 /* Takes back the requests of a route that has been fenced. */
 void lane_reclaim(struct lane *lane, struct route *route);
 /* Ends requests that were canceled, or have waited out outage_timeout. */
@@ -205,7 +212,7 @@ void *lane_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t l
 /* route.c */
 struct route *route_new(struct lane *lane, unsigned index);
 void route_start(struct route *route);
-/* Hangs up, which fences the route's requests, and gives them back to the lane. */
+/* Hangs up. The route's requests go back to the lane after the fence. */
 void route_stop(struct route *route);
 /* Stops the route, tells its path why, and dials again in a while. */
 void route_fail(struct route *route, int error, const char *format, ...) PRINTF_LIKE(3, 4);

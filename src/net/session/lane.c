@@ -1,7 +1,7 @@
 /* A request's life: it waits for a slot, then for a path with a credit, then for its reply.
  *
  * It keeps its slot and sequence to the end, which is how the server knows a repeat. It leaves a
- * route only with its reply or after the route's link is closed, so that the server can no longer
+ * route only with its reply or after the route's link is fenced, so that the server can no longer
  * reach its buffer. Errors are delivered at the end of the turn, when no list is being walked. */
 #include <stdlib.h>
 
@@ -81,14 +81,15 @@ static void count_inflight(struct request *request, int change)
 
 static void leave_route(struct request *request)
 {
-	count_inflight(request, -1);
+	if (request->stage == STAGE_SENT)
+		count_inflight(request, -1);
 	request->route = NULL;
 	list_remove(&request->link);
 }
 
 static void fail_request(struct lane *lane, struct request *request, int error)
 {
-	if (request->stage == STAGE_SENT)
+	if (request->route)
 		leave_route(request);
 	if (request->stage != STAGE_WAITING)
 		release_slot(lane, request, false);
@@ -107,7 +108,7 @@ static struct route *choose_route(struct lane *lane, unsigned *next_turn)
 		candidates[i] = (struct candidate){
 			.inflight = local_counter_get(&route->counters.inflight),
 			.latency_ns = heartbeat_latency_ns(route),
-			.blocked = !channel_can_send(&route->channel),
+			.blocked = route->is_registering || !channel_can_send(&route->channel),
 		};
 	}
 
@@ -118,26 +119,28 @@ static struct route *choose_route(struct lane *lane, unsigned *next_turn)
 	return choice < 0 ? NULL : lane->usable[choice];
 }
 
+/* Returns false if the request must wait for a registration, or has failed. */
 static bool expose(struct route *route, struct request *request, struct remote_buffer *remote)
 {
 	struct link *link = route->channel.link;
 	struct failure failure;
+	int error = link->ops->expose(link, request->copy ? NULL : request->region,
+	                              buffer_of(request), tag_of(request), remote, &failure);
 
-	if (request->region && link->ops->expose_region && !request->copy) {
-		if (!link->ops->expose_region(link, request->region, request->bulk, remote,
-		                              &failure))
-			return true;
-		if (!request->region->was_refused)
-			log_warning("%s", failure.text);
-		request->region->was_refused = true;
-		request->copy = pool_get(route->lane->pool, request->bulk_length);
-		if (!request->copy)
-			return false;
-		if (request->direction == BULK_TO_SERVER)
-			memcpy(request->copy, request->bulk, request->bulk_length);
+	route->is_registering = error == -EINPROGRESS;
+	if (!error || route->is_registering)
+		return !error;
+	if (!request->region->was_refused)
+		log_warning("%s", failure.text);
+	request->region->was_refused = true;
+	request->copy = pool_get(route->lane->pool, request->bulk_length);
+	if (!request->copy) {
+		fail_request(route->lane, request, -ENOBUFS);
+		return false;
 	}
-	*remote = link->ops->expose(link, buffer_of(request), tag_of(request));
-	return true;
+	if (request->direction == BULK_TO_SERVER)
+		memcpy(request->copy, request->bulk, request->bulk_length);
+	return !link->ops->expose(link, NULL, request->copy, tag_of(request), remote, &failure);
 }
 
 static bool send_request(struct route *route, struct request *request)
@@ -157,10 +160,8 @@ static bool send_request(struct route *route, struct request *request)
 	if (has_bulk(request)) {
 		frame.direction = request->direction;
 		frame.bulk_length = request->bulk_length;
-		if (!expose(route, request, &frame.buffer)) {
-			fail_request(route->lane, request, -ENOBUFS);
+		if (!expose(route, request, &frame.buffer))
 			return false;
-		}
 	}
 	if (!channel_send_with(&route->channel, &frame, request->tail, request->tail_length))
 		return false;
@@ -217,7 +218,7 @@ void lane_cancel(struct lane *lane, struct request *request)
 {
 	if (request->stage == STAGE_FAILED)
 		return;
-	if (request->stage != STAGE_SENT || (is_standing(request) && !has_bulk(request))) {
+	if (!request->route || (is_standing(request) && !has_bulk(request))) {
 		fail_request(lane, request, -ECANCELED);
 		return;
 	}
@@ -303,38 +304,44 @@ void lane_review_routes(struct lane *lane)
 		loop_defer(lane->loop, &lane->deferred);
 }
 
+/* The server has no record that this was sent. If its slot is gone, it waits ahead of `newer`. */
+static void forget_attempts(struct lane *lane, struct request *request, struct list *newer)
+{
+	unsigned kind = request->flags & (REQUEST_KEEP | REQUEST_REDO);
+
+	if (request->attempt && kind == REQUEST_KEEP) {
+		fail_request(lane, request, -ENOTRECOVERABLE);
+	} else if (request->slot > lane->depth) {
+		release_slot(lane, request, false);
+		move(request, STAGE_WAITING, newer);
+	}
+}
+
+void lane_hold_requests(struct route *route)
+{
+	list_for_each(request, &route->requests, struct request, link) {
+		count_inflight(request, -1);
+		request->stage = STAGE_FENCING;
+		if (!request->canceled && route->lane->state == LANE_OPEN)
+			local_counter_add(&route->counters.failovers, !is_standing(request));
+	}
+}
+
 void lane_reclaim(struct lane *lane, struct route *route)
 {
-	struct list *newer = lane->ready.next;
+	struct list *newer_ready = lane->ready.next, *newer_waiting = lane->waiting.next;
 
-	REQUIRE(!route->channel.link);
 	list_for_each(request, &route->requests, struct request, link) {
 		if (request->canceled || lane->state != LANE_OPEN) {
 			fail_request(lane, request, request->canceled ? -ECANCELED : -ESHUTDOWN);
 			continue;
 		}
-		local_counter_add(&route->counters.failovers, !is_standing(request));
 		leave_route(request);
-		move(request, STAGE_READY, newer);
-		loop_defer(lane->loop, &lane->deferred);
+		move(request, STAGE_READY, newer_ready);
+		if (route->welcome.epoch != lane->epoch)
+			forget_attempts(lane, request, newer_waiting);
 	}
-}
-
-/* The server has no record of what this lane sent before. */
-static void forget_attempts(struct lane *lane)
-{
-	struct list *newer = lane->waiting.next;
-
-	list_for_each(request, &lane->ready, struct request, link) {
-		unsigned kind = request->flags & (REQUEST_KEEP | REQUEST_REDO);
-
-		if (request->attempt && kind == REQUEST_KEEP) {
-			fail_request(lane, request, -ENOTRECOVERABLE);
-		} else if (request->slot > lane->depth) {
-			release_slot(lane, request, false);
-			move(request, STAGE_WAITING, newer);
-		}
-	}
+	loop_defer(lane->loop, &lane->deferred);
 }
 
 static void set_depth(struct lane *lane, unsigned depth)
@@ -363,8 +370,11 @@ void lane_adopt(struct lane *lane, const struct net_id *server, const struct wel
 			route_fail(route, -ECONNRESET, "the server has begun this session anew");
 	set_depth(lane, welcome->queue_depth);
 	heartbeat_start(lane, welcome->session_timeout_ms);
+	struct list *newer = lane->waiting.next;
+
 	if (welcome->epoch != lane->epoch)
-		forget_attempts(lane);
+		list_for_each(request, &lane->ready, struct request, link)
+			forget_attempts(lane, request, newer);
 	lane->incarnation = welcome->incarnation;
 	lane->epoch = welcome->epoch;
 	if (config->greeted)
@@ -415,7 +425,7 @@ void lane_give_up_requests(struct lane *lane)
 static void finish_closing(struct lane *lane)
 {
 	lane_for_each_route(route, lane)
-		if (route->state != ROUTE_IDLE)
+		if (route->state != ROUTE_IDLE || route->is_fencing)
 			return;
 	lane->state = LANE_CLOSED;
 	session_lane_closed(lane->session);
@@ -481,7 +491,7 @@ int lane_new(struct session *session, unsigned index, struct failure *failure)
 	list_init(&lane->waiting);
 	list_init(&lane->ready);
 	list_init(&lane->failed);
-	transports_make(lane->transports, config->transports, loop, pool);
+	transports_make(lane->transports, config->transports, loop, pool, config->tos);
 	heartbeat_start(lane, 0);
 	session->lanes[index] = lane;
 	return 0;
@@ -492,8 +502,7 @@ void lane_free(struct lane *lane)
 	if (!lane)
 		return;
 	lane_for_each_route(route, lane) {
-		timer_stop(lane->loop, &route->timer);
-		channel_close(&route->channel);
+		REQUIRE(route->state == ROUTE_IDLE && !route->is_fencing);
 		explicit_bzero(&route->key, sizeof(route->key));
 		free(route);
 	}
@@ -509,11 +518,13 @@ struct pool *lane_pool(struct lane *lane)
 	return lane->pool;
 }
 
-void lane_forget_region(struct lane *lane, struct region *region)
+void lane_forget_region(struct lane *lane, struct region *region, struct fence *fence)
 {
-	for (unsigned i = 0; i < SCHEME_COUNT; i++)
-		if (lane->transports[i] && lane->transports[i]->ops->forget_region)
-			lane->transports[i]->ops->forget_region(region);
+	region->forgotten = fence;
+	if (region_is_registered(region))
+		lane->transports[SCHEME_RDMA]->ops->forget_region(region);
+	else
+		fence->done(fence);
 }
 
 unsigned lane_usable_paths(const struct lane *lane)

@@ -222,7 +222,7 @@ bool paths_apply(struct lane *lane)
 
 		if (!route || route->generation == path->generation)
 			continue;
-		/* Closing a link can be slow, and status must not wait for it. */
+		/* Status must not wait for a socket to close. */
 		pthread_mutex_unlock(&session->lock);
 		route_stop(route);
 		pthread_mutex_lock(&session->lock);

@@ -1,5 +1,5 @@
 /* One lane's connection on one path: dial, HELLO, PROOF, ready. Whatever goes wrong at any step
- * ends in route_fail(), which closes the link before anything else happens. */
+ * ends in route_fail(), which closes the link. The next is dialled only after that one's fence. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -14,13 +14,15 @@
 #define LONG_DIAL_NS (8 * NS_PER_S)
 #define HANDSHAKE_NS (10 * NS_PER_S)
 #define GOODBYE_NS NS_PER_S
+#define QUICK_RETRIES 5u
 
 static const unsigned route_moves[ROUTE_STATE_COUNT] = {
 	[ROUTE_IDLE] = BIT(ROUTE_IDLE) | BIT(ROUTE_BACKOFF) | BIT(ROUTE_DIALING),
 	[ROUTE_BACKOFF] = BIT(ROUTE_IDLE) | BIT(ROUTE_DIALING),
 	[ROUTE_DIALING] = BIT(ROUTE_IDLE) | BIT(ROUTE_GREETING),
 	[ROUTE_GREETING] = BIT(ROUTE_IDLE) | BIT(ROUTE_PROVING),
-	[ROUTE_PROVING] = BIT(ROUTE_IDLE) | BIT(ROUTE_READY),
+	[ROUTE_PROVING] = BIT(ROUTE_IDLE) | BIT(ROUTE_REGISTERING),
+	[ROUTE_REGISTERING] = BIT(ROUTE_IDLE) | BIT(ROUTE_READY),
 	[ROUTE_READY] = BIT(ROUTE_IDLE),
 };
 
@@ -62,16 +64,29 @@ void route_start(struct route *route)
 	rest(route, 0);
 }
 
+static void fenced(struct fence *fence)
+{
+	struct route *route = container_of(fence, struct route, fence);
+
+	route->is_fencing = false;
+	lane_reclaim(route->lane, route);
+	if (route->state == ROUTE_BACKOFF && !timer_is_running(&route->timer))
+		timer_start(route->lane->loop, &route->timer, 0);
+}
+
 void route_stop(struct route *route)
 {
 	timer_stop(route->lane->loop, &route->timer);
-	channel_close(&route->channel);
+	if (route->channel.link) {
+		route->is_fencing = true;
+		lane_hold_requests(route);
+		channel_close(&route->channel, &route->fence);
+	}
 	enter(route, ROUTE_IDLE);
 	route->heartbeat = (struct heartbeat){0};
-	route->owes_goodbye = false;
+	route->owes_goodbye = route->is_registering = false;
 	local_counter_set(&route->counters.rtt_ns, 0);
 	lane_review_routes(route->lane);
-	lane_reclaim(route->lane, route);
 }
 
 static void connection_lost(struct route *route, int error, const char *reason)
@@ -84,6 +99,11 @@ static void connection_lost(struct route *route, int error, const char *reason)
 
 static void attempt_failed(struct route *route, int error, const char *reason)
 {
+	if (error == -EAGAIN && !route->failed_attempts && route->quick_retries++ < QUICK_RETRIES) {
+		rest(route, 0);
+		return;
+	}
+	route->quick_retries = 0;
 	/* A refusal from one of a name's addresses says more than silence from another. */
 	if (!route->addresses_tried || route->error != -EACCES) {
 		route->error = error;
@@ -185,15 +205,15 @@ static void receive_challenge(struct route *route, struct reader reader)
 	send_step(route, FRAME_PROOF, &writer, ROUTE_PROVING);
 }
 
-static void become_ready(struct route *route, const struct welcome *welcome)
+static void become_ready(struct route *route)
 {
 	struct lane *lane = route->lane;
 
 	timer_stop(lane->loop, &route->timer);
-	route->incarnation = welcome->incarnation;
+	route->incarnation = route->welcome.incarnation;
 	route->since_ns = now_ns(route);
-	route->addresses_tried = route->failed_attempts = 0;
-	lane_adopt(lane, &route->server, welcome);
+	route->addresses_tried = route->failed_attempts = route->quick_retries = 0;
+	lane_adopt(lane, &route->server, &route->welcome);
 
 	channel_open(&route->channel);
 	enter(route, ROUTE_READY);
@@ -202,21 +222,18 @@ static void become_ready(struct route *route, const struct welcome *welcome)
 	lane_send_ready(lane);
 }
 
-static void receive_welcome(struct route *route, struct reader reader)
+static void finish_handshake(struct route *route)
 {
-	struct welcome welcome;
+	struct link *link = route->channel.link;
 	struct failure failure;
-	int error = handshake_read_welcome(&route->handshake, reader, &route->key, &welcome);
 
-	if (error == -EACCES)
-		failure_set(&failure, "the server could not prove that it has the key");
-	else if (error)
-		failure_set(&failure, "the server sent a malformed welcome");
-	else
-		error = paths_admit(route, &welcome, &failure);
+	if (link->ops->expose_pool(link) == -EINPROGRESS)
+		return;
+
+	int error = paths_admit(route, &route->welcome, &failure);
 
 	if (!error) {
-		become_ready(route, &welcome);
+		become_ready(route);
 	} else if (error == -EAGAIN || error == -ECANCELED) {
 		route_stop(route);
 		if (error == -EAGAIN)
@@ -224,6 +241,20 @@ static void receive_welcome(struct route *route, struct reader reader)
 	} else {
 		route_fail(route, error, "%s", failure.text);
 	}
+}
+
+static void receive_welcome(struct route *route, struct reader reader)
+{
+	int error = handshake_read_welcome(&route->handshake, reader, &route->key, &route->welcome);
+
+	if (error) {
+		route_fail(route, error, "the server %s",
+		           error == -EACCES ? "could not prove that it has the key"
+		                            : "sent a malformed welcome");
+		return;
+	}
+	enter(route, ROUTE_REGISTERING);
+	finish_handshake(route);
 }
 
 static void flush(struct route *route)
@@ -263,7 +294,7 @@ static void link_received(void *owner, const void *message, size_t length)
 	if (violation)
 		fail_protocol(route, violation);
 	else if (frame.type == FRAME_REFUSE)
-		route_fail(route, route->state == ROUTE_READY ? -ECONNRESET : -EACCES, "%.*s",
+		route_fail(route, route->state >= ROUTE_REGISTERING ? -ECONNRESET : -EACCES, "%.*s",
 		           (int)frame.body_length, (const char *)frame.body);
 	else if (route->state == ROUTE_READY)
 		receive_when_ready(route, &frame);
@@ -281,6 +312,17 @@ static void link_writable(void *owner)
 
 	route->channel.full = false;
 	if (route->state == ROUTE_READY)
+		flush(route);
+}
+
+static void link_registered(void *owner)
+{
+	struct route *route = owner;
+
+	route->is_registering = false;
+	if (route->state == ROUTE_REGISTERING)
+		finish_handshake(route);
+	else
 		flush(route);
 }
 
@@ -307,6 +349,7 @@ static const struct link_events route_events = {
 	.established = link_established,
 	.received = link_received,
 	.writable = link_writable,
+	.registered = link_registered,
 	.progressed = link_progressed,
 	.locate = link_locate,
 	.failed = link_failed,
@@ -339,6 +382,8 @@ static void dial(struct route *route)
 	struct failure failure;
 	int error;
 
+	if (route->is_fencing)
+		return;
 	if (!route->addresses_tried)
 		route->since_ns = now_ns(route);
 	enter(route, ROUTE_DIALING);
@@ -376,6 +421,7 @@ struct route *route_new(struct lane *lane, unsigned index)
 	route->lane = lane;
 	route->index = index;
 	route->timer.fire = timer_fired;
+	route->fence.done = fenced;
 	list_init(&route->requests);
 	return route;
 }

@@ -41,6 +41,7 @@ struct session_config {
 	unsigned heartbeat_ms, path_timeout_ms;
 	unsigned outage_timeout_ms; /* 0 waits for ever */
 	int max_reconnects;         /* failed attempts in a row; -1 for no limit */
+	uint8_t tos;
 
 	unsigned lane_count;
 	struct loop *const *loops; /* one for each lane */
@@ -71,7 +72,8 @@ enum request_stage {
 	STAGE_WAITING, /* for a slot */
 	STAGE_READY,   /* for a path and a credit */
 	STAGE_SENT,
-	STAGE_FAILED, /* and `done` is about to run */
+	STAGE_FENCING, /* its link is closed, but the server may still reach its buffer */
+	STAGE_FAILED,  /* and `done` is about to run */
 };
 
 struct request {
@@ -114,7 +116,8 @@ int session_new(const struct session_config *config, struct session **session,
                 struct failure *failure);
 /* From any thread. Fails every request with -ESHUTDOWN, later ones too, says goodbye to the server
  * if it can be reached within a moment, and closes everything. Then `closed` runs, on one of the
- * loops. Call session_free() after that, once the loops have stopped and before they are freed. */
+ * loops. Call session_free() after that, or if no path was added, once the loops have stopped and
+ * before they are freed. */
 void session_close(struct session *session, void (*closed)(void *owner));
 void session_free(struct session *session);
 
@@ -126,8 +129,8 @@ void lane_submit(struct lane *lane, struct request *request);
 /* The request is never sent again. One that is out on a live path ends with its reply, unless it is
  * a standing one. Any other ends with -ECANCELED, at once or as soon as its path falls silent. */
 void lane_cancel(struct lane *lane, struct request *request);
-/* Once no request uses it. When this returns, the server cannot reach it. */
-void lane_forget_region(struct lane *lane, struct region *region);
+/* Once no request uses it. */
+void lane_forget_region(struct lane *lane, struct region *region, struct fence *fence);
 /* The paths that the policy chooses among at present: 0 in an outage, silent ones left out. */
 unsigned lane_usable_paths(const struct lane *lane);
 /* The requests that are out on those paths. */

@@ -107,6 +107,8 @@ static inline struct tcp_link *tcp_link_of(struct link *link)
 }
 
 /* tcp.c. Any event may close the link, so a handler holds it and checks its state afterwards. */
+/* Returns a socket of the transport's class, which those accepted from it inherit, or -errno. */
+int tcp_socket(const struct transport *transport, int family);
 void tcp_link_get(struct tcp_link *link);
 void tcp_link_put(struct tcp_link *link);
 void tcp_link_fail(struct tcp_link *link, int error, const char *reason);

@@ -150,13 +150,13 @@ static void listener_ready(struct watch *watch, uint32_t events)
 }
 
 /* Returns the socket, or -errno. */
-static int open_socket(const union address *address)
+static int open_socket(const struct transport *transport, const union address *address)
 {
 	int family = address->any.sa_family, on = 1, off = 0;
-	int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = tcp_socket(transport, family);
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
 	if (family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
@@ -169,21 +169,21 @@ static int open_socket(const union address *address)
 	return error;
 }
 
-static int open_wildcard(uint16_t port)
+static int open_wildcard(const struct transport *transport, uint16_t port)
 {
 	union address both = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
 	union address v4 = {.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
-	int fd = open_socket(&both);
+	int fd = open_socket(transport, &both);
 
-	return fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL ? open_socket(&v4) : fd;
+	return fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL ? open_socket(transport, &v4) : fd;
 }
 
 int tcp_listen(struct transport *transport, const union address *address,
                void (*on_connect)(void *owner, struct connect_request *connect_request),
                void *owner, struct listener **out, struct failure *failure)
 {
-	int fd = address_is_wildcard(address) ? open_wildcard(address_port(address))
-	                                      : open_socket(address);
+	int fd = address_is_wildcard(address) ? open_wildcard(transport, address_port(address))
+	                                      : open_socket(transport, address);
 	struct tcp_listener *listener = xcalloc(1, sizeof(*listener));
 
 	*listener = (struct tcp_listener){

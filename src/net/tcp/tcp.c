@@ -19,6 +19,18 @@ static void set_option(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+int tcp_socket(const struct transport *transport, int family)
+{
+	int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+	/* An IPv6 socket takes the first for an IPv4 peer. */
+	set_option(fd, IPPROTO_IP, IP_TOS, transport->tos);
+	set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, transport->tos);
+	return fd;
+}
+
 void tcp_link_get(struct tcp_link *link)
 {
 	link->holds++;
@@ -173,10 +185,10 @@ static int tcp_dial(struct transport *transport, const union address *to, const 
                     const struct link_intro *intro, const struct link_events *events, void *owner,
                     struct link **link, struct failure *failure)
 {
-	int fd = socket(to->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = tcp_socket(transport, to->any.sa_family);
 
 	if (fd < 0)
-		return fail(failure, -errno, "cannot open a socket: %s", error_text(errno));
+		return fail(failure, fd, "cannot open a socket: %s", error_text(fd));
 
 	int error = from->any.sa_family ? bind_source(fd, from, failure) : 0;
 
@@ -211,9 +223,17 @@ static void tcp_refuse(struct connect_request *base)
 	free(connect_request);
 }
 
-static struct remote_buffer tcp_expose(struct link *link, void *data, uint32_t tag)
+/* The peer reaches only what `locate` gives it. */
+static int tcp_expose_pool(struct link *link)
 {
-	return (struct remote_buffer){.key = tag};
+	return 0;
+}
+
+static int tcp_expose(struct link *link, struct region *region, void *data, uint32_t tag,
+                      struct remote_buffer *remote, struct failure *failure)
+{
+	*remote = (struct remote_buffer){.key = tag};
+	return 0;
 }
 
 /* Left alone, the kernel would go on sending for minutes, and deliver stale requests when a cable
@@ -231,18 +251,17 @@ static void close_socket(int fd, bool dialled)
 	close(fd);
 }
 
-static void tcp_close(struct link *base)
+static void tcp_close(struct link *base, struct fence *fence)
 {
 	struct tcp_link *link = tcp_link_of(base);
 
-	if (link->state == TCP_LINK_CLOSED)
-		return;
 	if (link->state != TCP_LINK_OPEN)
 		link->out.error = -ENOTCONN;
 	link_silence(link, TCP_LINK_CLOSED);
 	tcp_output_close(link);
 	close_socket(link->watch.fd, link->dialled);
 	tcp_link_put(link);
+	fence->done(fence);
 }
 
 static void tcp_free(struct transport *base)
@@ -262,6 +281,7 @@ const struct transport_ops tcp_ops = {
 	.dial = tcp_dial,
 	.reserve = tcp_reserve,
 	.send = tcp_send,
+	.expose_pool = tcp_expose_pool,
 	.expose = tcp_expose,
 	.transfer = tcp_transfer,
 	.close = tcp_close,
@@ -271,7 +291,7 @@ struct transport *transport_tcp_new(void *context, struct loop *loop, struct poo
 {
 	struct tcp_transport *transport = xcalloc(1, sizeof(*transport));
 
-	transport->base = (struct transport){&tcp_ops, loop, pool};
+	transport->base = (struct transport){.ops = &tcp_ops, .loop = loop, .pool = pool};
 	transport->staging = pool ? xmalloc(TCP_STAGING_SIZE) : NULL;
 	return &transport->base;
 }

@@ -6,11 +6,12 @@ void channel_open(struct channel *channel)
 	channel->open = true;
 }
 
-void channel_close(struct channel *channel)
+void channel_close(struct channel *channel, struct fence *fence)
 {
-	if (channel->link)
-		channel->link->ops->close(channel->link);
+	struct link *link = channel->link;
+
 	*channel = (struct channel){0};
+	link->ops->close(link, fence);
 }
 
 bool channel_send_with(struct channel *channel, struct frame *frame, const void *tail,

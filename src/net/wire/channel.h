@@ -12,8 +12,8 @@ struct channel {
 };
 
 void channel_open(struct channel *channel);
-/* The fence. Harmless on a channel with no link. */
-void channel_close(struct channel *channel);
+/* The channel may be used again at once. */
+void channel_close(struct channel *channel, struct fence *fence);
 
 static inline bool channel_can_send(const struct channel *channel)
 {

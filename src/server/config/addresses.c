@@ -3,8 +3,6 @@
 #include "net/rdma/rdma.h"
 #include "util/log.h"
 
-#define RDMA_PORTS_MAX 32
-
 static bool has_rdma_device(void)
 {
 	struct rdma_port_info port;
@@ -89,42 +87,49 @@ int addresses_listen(struct addresses *addresses, struct service *service,
 	return 0;
 }
 
-static void advertise(struct writer *writer, enum scheme scheme, const union address *address)
+static void advertise(struct writer *writer, const char *mark, enum scheme scheme,
+                      const union address *address)
 {
 	struct writer attempt = *writer;
 	struct url url;
 
 	url_from_address(&url, scheme, address);
+	write_bytes(&attempt, mark, strlen(mark));
 	write_bytes(&attempt, url.text, strlen(url.text));
 	write_u8(&attempt, '\n');
 	if (!attempt.failed)
 		*writer = attempt;
 }
 
-/* One address for each port: a second would be a second path over the same cable. */
-static void advertise_rdma_ports(struct writer *writer, uint16_t port_number)
+/* A port's further addresses are marked: a client takes one, or it would have two paths on one
+ * cable. */
+static void advertise_rdma_ports(struct writer *writer, uint16_t port_number, bool all_of_a_port)
 {
 	struct rdma_port_info ports[RDMA_PORTS_MAX];
 	unsigned count = transport_rdma_ports(ports, RDMA_PORTS_MAX);
 
 	for (unsigned i = 0; i < count; i++) {
-		if (!ports[i].address_count)
-			continue;
-		address_set_port(&ports[i].addresses[0], port_number);
-		advertise(writer, SCHEME_RDMA, &ports[i].addresses[0]);
+		for (unsigned j = 0; j < ports[i].address_count && (all_of_a_port || !j); j++) {
+			union address *address = &ports[i].addresses[j].address;
+
+			address_set_port(address, port_number);
+			advertise(writer, j ? "+" : "", SCHEME_RDMA, address);
+		}
 	}
 }
 
-void addresses_advertise(const struct addresses *addresses, struct writer *writer)
+void addresses_advertise(const struct addresses *addresses, bool all_of_a_port,
+                         struct writer *writer)
 {
 	for (unsigned i = 0; i < addresses->count; i++) {
 		const struct url *url = &addresses->urls[i];
 
 		for (unsigned j = 0; j < url->address_count; j++) {
 			if (!address_is_wildcard(&url->addresses[j]))
-				advertise(writer, url->scheme, &url->addresses[j]);
+				advertise(writer, "", url->scheme, &url->addresses[j]);
 			else if (url->scheme == SCHEME_RDMA)
-				advertise_rdma_ports(writer, address_port(&url->addresses[j]));
+				advertise_rdma_ports(writer, address_port(&url->addresses[j]),
+				                     all_of_a_port);
 		}
 	}
 }

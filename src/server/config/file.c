@@ -83,6 +83,7 @@ static int store_later(const struct config_value *value, struct failure *failure
 
 const struct config_key settings_server_keys[] = {
 	{"listen", store_listen, 0, 0, 0, true},
+	{"tos", config_store_count, SERVER(tos), 0, UINT8_MAX, false},
 	{"state_dir", config_store_path, SERVER(state_dir), 0, 0, false},
 	{"queue_depth", config_store_count, SERVER(queue_depth), 1, NET_QUEUE_DEPTH_MAX, false},
 	{"threads", config_store_count, SERVER(threads), 1, SETTINGS_THREADS_MAX, false},

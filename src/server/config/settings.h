@@ -44,6 +44,7 @@ struct settings {
 	unsigned listen_count;
 	char *state_dir; /* absolute; it may not exist */
 	unsigned queue_depth;
+	unsigned tos;
 	unsigned threads; /* event loops, at least 1 */
 	unsigned session_timeout_ms, grace_period_ms, handshake_timeout_ms;
 	unsigned max_connections, max_handshakes, max_sessions;

@@ -51,7 +51,8 @@ int serve_attach(struct server_op *op)
 	/* Squashing can be lifted by a reload, so the groups are wanted even under all_squash. */
 	op->reply.flags = credentials_switches() ? ATTACH_USES_GROUPS : 0;
 	credentials_become_server();
-	addresses_advertise(op->io_thread->addresses, &urls);
+	addresses_advertise(op->io_thread->addresses, op->session->features & FEATURE_ALL_ADDRESSES,
+	                    &urls);
 	op->reply.data.length = (uint32_t)urls.length;
 	return 0;
 }

@@ -1,10 +1,28 @@
 """Faults and counters for the two rails that scripts/rails creates."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from .process import run
-from .sandbox import IN_GUEST
+from .sandbox import IN_GUEST, IWARP
+
+DRIVER = "siw" if IWARP else "rxe"
+
+
+@contextlib.contextmanager
+def spare_port(number: int, address: str | None = None) -> Iterator[str]:
+    """In the guest, a further RDMA device on the interface spareN, whose cable leads nowhere.
+    With an address, such as 198.19.0.1/24, it is up. Yields the device's name."""
+    name, device = f"spare{number}", f"{DRIVER}{number}"
+    run(f"ip link add {name} type veth peer name far{number}; ip link set far{number} up; "
+        + (f"ip address add {address} dev {name}; ip link set {name} up; " if address else "")
+        + f"rdma link add {device} type {DRIVER} netdev {name}")
+    try:
+        yield device
+    finally:
+        run(f"rdma link delete {device}; ip link delete {name}")
 
 
 class Rail:
@@ -13,7 +31,7 @@ class Rail:
         self.address, self.client_address = f"198.18.{number}.1", f"198.18.{number}.2"
         self.address6 = f"fd00:{number}::1"
         self.links = {"server": f"rail{number}", "client": f"peer{number}"}
-        self.devices = {"server": f"rxe{number}", "client": f"rxe{number}c"}
+        self.devices = {"server": f"{DRIVER}{number}", "client": f"{DRIVER}{number}c"}
         self._filtered = False
         self._shaped = False
         self._removed: set[str] = set()
@@ -67,7 +85,7 @@ class Rail:
         self._filtered = self._shaped = False
         while self._removed:
             side = self._removed.pop()
-            run(["rdma", "link", "add", self.devices[side], "type", "rxe",
+            run(["rdma", "link", "add", self.devices[side], "type", DRIVER,
                  "netdev", self.links[side]])
 
     def bytes_to(self, side: str) -> int:

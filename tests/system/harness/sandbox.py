@@ -12,6 +12,7 @@ from pathlib import Path
 from . import kernel
 
 IN_GUEST = "PLAITFS_GUEST" in os.environ
+IWARP = os.environ.get("PLAITFS_FABRIC") == "iwarp"
 TRANSPORT = "rdma" if IN_GUEST else "tcp"
 SLOWDOWN = 6 if IN_GUEST else 1  # Deadlines are multiplied by this.
 
@@ -101,6 +102,7 @@ def _populate() -> None:
     for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         os.environ[name] = f"log_path={REPORTS}/report:{os.environ.get(name, '')}"
     os.environ["UBSAN_OPTIONS"] += ":print_stacktrace=1"
+    os.environ["ASAN_OPTIONS"] += ":verify_asan_link_order=0"  # The strict NIC comes first.
     if not IN_GUEST:
         subprocess.run([SOURCE / "scripts/rails"], check=True)
 
@@ -145,6 +147,11 @@ def add_libraries(directory: Path) -> None:
     LIBRARIES.mkdir()
     kernel.mount(directory, LIBRARIES, None, flags=kernel.MS_BIND)
     os.environ["LD_LIBRARY_PATH"] = str(LIBRARIES)
+
+
+def strict_nic(mode: str = "strict") -> dict[str, str]:
+    """The environment that gives a program tests/system/strict_nic.c, which explains the modes."""
+    return {"LD_PRELOAD": str(program("tests/system/strict_nic.so")), "PLAITFS_NIC": mode}
 
 
 def python_package() -> Path:

@@ -1,0 +1,89 @@
+"""What real fabrics bring: traffic classes, ports that go down, and many clients on a slow NIC."""
+
+import json
+import re
+
+import pytest
+
+from harness import (IWARP, USER, assert_same, noise, plaitfs, run, spare_port, strict_nic,
+                     wait_until)
+from harness.faults import changes
+from harness.load import Load
+
+
+@pytest.mark.also_in_guest
+@pytest.mark.not_on_iwarp("Soft-iWARP ignores the class")
+@pytest.mark.parametrize("family", ["ip", "ip6"])
+def test_packets_carry_the_traffic_class_both_ways(lab, rails, family):
+    server = lab.server(start=False, settings={"tos": 104})
+    if family == "ip6":
+        server.listen = [server.url().replace(rails[0].address, f"[{rails[0].address6}]")]
+    server.start()
+    # RoCE's connection manager sends datagrams, which are not a path's.
+    rules = ["udp dport 4791 @th,64,8 0x64 accept", "meta l4proto != { tcp, udp } accept",
+             f"{family} dscp != 26 counter",
+             *(f"iifname {link} {family} dscp 26 counter" for link in rails[0].links.values())]
+    run(["nft", "add table inet classes; add chain inet classes in { type filter hook input "
+         f"priority 0; iifname != {{ rail0, peer0 }} accept; {'; '.join(rules)}; }}"])
+    try:
+        mount = lab.mount(server, paths=server.listen[:1], tos=104)
+        (mount / "file").write_bytes(noise(100_000))
+        assert_same((mount / "file").read_bytes(), noise(100_000))
+        counts = re.findall(r"packets (\d+)", run("nft list table inet classes").stdout)
+    finally:
+        run("nft delete table inet classes")
+    assert [count != "0" for count in counts] == [False, True, True]
+
+
+@pytest.mark.parametrize("value", ["256", "-1", "0x68", "af31"])
+def test_bad_traffic_class_is_refused(lab, value):
+    result = plaitfs("mount", "store:/", lab.directory(), "-o", f"tos={value}", check=False)
+    assert result.returncode and "tos must be a whole number from 0 to 255" in result.stderr
+
+
+@pytest.mark.guest_only
+def test_port_that_goes_down_ends_its_path_with_no_timeout(lab):
+    server = lab.server(start=False)
+    url = f"rdma://198.19.0.1:{server.port}"
+    with spare_port(9, "198.19.0.1/24"):
+        server.listen = [url, server.url(1)]
+        server.start()
+        mount = lab.mount(server, heartbeat="15s", path_timeout="120s", lanes=1)
+        # Soft-iWARP does not notice a pulled cable, and Soft-RoCE does not outlive its interface's
+        # being shut.
+        run(f"ip link set {'spare9' if IWARP else 'far9'} down")
+        wait_until(lambda: len(changes(mount, url)) > 1, "the path to end")
+        run("ip link set spare9 up; ip link set far9 up")
+        wait_until(lambda: changes(mount, url)[-1] == "connected", "the path to return")
+        mount.close()
+        server.stop()
+
+
+@pytest.mark.guest_only
+@pytest.mark.not_on_iwarp("Soft-iWARP fails after a few dozen connections: see docs/limits.md")
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("count, lanes_each",
+                         [(3, 8), pytest.param(200, 1, marks=pytest.mark.slow)])
+def test_crowd_returns_after_a_restart_while_a_connected_mount_works(lab, count, lanes_each):
+    def connected():
+        return len(json.loads(plaitfs("clients", "--json").stdout))
+
+    def all_are_back():
+        load.advance(1)
+        return all(changes(mount, url).count("connected") > 1
+                   for mount in crowd for url in server.listen)
+    server = lab.server(env=strict_nic())
+    early = lab.mount(server, env=strict_nic(), lanes=1)
+    crowd = [lab.mount(server, env=strict_nic(), lanes=lanes_each, user=USER,
+                       prefix=["prlimit", f"--memlock={2 * lanes_each << 20}"],  # For small pools.
+                       heartbeat="5s", path_timeout="20s") for _ in range(count)]
+    for mount in crowd:
+        mount.pause()
+    server.restart()
+    wait_until(lambda: connected() == 1, "the early mount to return")
+    early.wait_for_states("connected", "connected")
+    with Load(early, 0.2) as load:
+        for mount in crowd:
+            mount.resume()
+        wait_until(all_are_back, "the crowd to return", 10 + count)
+    assert connected() == count + 1
