@@ -1,4 +1,4 @@
-"""How long programs wait when a rail fails, and how soon a mended rail is used again."""
+"""How long programs wait when a rail fails or a mount is upgraded."""
 
 import os
 import threading
@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from common import Options, figure, seconds_for
-from harness import Lab, Mount, Rail, wait_until
+from common import Options, figure, make_files, seconds_for
+from harness import Lab, Mount, Rail, plaitfs, run, wait_until
 
 WORKERS = 8
 FAILURES: list[tuple[str, Callable[[Rail], None], float]] = [
@@ -63,3 +63,25 @@ def failover(lab: Lab, options: Options) -> None:
                    for n in range(options.rounds)]
         figure(f"{name}: longest stall", max(r[0] for r in results), "s", at_most=target_s)
         figure(f"{name}: mended path back in use", max(r[1] for r in results), "s", at_most=3)
+
+
+def upgrade(lab: Lab, options: Options) -> None:
+    """The longest stall during plaitfs upgrade, with few names cached and with many."""
+    server = lab.server(directory=lab.tmpfs(size="1g"))
+    run(["mount", "-o", "remount,nr_inodes=0", server.directory])
+    mount = lab.mount(server)
+    for count in (1000, options.size(1_000_000, 10_000)):
+        make_files(server.directory / f"files{count}", count)
+        run(["find", mount / f"files{count}", "-size", "+1"], timeout=600)
+        assert mount.status()["nodes"] >= count
+        stop = threading.Event()
+        with ThreadPoolExecutor(WORKERS) as pool:
+            calls = [pool.submit(longest_call, mount / str(n), stop) for n in range(WORKERS)]
+            try:
+                for _ in range(options.rounds):
+                    plaitfs("upgrade", mount)
+                    time.sleep(0.5)
+            finally:
+                stop.set()
+        figure(f"{count:,} names: longest stall", max(call.result() for call in calls), "s",
+               at_most=1)

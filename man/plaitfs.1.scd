@@ -100,6 +100,18 @@ connect. *reconnect* also adopts a changed queue depth.
 	Reconnect every path with another key. While a path is up, the key is tried
 	first, and nothing changes if the server refuses it.
 
+## plaitfs upgrade [DIR]
+
+Hand the mount that holds _dir_, or every mount of this user (of any user, for
+root), to the program file that it was started from, as that is now. The process
+keeps its id. Open files, locks, rings, caches, and changes made by *set* and
+*path* carry over. Programs pause while the calls under way finish. If some are
+slow it tries again for half a minute, with pauses of up to 8 seconds.
+
+The new program is tried first. If that fails or the server does not answer, the
+old program goes on, and the exit status is 1. A mount made by release 0.1.0
+cannot be handed over.
+
 ## plaitfs doctor [HOST:/EXPORT]
 
 Check FUSE, RDMA ports and their addresses, the routing of rails that share a
@@ -180,6 +192,13 @@ added, but are not removed or renamed.
 	*state*, *reason*, *standby*, *inflight*, *requests*, *read_bytes*,
 	*written_bytes*, *failovers* (requests moved off it), *reconnects* and
 	*rtt_us*.
+
+*version*, *upgrades*, *upgrading*, *upgrade_problem*
+	The mount's release, how often it was upgraded, whether that is under way,
+	and why the last attempt failed, or empty.
+
+*problem*
+	Why the mount cannot be used though its paths are connected, or empty.
 
 *rdma_problem*
 	Why RDMA is not in use, or empty.

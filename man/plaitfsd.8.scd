@@ -61,8 +61,8 @@ With _dir_:
 	why.
 
 *SIGTERM*, *SIGINT*
-	Finish the running requests and exit. Clients wait, and go on after the next
-	start.
+	Finish the running requests, sync the exports, and exit. Clients wait, and go
+	on after the next start, even if the machine has rebooted in between.
 
 # EXIT STATUS
 

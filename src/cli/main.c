@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "cli/commands/command.h"
+#include "cli/commands/serve.h"
+#include "cli/control/successor.h"
 #include "util/spelling.h"
 
 /* mount(8) has exit statuses of its own. */
@@ -11,9 +13,9 @@
 #define MOUNT_EXIT_FAILURE 32
 
 static const struct command *const commands[] = {
-	&keygen_command,  &mount_command, &umount_command,  &status_command,
-	&top_command,     &path_command,  &set_command,     &doctor_command,
-	&clients_command, &evict_command, &metrics_command, &bench_command,
+	&keygen_command,  &mount_command, &umount_command,  &status_command,  &top_command,
+	&path_command,    &set_command,   &doctor_command,  &clients_command, &evict_command,
+	&metrics_command, &bench_command, &upgrade_command,
 };
 
 static void print_help(FILE *out)
@@ -60,6 +62,8 @@ static int run_as_helper(int argc, char **argv)
 
 static int run(int argc, char **argv)
 {
+	if (successor_is_wanted())
+		return serve_inherited_mount();
 	if (argc > 0 && !strcmp(basename(argv[0]), "mount.plaitfs"))
 		return run_as_helper(argc, argv);
 	if (argc < 2) {

@@ -41,9 +41,10 @@ static void paths_changed(void *client)
 static void greeted(void *owner, unsigned index, const struct server_identity *identity)
 {
 	struct client *client = owner;
+	unsigned epoch = client->lanes[index].epoch;
 
 	calls_recover(&client->lanes[index], identity);
-	if (index == 0)
+	if (index == 0 && epoch != client->lanes[index].epoch)
 		notices_start_again(client);
 }
 
@@ -94,7 +95,7 @@ static int open_real_session(struct client *client, const struct client_config *
 	struct loop *loops[NET_LANES_MAX];
 	struct session_config session = {
 		.loops = loops,
-		.pool_size = choose_pool_size(config),
+		.pool_size = client->config.pool_size,
 		.transports =
 			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
 	};
@@ -110,7 +111,7 @@ static int open_real_session(struct client *client, const struct client_config *
 	return open_session(client, config, session, failure);
 }
 
-static int start_lanes(struct client *client, struct failure *failure)
+int client_start_lanes(struct client *client, struct failure *failure)
 {
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		struct client_lane *lane = &client->lanes[i];
@@ -130,6 +131,11 @@ static int start_lanes(struct client *client, struct failure *failure)
 static void start_notices(void *client)
 {
 	notices_start(client);
+}
+
+void client_start_notices(struct client *client)
+{
+	loop_call(client->lanes[0].loop, start_notices, client);
 }
 
 static struct client *client_allocate(const struct client_config *config)
@@ -154,22 +160,39 @@ static struct client *client_allocate(const struct client_config *config)
 	return client;
 }
 
+int client_make(const struct client_config *config, struct client **out, struct failure *failure)
+{
+	struct client *client = *out = client_allocate(config);
+
+	client->config = (struct client_config){
+		.lane_count = config->lane_count,
+		.pool_size = config->pool_size ? config->pool_size : choose_pool_size(config),
+		.heartbeat_ms = config->heartbeat_ms,
+		.path_timeout_ms = config->path_timeout_ms,
+		.outage_timeout_ms = config->outage_timeout_ms,
+		.max_reconnects = config->max_reconnects,
+		.tos = config->tos,
+		.cache = config->cache,
+	};
+	return open_real_session(client, config, failure);
+}
+
 int client_new(const struct client_config *config, struct client **out, struct failure *failure)
 {
 	if (config->lane_count < 1 || config->lane_count > NET_LANES_MAX || !config->path_count)
 		return fail(failure, -EINVAL, "a client needs a path, and from 1 to %u lanes",
 		            NET_LANES_MAX);
 
-	struct client *client = client_allocate(config);
-	int error = open_real_session(client, config, failure);
+	struct client *client;
+	int error = client_make(config, &client, failure);
 
-	error = error ? error : start_lanes(client, failure);
+	error = error ? error : client_start_lanes(client, failure);
 	error = error ? error : client_connect(client, config, failure);
 	if (error) {
 		client_free(client);
 		return error;
 	}
-	loop_call(client->lanes[0].loop, start_notices, client);
+	client_start_notices(client);
 	*out = client;
 	return 0;
 }

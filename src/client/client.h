@@ -12,6 +12,11 @@ void client_config_init(struct client_config *config);
 
 /* Returns once a path is up and the export has answered, or with the cause. Never fork after it. */
 int client_new(const struct client_config *config, struct client **client, struct failure *failure);
+/* The steps of that, but for connecting. *client is set after an error too. */
+int client_make(const struct client_config *config, struct client **client,
+                struct failure *failure);
+int client_start_lanes(struct client *client, struct failure *failure);
+void client_start_notices(struct client *client);
 /* For simulations: a client with no thread and no path, which takes over the loops. */
 struct client *client_new_on(const struct client_config *config, struct loop *const *loops,
                              struct transport_maker transport);

@@ -20,5 +20,6 @@ struct client_config {
 	unsigned lane_count, heartbeat_ms, path_timeout_ms, outage_timeout_ms;
 	int max_reconnects;
 	unsigned tos;
+	size_t pool_size; /* each lane's, or 0 to choose */
 	enum cache_mode cache;
 };

@@ -131,10 +131,10 @@ static int bring_up(struct client *client, const struct client_config *config,
 
 	if (error)
 		return error;
-	client->no_rdma_path = "no rdma:// path was given";
-	if (config->discover)
-		client->no_rdma_path =
-			discover_paths(client->session, &status->paths[0].remote, reply.data);
+	snprintf(client->no_rdma_path, sizeof(client->no_rdma_path), "%s",
+	         config->discover
+	                 ? discover_paths(client->session, &status->paths[0].remote, reply.data)
+	                 : "no rdma:// path was given");
 	await_paths(client, status, all_have_answered, STRAGGLER_NS);
 	return 0;
 }
@@ -169,4 +169,14 @@ void client_rdma_problem(struct client *client, struct failure *problem)
 		            path->reason[0] ? path->reason : path_state_name(path->state));
 	}
 	free(status);
+}
+
+const char *client_problem(struct client *client)
+{
+	client_lock(client);
+
+	bool is_same = net_id_equal(&client->server.server, &client->first_server);
+
+	client_unlock(client);
+	return is_same ? "" : SERVER_WAS_REPLACED;
 }

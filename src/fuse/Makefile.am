@@ -1,4 +1,6 @@
 libplaitfuse_a_SOURCES += src/fuse/callers.c src/fuse/callers.h
+libplaitfuse_a_SOURCES += src/fuse/guard.c src/fuse/guard.h
+libplaitfuse_a_SOURCES += src/fuse/handover.c src/fuse/handover.h
 libplaitfuse_a_SOURCES += src/fuse/invalidator.c src/fuse/invalidator.h
 libplaitfuse_a_SOURCES += src/fuse/libfuse.h
 libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h

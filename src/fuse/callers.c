@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "util/files.h"
+
 #define GROUPS_LIFE_NS NS_PER_S
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 #define HARMLESS_BY_DEFAULT                                                                      \
@@ -68,4 +70,17 @@ bool caller_is_being_killed(uint32_t tid)
 	free(line);
 	fclose(status);
 	return pending & ~survived;
+}
+
+/* It gives up its memory before its files. */
+bool caller_is_exiting(uint32_t tid)
+{
+	char path[32], *sizes = NULL;
+
+	snprintf(path, sizeof(path), "/proc/%u/statm", tid);
+
+	bool is_exiting = !read_file(path, KIB, &sizes, NULL) && sizes[0] == '0';
+
+	free(sizes);
+	return is_exiting;
 }

@@ -23,3 +23,5 @@ bool caller_find_groups(struct groups_cache *cache, fuse_req_t req, struct calle
 
 /* Whether the thread has a signal pending that will end it. */
 bool caller_is_being_killed(uint32_t tid);
+/* Whether it is past that, or has called exit. */
+bool caller_is_exiting(uint32_t tid);

@@ -2,8 +2,12 @@
  */
 #include "fuse/mount.h"
 
+#include <poll.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fuse/invalidator.h"
@@ -59,11 +63,10 @@ static char *kernel_options(const struct mount_config *config)
 	return options;
 }
 
-static int mount_in_kernel(struct mount *mount, const struct mount_config *config,
-                           struct failure *failure)
+int mount_make_session(struct mount *mount, const char *options, const char *where,
+                       struct failure *failure)
 {
-	char program[] = "plaitfs", flag[] = "-o",
-	     *words[] = {program, flag, kernel_options(config)};
+	char program[] = "plaitfs", flag[] = "-o", *words[] = {program, flag, xstrdup(options)};
 	struct fuse_args arguments = FUSE_ARGS_INIT(ARRAY_SIZE(words), words);
 	struct failure cause = {"fusermount3 refused"};
 	struct fuse_lowlevel_ops ops = {0};
@@ -79,13 +82,25 @@ static int mount_in_kernel(struct mount *mount, const struct mount_config *confi
 	fuse_set_log_func(log_for_libfuse);
 	libfuse_failure = &cause;
 	mount->session = fuse_session_new(&arguments, &ops, sizeof(ops), mount);
-	mount->mounted = mount->session && !fuse_session_mount(mount->session, mount->directory);
+	mount->mounted = mount->session && !fuse_session_mount(mount->session, where);
 	libfuse_failure = NULL;
 	fuse_opt_free_args(&arguments);
 	free(words[2]);
 	if (!mount->mounted)
 		return fail(failure, -EIO, "cannot mount on %s: %s", mount->directory, cause.text);
 	return 0;
+}
+
+struct mount *mount_allocate(void)
+{
+	struct mount *mount = xcalloc(1, sizeof(*mount));
+
+	mount->inherited_fd = -1;
+	sem_init(&mount->woken, 0, 0);
+	sem_init(&mount->held, 0, 0);
+	sem_init(&mount->released, 0, 0);
+	list_init(&mount->waiters);
+	return mount;
 }
 
 int mount_new(const struct mount_config *config, struct mount **out, struct failure *failure)
@@ -99,17 +114,19 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 		return fail(failure, error, "cannot mount on %s: %s", config->directory,
 		            error_text(error));
 
-	struct mount *mount = xcalloc(1, sizeof(*mount));
+	struct mount *mount = mount_allocate();
 
 	mount->directory = xstrdup(config->directory);
 	mount->cache = config->client.cache;
 	mount->sync = config->sync;
 	mount->ring_memory = config->ring_memory;
-	sem_init(&mount->ended, 0, 0);
 	error = client_new(&config->client, &mount->client, failure);
 	if (!error) {
+		char *options = kernel_options(config);
+
 		mount->io_max = client_io_max(mount->client);
-		error = mount_in_kernel(mount, config, failure);
+		error = mount_make_session(mount, options, mount->directory, failure);
+		free(options);
 	}
 	if (error) {
 		mount_free(mount);
@@ -119,22 +136,30 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 	return 0;
 }
 
-int mount_start(struct mount *mount, struct failure *failure)
+int mount_prepare(struct mount *mount, struct failure *failure)
 {
-	struct stat root;
-	struct rings *rings;
 	int error = negotiate(mount, failure);
 
 	if (error)
 		return error;
-	error = invalidator_start(mount);
-	if (!error) {
-		/* All before any starts, since each tells the others of interrupts. */
-		mount->reader_count = client_lane_count(mount->client);
-		mount->readers = xcalloc(mount->reader_count, sizeof(*mount->readers));
-		for (unsigned i = 0; i < mount->reader_count; i++)
-			reader_init(&mount->readers[i], mount, i);
-	}
+	if ((error = invalidator_start(mount)))
+		return fail(failure, error, "cannot start a thread: %s", error_text(error));
+	/* All before any starts, since each tells the others of interrupts. */
+	mount->reader_count = client_lane_count(mount->client);
+	mount->readers = xcalloc(mount->reader_count, sizeof(*mount->readers));
+	for (unsigned i = 0; i < mount->reader_count; i++)
+		reader_init(&mount->readers[i], mount, i);
+	return 0;
+}
+
+int mount_start(struct mount *mount, struct failure *failure)
+{
+	struct stat root;
+	struct rings *rings;
+	int error = mount_prepare(mount, failure);
+
+	if (error)
+		return error;
 	for (unsigned i = 0; !error && i < mount->reader_count; i++)
 		error = reader_start(&mount->readers[i]);
 	if (!error && stat(mount->directory, &root))
@@ -145,18 +170,44 @@ int mount_start(struct mount *mount, struct failure *failure)
 		return fail(failure, error, "the mount at %s does not work: %s", mount->directory,
 		            error_text(error));
 	mount->rings = rings;
+	mount->device = root.st_dev;
 	negotiate_read_ahead(root.st_dev);
 	return 0;
 }
 
-void mount_wait(struct mount *mount)
+bool mount_wait(struct mount *mount)
 {
-	semaphore_wait(&mount->ended);
+	semaphore_wait(&mount->woken);
+	return mount->has_ended;
+}
+
+void mount_wake(struct mount *mount)
+{
+	sem_post(&mount->woken);
 }
 
 void mount_interrupt(struct mount *mount)
 {
-	sem_post(&mount->ended);
+	mount->has_ended = true;
+	mount_wake(mount);
+}
+
+/* libfuse unmounts only what it has mounted itself. */
+static void unmount_inherited(struct mount *mount)
+{
+	char program[] = "fusermount3", lazily[] = "-uqz";
+	struct pollfd device = {.fd = mount->inherited_fd};
+	pid_t child;
+
+	if (poll(&device, 1, 0)) /* The kernel has let go already. */
+		return;
+	fuse_session_destroy(mount->session);
+	mount->session = NULL;
+	if (!geteuid())
+		umount2(mount->directory, MNT_DETACH | UMOUNT_NOFOLLOW);
+	else if (!posix_spawnp(&child, program, NULL, NULL,
+	                       (char *[]){program, lazily, mount->directory, NULL}, environ))
+		waitpid(child, NULL, 0);
 }
 
 int mount_free(struct mount *mount)
@@ -174,11 +225,15 @@ int mount_free(struct mount *mount)
 	rings_free(mount->rings);
 	if (mount->client)
 		client_free(mount->client);
-	if (mount->mounted)
+	if (mount->inherited_fd >= 0)
+		unmount_inherited(mount);
+	else if (mount->mounted)
 		fuse_session_unmount(mount->session);
 	if (mount->session)
 		fuse_session_destroy(mount->session);
-	sem_destroy(&mount->ended);
+	sem_destroy(&mount->woken);
+	sem_destroy(&mount->held);
+	sem_destroy(&mount->released);
 	free(mount->readers);
 	free(mount->directory);
 	free(mount);
@@ -193,4 +248,14 @@ struct client *mount_client(struct mount *mount)
 const struct ring_stats *mount_ring_stats(struct mount *mount)
 {
 	return rings_stats(mount->rings);
+}
+
+dev_t mount_device(const struct mount *mount)
+{
+	return mount->device;
+}
+
+bool mount_has_ended(const struct mount *mount)
+{
+	return mount->has_ended;
 }

@@ -19,10 +19,13 @@ struct mount_config {
 int mount_new(const struct mount_config *config, struct mount **mount, struct failure *failure);
 /* Starts answering the kernel, and returns once the mount works. */
 int mount_start(struct mount *mount, struct failure *failure);
-/* Returns when the kernel has let go of the mount, or after mount_interrupt(). */
-void mount_wait(struct mount *mount);
+/* Returns true when the kernel has let go of the mount, or after mount_interrupt(), and false after
+ * mount_wake(). */
+bool mount_wait(struct mount *mount);
 /* From any thread, or a signal handler. */
+void mount_wake(struct mount *mount);
 void mount_interrupt(struct mount *mount);
+bool mount_has_ended(const struct mount *mount);
 /* Unmounts if need be, gives pending writes a few seconds to reach the server, and frees
  * everything. Returns -EIO, having logged it, if some did not. */
 int mount_free(struct mount *mount);
@@ -30,3 +33,14 @@ int mount_free(struct mount *mount);
 struct client *mount_client(struct mount *mount);
 /* After mount_start(). */
 const struct ring_stats *mount_ring_stats(struct mount *mount);
+dev_t mount_device(const struct mount *mount);
+
+/* The steps that an upgrade shares. */
+
+/* With nothing set but what mount_free() needs. */
+struct mount *mount_allocate(void);
+/* Makes mount->session, and mounts it. `where` may be /dev/fd/N. */
+int mount_make_session(struct mount *mount, const char *options, const char *where,
+                       struct failure *failure);
+/* All that comes before the readers start. */
+int mount_prepare(struct mount *mount, struct failure *failure);

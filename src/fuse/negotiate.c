@@ -4,6 +4,7 @@
 #include <linux/fuse.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -58,7 +59,10 @@ static ssize_t write_device(int fd, struct iovec *parts, int count, void *contex
 	const struct fuse_out_header *header = parts[0].iov_base;
 	struct mount *mount = context;
 
-	if (header->unique == mount->init_unique && count > 1 &&
+	/* The kernel had its answer from the program before us. */
+	if (header->unique == mount->first.header.unique && mount->inherited_fd >= 0)
+		return header->len;
+	if (header->unique == mount->first.header.unique && count > 1 &&
 	    parts[1].iov_len >= sizeof(struct fuse_init_out)) {
 		struct fuse_init_out *reply = parts[1].iov_base;
 		uint64_t added = mount->kernel_flags & (ADDED_FLAGS | KERNEL_INIT_EXT);
@@ -80,29 +84,32 @@ static ssize_t read_device(int fd, void *buffer, size_t size, void *context)
 	return read(fd, buffer, size);
 }
 
+static bool read_first_request(struct mount *mount, int fd)
+{
+	char request[2 * FUSE_MIN_READ_BUFFER] = "";
+	ssize_t length;
+
+	do
+		length = read(fd, request, sizeof(request));
+	while (length < 0 && errno == EINTR);
+	memcpy(&mount->first, request, sizeof(mount->first));
+	return length > 0;
+}
+
 int negotiate(struct mount *mount, struct failure *failure)
 {
 	static const struct fuse_custom_io io = {.writev = write_device, .read = read_device};
 	int fd = fuse_session_fd(mount->session);
-	struct {
-		struct fuse_in_header header;
-		struct fuse_init_in init;
-		char rest[FUSE_MIN_READ_BUFFER];
-	} request = {0};
-	ssize_t length;
 
-	do
-		length = read(fd, &request, sizeof(request));
-	while (length < 0 && errno == EINTR);
-	if (length < 0 || request.header.opcode != FUSE_INIT ||
+	if ((mount->inherited_fd < 0 && !read_first_request(mount, fd)) ||
+	    mount->first.header.opcode != FUSE_INIT ||
 	    fuse_session_custom_io(mount->session, &io, fd))
 		return fail(failure, -EPROTO, "the kernel did not start the mount at %s",
 		            mount->directory);
 
-	mount->init_unique = request.header.unique;
-	mount->kernel_flags = request.init.flags | (uint64_t)request.init.flags2 << 32;
-	fuse_session_process_buf(mount->session,
-	                         &(struct fuse_buf){.mem = &request, .size = (size_t)length});
+	mount->kernel_flags = mount->first.init.flags | (uint64_t)mount->first.init.flags2 << 32;
+	fuse_session_process_buf(mount->session, &(struct fuse_buf){.mem = &mount->first,
+	                                                            .size = sizeof(mount->first)});
 	if (fuse_session_exited(mount->session) || fcntl(fd, F_SETFL, O_NONBLOCK))
 		return fail(failure, -EPROTO,
 		            "this kernel's FUSE is too old: Linux 6.1 or later is needed");

@@ -66,13 +66,13 @@ static ssize_t read_request(struct kernel_reader *reader)
 	return length;
 }
 
-static void dispatch(struct kernel_reader *reader, struct fuse_in_header *header, size_t length)
+void reader_dispatch(struct kernel_reader *reader, struct fuse_in_header *header, size_t length)
 {
 	struct mount *mount = reader->mount;
 	struct fuse_out_header refusal = {sizeof(refusal), -ESTALE, header->unique};
 	bool needs_node = header->nodeid && header->opcode != FUSE_FORGET;
 
-	reader->unique = header->unique;
+	reader->header = header;
 	reader->node = needs_node ? client_get_node(mount->client, header->nodeid) : NULL;
 	if (reader->node || !needs_node)
 		fuse_session_process_buf(mount->session,
@@ -103,7 +103,8 @@ static void take_turn(struct post *post)
 	struct kernel_reader *reader = container_of(post, struct kernel_reader, turn);
 
 	/* If the kernel is short of memory, try again: perhaps no other reader is listening. */
-	if (!reader->listening && reader->is_running && listen_to_kernel(reader))
+	if (!reader->listening && reader->is_running && !reader->is_paused &&
+	    listen_to_kernel(reader))
 		loop_post(reader->loop, post);
 }
 
@@ -144,7 +145,8 @@ static bool serve_one(struct kernel_reader *reader)
 			log_error("cannot read the kernel's requests: %s", error_text(errno));
 		reader->is_running = false;
 		stop_listening(reader);
-		sem_post(&reader->mount->ended);
+		reader->mount->has_ended = true;
+		sem_post(&reader->mount->woken);
 		return false;
 	}
 	/* libfuse would run an interrupt's callback on this thread, which may not own the request.
@@ -155,8 +157,8 @@ static bool serve_one(struct kernel_reader *reader)
 		return true;
 	}
 	share_work(reader, header);
-	dispatch(reader, header, (size_t)length);
-	return reader->listening;
+	reader_dispatch(reader, header, (size_t)length);
+	return reader->listening || reader->is_paused;
 }
 
 static void device_ready(struct watch *watch, uint32_t events)
@@ -165,6 +167,20 @@ static void device_ready(struct watch *watch, uint32_t events)
 
 	for (int i = 0; i < REQUESTS_PER_TURN && serve_one(reader); i++)
 		;
+}
+
+void reader_set_paused(struct kernel_reader *reader, bool is_paused)
+{
+	reader->is_paused = is_paused;
+	if (is_paused)
+		stop_listening(reader);
+	else
+		take_turn(&reader->turn);
+}
+
+void reader_take_some(struct kernel_reader *reader)
+{
+	device_ready(&reader->device, EPOLLIN);
 }
 
 struct start {

@@ -1,9 +1,11 @@
 /* The kernel interrupts a request once, for the first signal of any kind. Programs do not expect
  * EINTR from a file, so we go on, and watch the caller for a signal that kills it. */
 #include "fuse/request.h"
-#include "client/ops/open.h"
 
 #include <stdlib.h>
+
+#include "client/ops/io.h"
+#include "client/ops/open.h"
 
 #define KILL_WATCH_NS (100 * NS_PER_MS)
 
@@ -15,6 +17,18 @@ struct interrupt {
 
 _Thread_local struct kernel_reader *current_reader;
 
+static void watch_for_kills(struct timer *timer);
+
+static void watch_caller(struct kernel_request *request, uint64_t delay_ns)
+{
+	struct kernel_reader *reader = request->reader;
+
+	request->is_watched = true;
+	reader->kill_watch.fire = watch_for_kills;
+	if (!timer_is_running(&reader->kill_watch))
+		timer_start(reader->loop, &reader->kill_watch, delay_ns);
+}
+
 struct kernel_request *
 request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags)
 {
@@ -23,18 +37,22 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 
 	*request = (struct kernel_request){.req = req,
 	                                   .reader = reader,
-	                                   .unique = reader->unique,
+	                                   .unique = reader->header->unique,
 	                                   .tid = (uint32_t)fuse_req_ctx(req)->pid,
 	                                   .flags = flags,
 	                                   .reply = reply,
 	                                   .node = node_get(reader->node)};
 	list_append(&reader->requests, &request->link);
+	/* An exit sends no interrupt. */
+	if (flags & HANDLE_AS_CLOSE)
+		watch_caller(request, KILL_WATCH_NS);
 	return request;
 }
 
 static void request_free(struct kernel_request *request)
 {
 	client_put_node(request->reader->mount->client, request->node);
+	free(request->copy);
 	free(request);
 }
 
@@ -113,22 +131,32 @@ struct call *request_call(struct kernel_request *request)
 	return request->call;
 }
 
-/* The call may have to outlast the request, until the network has let go of its buffer. */
+/* The call may have to outlast the request, until the network has let go of its buffer. A close
+ * still has to unlock. */
 static void abandon(struct kernel_request *request, int error)
 {
 	fuse_reply_err(request->req, error);
 	request->req = NULL;
 	list_remove(&request->link);
-	call_cancel(request->call);
+	if (!(request->flags & HANDLE_AS_CLOSE))
+		call_cancel(request->call);
 }
 
-static struct kernel_request *find_killed(struct kernel_reader *reader, bool *any_interrupted)
+static bool caller_has_given_up(const struct kernel_request *request)
+{
+	if (request->flags & HANDLE_AS_CLOSE)
+		return flush_awaits_absent_server(request->call) &&
+		       (caller_is_exiting(request->tid) || caller_is_being_killed(request->tid));
+	return caller_is_being_killed(request->tid);
+}
+
+static struct kernel_request *find_killed(struct kernel_reader *reader, bool *any_watched)
 {
 	list_for_each(request, &reader->requests, struct kernel_request, link) {
-		if (!request->interrupted)
+		if (!request->is_watched)
 			continue;
-		*any_interrupted = true;
-		if (request->call && caller_is_being_killed(request->tid))
+		*any_watched = true;
+		if (request->call && caller_has_given_up(request))
 			return request;
 	}
 	return NULL;
@@ -137,26 +165,19 @@ static struct kernel_request *find_killed(struct kernel_reader *reader, bool *an
 static void watch_for_kills(struct timer *timer)
 {
 	struct kernel_reader *reader = container_of(timer, struct kernel_reader, kill_watch);
-	bool any_interrupted = false;
+	bool any_watched = false;
 
 	/* From the start each time, since ending one request can end others. */
-	for (struct kernel_request *request; (request = find_killed(reader, &any_interrupted));)
+	for (struct kernel_request *request; (request = find_killed(reader, &any_watched));)
 		abandon(request, EINTR);
-	if (any_interrupted)
+	if (any_watched)
 		timer_start(reader->loop, timer, KILL_WATCH_NS);
 }
 
 static void interrupt_request(struct kernel_request *request)
 {
-	struct kernel_reader *reader = request->reader;
-
-	if (request->flags & HANDLE_UNSTOPPABLE)
-		return;
-	request->interrupted = true;
-	reader->kill_watch.fire = watch_for_kills;
 	/* Most requests are over before the first look. */
-	if (!timer_is_running(&reader->kill_watch))
-		timer_start(reader->loop, &reader->kill_watch, KILL_WATCH_NS / 10);
+	watch_caller(request, KILL_WATCH_NS / 10);
 	if ((request->flags & HANDLE_INTERRUPTIBLE) && request->call)
 		call_cancel(request->call);
 }

@@ -7,7 +7,7 @@ enum handling {
 	HANDLE_AS_CALLER = BIT(0),     /* the server checks permissions, so send the groups */
 	HANDLE_FRESH_GROUPS = BIT(1),  /* and outdated ones would go wrong with no error */
 	HANDLE_INTERRUPTIBLE = BIT(2), /* any signal ends it; otherwise only one that kills */
-	HANDLE_UNSTOPPABLE = BIT(3),   /* not even that */
+	HANDLE_AS_CLOSE = BIT(3),      /* not even that, but an exit need not wait out an outage */
 	HANDLE_SEES_ERRORS = BIT(4),   /* `reply` runs on a failure too */
 };
 
@@ -17,13 +17,14 @@ struct kernel_request {
 	uint64_t unique;
 	uint32_t tid;
 	unsigned flags;
-	bool interrupted;
+	bool is_watched; /* for its caller to be killed */
 	struct call *call;
 	/* Answers the kernel and calls request_end(), now or later. */
 	void (*reply)(struct kernel_request *request, struct call *call);
 	struct list link;
 
-	struct node *node; /* referenced: the one that it is about */
+	struct node *node;           /* referenced: the one that it is about */
+	struct fuse_in_header *copy; /* of a request for a lock, which an upgrade may hand on */
 
 	/* For the handler's own use. */
 	struct fuse_file_info info;

@@ -1,6 +1,8 @@
 /* The state that the files of src/fuse share. */
 #pragma once
 
+#include <linux/fuse.h>
+
 #include "client/call/call.h"
 #include "client/client.h"
 #include "fuse/callers.h"
@@ -12,17 +14,18 @@ struct kernel_reader {
 	struct client_lane *lane;
 	struct loop *loop;
 	struct watch device;
-	bool listening, is_running;
+	bool listening, is_running, is_paused;
 	struct post turn; /* see share_work() in reader.c */
 
 	char *private, *pooled; /* see reader.c */
 	/* Of the request being dispatched. */
-	uint64_t unique;
+	const struct fuse_in_header *header;
 	struct node *node;
 	size_t pooled_write; /* its length, if it is a write that reaches into `pooled` */
 	struct list requests;
 	struct timer kill_watch;
 	struct groups_cache groups;
+	struct post hold; /* see handover.c */
 };
 
 struct mount {
@@ -34,14 +37,25 @@ struct mount {
 	size_t io_max;
 	uint64_t ring_memory;
 	_Atomic(struct rings *) rings; /* once the mount works */
+	dev_t device;
 
-	/* What the kernel offered in its first request, which is `init_unique`. */
-	uint64_t kernel_flags, init_unique;
+	/* The kernel's first request, and what it offered there. */
+	struct {
+		struct fuse_in_header header;
+		struct fuse_init_in init;
+	} first;
+	uint64_t kernel_flags;
 
 	struct kernel_reader *readers;
 	unsigned reader_count;
 	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
-	sem_t ended;
+	sem_t woken;
+	atomic_bool has_ended;
+
+	/* Upgrades. */
+	sem_t held, released;
+	int inherited_fd;    /* of /dev/fuse, or -1 */
+	struct list waiters; /* inherited requests for locks */
 };

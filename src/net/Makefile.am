@@ -28,6 +28,7 @@ libnet_a_SOURCES += src/net/service/log.c
 libnet_a_SOURCES += src/net/service/peer.c
 libnet_a_SOURCES += src/net/service/reply_cache.c src/net/service/reply_cache.h
 libnet_a_SOURCES += src/net/service/service.c src/net/service/service.h
+libnet_a_SOURCES += src/net/session/handover.c
 libnet_a_SOURCES += src/net/session/heartbeat.c
 libnet_a_SOURCES += src/net/session/internal.h
 libnet_a_SOURCES += src/net/session/lane.c

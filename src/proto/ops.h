@@ -91,6 +91,7 @@ enum {
 	OPEN_APPEND = BIT(7), /* matters to an append-only file alone */
 	CREATED = BIT(0),
 	RECLAIM_LOCKED = BIT(0),
+	RECLAIM_SEARCH = BIT(1), /* no name that the client knows leads to it, so look for it */
 
 	WRITE_APPEND = BIT(0),
 	WRITE_SYNC_DATA = BIT(1),

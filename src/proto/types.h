@@ -16,7 +16,8 @@ enum proto_feature {
 	FEATURE_WRITE_BATCH = BIT(6),     /* OP_WRITE_BATCH */
 	FEATURE_READ_FILE = BIT(7),       /* OP_READ_FILE */
 	FEATURE_ALL_ADDRESSES = BIT(8),   /* lines with "+" in the reply to OP_ATTACH */
-	PROTO_FEATURES = BIT(9) - 1,
+	FEATURE_SEARCH = BIT(9),          /* RECLAIM_SEARCH */
+	PROTO_FEATURES = BIT(10) - 1,
 };
 
 #define HANDLE_MAX 176u

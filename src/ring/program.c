@@ -53,17 +53,10 @@ static int sample_pipe(void)
 	return ends[0];
 }
 
-/* Memory that could shrink would end us with SIGBUS. */
-static int map_memory(struct shared_parts *parts, int fd, uint64_t ino)
+int shared_parts_map(struct shared_parts *parts)
 {
-	int seals = fcntl(fd, F_GET_SEALS);
-	struct stat stat;
-
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &stat) || stat.st_ino != ino ||
-	    (uint64_t)stat.st_size != parts->layout.size)
-		return -EBADF;
-
-	void *memory = mmap(NULL, parts->layout.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *memory = mmap(NULL, parts->layout.size, PROT_READ | PROT_WRITE, MAP_SHARED,
+	                    parts->memory_fd, 0);
 
 	if (memory == MAP_FAILED)
 		return -errno;
@@ -72,14 +65,26 @@ static int map_memory(struct shared_parts *parts, int fd, uint64_t ino)
 	return 0;
 }
 
+/* Memory that could shrink would end us with SIGBUS. */
+static int map_memory(struct shared_parts *parts, uint64_t ino)
+{
+	int seals = fcntl(parts->memory_fd, F_GET_SEALS);
+	struct stat stat;
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(parts->memory_fd, &stat) ||
+	    stat.st_ino != ino || (uint64_t)stat.st_size != parts->layout.size)
+		return -EBADF;
+	return shared_parts_map(parts);
+}
+
 int shared_parts_open(struct shared_parts *parts, uint32_t tid, uint32_t uid,
                       const struct ring_setup *setup)
 {
-	int fd = reopen(tid, uid, setup->memory_fd, memfd_create("sample", MFD_CLOEXEC), O_RDWR);
-	int error = fd < 0 ? fd : map_memory(parts, fd, setup->memory_ino);
+	parts->memory_fd =
+		reopen(tid, uid, setup->memory_fd, memfd_create("sample", MFD_CLOEXEC), O_RDWR);
 
-	if (fd >= 0)
-		close(fd);
+	int error = parts->memory_fd < 0 ? parts->memory_fd : map_memory(parts, setup->memory_ino);
+
 	parts->bell = error ? error : reopen(tid, uid, setup->bell_fd, sample_pipe(), O_RDONLY);
 	parts->signal = parts->bell < 0
 	                        ? parts->bell
@@ -91,6 +96,8 @@ void shared_parts_close(struct shared_parts *parts)
 {
 	if (parts->memory)
 		munmap(parts->memory, parts->layout.size);
+	if (parts->memory_fd >= 0)
+		close(parts->memory_fd);
 	if (parts->bell >= 0)
 		close(parts->bell);
 	if (parts->signal >= 0)

@@ -1,6 +1,7 @@
 #include "ring/ring.h"
 
 #include <linux/futex.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -134,9 +135,9 @@ static bool take_detaches(struct ring *ring)
 static bool poll_ring(struct poller *poller)
 {
 	struct ring *ring = container_of(poller, struct ring, poller);
-	bool found = take_calls(ring);
+	bool found = !ring->is_paused && take_calls(ring);
 
-	found |= take_detaches(ring);
+	found |= !ring->is_paused && take_detaches(ring);
 	if (found) {
 		jobs_changed(&ring->jobs);
 		if (ring->is_armed)
@@ -219,4 +220,62 @@ int ring_attach(struct ring *ring, struct attachment *attachment)
 		}
 	}
 	return ring->is_open ? -EMFILE : -ENOTCONN;
+}
+
+void ring_set_paused(struct ring *ring, bool is_paused)
+{
+	ring->is_paused = is_paused;
+	if (!is_paused)
+		bell_rang(&ring->bell, 0);
+}
+
+bool ring_is_at_rest(const struct ring *ring)
+{
+	return !ring->jobs.count && !ring->is_signalling;
+}
+
+static void carry_attachment(struct archive *archive, struct client *client,
+                             struct attachment **place)
+{
+	struct attachment copy = *place ? **place : (struct attachment){0};
+	bool is_directory = copy.directory;
+
+	ARCHIVE(archive, is_directory);
+	if (is_directory)
+		node_carry_reference(archive, client, &copy.directory);
+	else if (file_carry_pointer(archive, client, &copy.file) && archive->is_loading)
+		file_get(copy.file);
+	ARCHIVE(archive, copy.flags);
+	ARCHIVE(archive, copy.refusal);
+	ARCHIVE(archive, copy.tid);
+	caller_carry(archive, &copy.caller);
+	if (!archive->is_loading)
+		return;
+	*place = attachment_new(copy.file, copy.directory, copy.tid, &copy.caller);
+	(*place)->flags = copy.flags;
+	(*place)->refusal = copy.refusal;
+	free((void *)copy.caller.groups);
+}
+
+void ring_carry(struct archive *archive, struct client *client, struct ring *ring)
+{
+	size_t count = 0;
+
+	archive_descriptor(archive, &ring->shared.memory_fd);
+	archive_descriptor(archive, &ring->shared.bell);
+	archive_descriptor(archive, &ring->shared.signal);
+	ARCHIVE(archive, ring->taken);
+	ARCHIVE(archive, ring->given);
+	ARCHIVE(archive, ring->detaches);
+	for (size_t file = 0; file < RING_FILES_MAX; file++)
+		count = ring->attachments[file] ? file + 1 : count;
+	count = archive_count(archive, count);
+	for (size_t file = 0; file < count && archive_expect(archive, file < RING_FILES_MAX);
+	     file++) {
+		bool is_attached = ring->attachments[file];
+
+		ARCHIVE(archive, is_attached);
+		if (is_attached)
+			carry_attachment(archive, client, &ring->attachments[file]);
+	}
 }

@@ -20,7 +20,7 @@ struct ring {
 
 	struct ring_header *header;
 	uint32_t taken, given, detaches;
-	bool is_open, is_armed, is_signalling;
+	bool is_open, is_armed, is_signalling, is_paused;
 	struct watch bell;
 	struct poller poller;
 	struct task progress;
@@ -34,3 +34,9 @@ int ring_open(struct ring *ring);
 void ring_close(struct ring *ring);
 /* Returns the number, and then has taken over the reference. */
 int ring_attach(struct ring *ring, struct attachment *attachment);
+
+/* A paused ring takes no call, and comes to rest once it has finished those that it has. */
+void ring_set_paused(struct ring *ring, bool is_paused);
+bool ring_is_at_rest(const struct ring *ring);
+/* At rest, or before ring_open(). */
+void ring_carry(struct archive *archive, struct client *client, struct ring *ring);

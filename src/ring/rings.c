@@ -6,6 +6,7 @@
 
 #include "net/rdma/rdma.h"
 #include "ring/ring.h"
+#include "util/log.h"
 
 #define USER_RINGS_MAX 256u
 #define RINGS_MAX 4096u
@@ -29,8 +30,8 @@ struct rings {
 struct member {
 	struct rings *rings;
 	struct list link;
-	uint64_t id; /* secret, and its lane's number modulo the lanes */
-	uint32_t tid, uid;
+	uint64_t id;       /* secret, and its lane's number modulo the lanes */
+	uint32_t tid, uid; /* with no tid, it was inherited in an upgrade */
 	struct ring_setup setup;
 	struct ring_answer answer;
 	int error;
@@ -70,7 +71,7 @@ int rings_new(struct client *client, dev_t device, uint64_t user_bytes, struct r
 	rings->workers = workers;
 	rings->device = device;
 	rings->user_bytes = user_bytes;
-	/* Each has two descriptors, and the paths need theirs. */
+	/* Each has three descriptors, and the paths need theirs. */
 	rings->count_max = (unsigned)MIN(files.rlim_max / 4, RINGS_MAX);
 	pthread_mutex_init(&rings->lock, NULL);
 	pthread_cond_init(&rings->emptied, NULL);
@@ -138,7 +139,9 @@ static void open_parts(struct work *work)
 	struct shared_parts *shared = &member->ring.shared;
 	struct jobs *jobs = &member->ring.jobs;
 
-	member->error = shared_parts_open(shared, member->tid, member->uid, &member->setup);
+	member->error =
+		member->tid ? shared_parts_open(shared, member->tid, member->uid, &member->setup)
+			    : shared_parts_map(shared);
 	if (member->error)
 		return;
 	region_init(&jobs->buffer, shared->memory + shared->layout.buffer,
@@ -158,33 +161,46 @@ static void start_ring(struct post *post)
 		ring_ended(&member->ring);
 }
 
+static struct member *member_new(struct rings *rings, uint32_t uid, const struct ring_setup *setup)
+{
+	struct member *member = xcalloc(1, sizeof(*member));
+	struct ring *ring = &member->ring;
+
+	member->rings = rings;
+	member->uid = uid;
+	member->setup = *setup;
+	ring->shared.layout = ring_layout_of(setup->depth, setup->buffer_size);
+	ring->depth = setup->depth;
+	ring->workers = rings->workers;
+	ring->ended = ring_ended;
+	ring->jobs.stats = &rings->stats;
+	return member;
+}
+
+static bool setup_is_valid(const struct ring_setup *setup)
+{
+	return setup->depth && setup->depth <= RING_DEPTH_MAX && setup->buffer_size &&
+	       setup->buffer_size <= RING_BUFFER_MAX;
+}
+
 void rings_set_up(struct rings *rings, uint32_t tid, uint32_t uid, const struct ring_setup *setup,
                   struct ring_answer answer)
 {
 	int error = !rings->user_bytes ? -EOPNOTSUPP : !tid ? -ESRCH : 0;
 
-	if (!setup->depth || setup->depth > RING_DEPTH_MAX || !setup->buffer_size ||
-	    setup->buffer_size > RING_BUFFER_MAX)
+	if (!setup_is_valid(setup))
 		error = -EINVAL;
 	if (error) {
 		answer.run(answer.context, error);
 		return;
 	}
 
-	struct member *member = xcalloc(1, sizeof(*member));
+	struct member *member = member_new(rings, uid, setup);
 	struct ring *ring = &member->ring;
 
-	member->rings = rings;
 	member->tid = tid;
-	member->uid = uid;
-	member->setup = *setup;
 	member->answer = answer;
 	random_bytes(&member->id, sizeof(member->id));
-	ring->shared.layout = ring_layout_of(setup->depth, setup->buffer_size);
-	ring->depth = setup->depth;
-	ring->workers = rings->workers;
-	ring->ended = ring_ended;
-	ring->jobs.stats = &rings->stats;
 	if ((error = admit(rings, member))) {
 		free(member);
 		answer.run(answer.context, error);
@@ -292,4 +308,87 @@ void rings_free(struct rings *rings)
 	pthread_cond_destroy(&rings->emptied);
 	pthread_mutex_destroy(&rings->lock);
 	free(rings);
+}
+
+void rings_set_paused(struct rings *rings, struct client_lane *lane, bool is_paused)
+{
+	pthread_mutex_lock(&rings->lock);
+	list_for_each(member, &rings->all, struct member, link)
+		if (lane_of(rings, member->id) == lane && member->ring.is_open)
+			ring_set_paused(&member->ring, is_paused);
+	pthread_mutex_unlock(&rings->lock);
+}
+
+bool rings_are_at_rest(struct rings *rings)
+{
+	bool at_rest = true;
+
+	pthread_mutex_lock(&rings->lock);
+	list_for_each(member, &rings->all, struct member, link)
+		at_rest &= member->ring.is_open && ring_is_at_rest(&member->ring);
+	pthread_mutex_unlock(&rings->lock);
+	return at_rest;
+}
+
+static void carry_member(struct archive *archive, struct rings *rings, struct member *member)
+{
+	struct ring_setup setup = member ? member->setup : (struct ring_setup){0};
+	uint32_t uid = member ? member->uid : 0;
+
+	ARCHIVE(archive, uid);
+	ARCHIVE(archive, setup.depth);
+	ARCHIVE(archive, setup.buffer_size);
+	if (!archive_expect(archive, setup_is_valid(&setup)))
+		return;
+	if (!member) {
+		member = member_new(rings, uid, &setup);
+		list_append(&rings->all, &member->link);
+		rings->stats.rings++;
+		rings->stats.memory_bytes += member->ring.shared.layout.size;
+	}
+	ARCHIVE(archive, member->id);
+	ring_carry(archive, rings->client, &member->ring);
+}
+
+void rings_carry(struct archive *archive, struct rings *rings)
+{
+	size_t count = archive_count(archive, rings->stats.rings);
+
+	list_for_each(member, &rings->all, struct member, link)
+		carry_member(archive, rings, member);
+	for (size_t i = 0; archive->is_loading && i < count; i++)
+		carry_member(archive, rings, NULL);
+}
+
+static void open_again(void *context)
+{
+	struct member *member = context;
+	struct ring *ring = &member->ring;
+	int error = member->error ? member->error : ring_open(ring);
+
+	if (!error) {
+		ring_set_paused(ring, false);
+		return;
+	}
+	log_error("a ring was lost in the upgrade: %s", error_text(error));
+	for (size_t i = 0; i < RING_FILES_MAX; i++)
+		if (ring->attachments[i])
+			attachment_put(ring->jobs.lane, ring->attachments[i]);
+	ring_ended(ring);
+}
+
+void rings_resume(struct rings *rings)
+{
+	struct list loaded;
+
+	list_init(&loaded);
+	list_splice(&loaded, &rings->all);
+	for (struct member *member; (member = list_pop(&loaded, struct member, link));) {
+		member->ring.jobs.lane = lane_of(rings, member->id);
+		pthread_mutex_lock(&rings->lock);
+		list_append(&rings->all, &member->link);
+		pthread_mutex_unlock(&rings->lock);
+		open_parts(&member->work);
+		loop_call(member->ring.jobs.lane->loop, open_again, member);
+	}
 }

@@ -24,3 +24,10 @@ void rings_set_up(struct rings *rings, uint32_t tid, uint32_t uid, const struct 
 /* The same. It takes over the attachment. */
 void rings_attach(struct rings *rings, uint64_t id, struct attachment *attachment,
                   struct ring_answer answer);
+
+/* For an upgrade. Pausing is for the lane's own thread. The next two are for when no lane runs, and
+ * resuming is for once they do, before the kernel's requests are read. */
+void rings_set_paused(struct rings *rings, struct client_lane *lane, bool is_paused);
+bool rings_are_at_rest(struct rings *rings);
+void rings_carry(struct archive *archive, struct rings *rings);
+void rings_resume(struct rings *rings);

@@ -2,13 +2,13 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "server/fs/credentials.h"
 #include "server/report.h"
 #include "server/server.h"
 #include "util/log.h"
+#include "util/systemd.h"
 
 struct daemon {
 	struct arguments arguments;
@@ -18,27 +18,6 @@ struct daemon {
 	struct work reload;
 	bool reloading, reload_again, stopping;
 };
-
-static void notify_systemd(const char *state)
-{
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	const char *name = getenv("NOTIFY_SOCKET");
-	size_t length = name ? strlen(name) : 0;
-
-	if (!length || length >= sizeof(address.sun_path))
-		return;
-	memcpy(address.sun_path, name, length);
-	if (*name == '@')
-		address.sun_path[0] = '\0';
-
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return;
-	sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&address,
-	       (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
-	close(fd);
-}
 
 /* Only this replaces the export table, one reload at a time, so it may read it without the mutex.
  */
@@ -84,7 +63,7 @@ static void request_stop(struct daemon *daemon)
 		_exit(EXIT_FAILURE);
 	}
 	daemon->stopping = true;
-	notify_systemd("STOPPING=1");
+	systemd_notify("STOPPING=1", -1);
 	server_stop(daemon->server);
 }
 
@@ -136,7 +115,7 @@ static int serve(struct daemon *daemon, struct settings *settings, struct failur
 		.run = reload, .loop = daemon->loop, .done.run = reload_done, .slow = true};
 	if (control_start(CONTROL_SERVER, report_commands, daemon->server, &control, failure))
 		log_warning("plaitfs clients, evict and metrics will not work: %s", failure->text);
-	notify_systemd("READY=1");
+	systemd_notify("READY=1", -1);
 	loop_run(daemon->loop);
 	control_stop(control);
 	server_free(daemon->server);

@@ -5,6 +5,7 @@
 
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
+#include "server/clean_stop.h"
 #include "server/ops/op.h"
 #include "server/session/admission.h"
 #include "util/log.h"
@@ -46,6 +47,7 @@ static void do_maintenance(struct work *work)
 	lock_queues_sweep(&server->sessions.lock_queues);
 	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
 	grace_conclude(&server->sessions.grace);
+	leftovers_expire(&server->sessions.leftovers);
 	descriptors_expire(&server->descriptors, unused_since_ns, unused_since_ns);
 	fds_flush();
 }
@@ -145,8 +147,10 @@ static int start_service(struct server *server, struct service_config *config,
 	if (error)
 		return error;
 	error = addresses_listen(&server->addresses, server->service, settings, failure);
-	if (error)
+	if (error || (error = clean_stop_take_up(&server->state, &server->sessions, failure)))
 		return error;
+	server->has_served = true;
+	leftovers_load(&server->sessions.leftovers, &server->state, settings->session_timeout_ms);
 	grace_begin(&server->sessions.grace, settings->grace_period_ms, has_lock_record,
 	            &server->sessions.interests);
 	/* When locked memory is short, RDMA has the better use for it. */
@@ -221,6 +225,7 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	pthread_mutex_init(&server->sessions.export_table_mutex, NULL);
 	share_descriptors(server, settings, &config);
 	name_cache_init(&server->name_cache);
+	leftovers_init(&server->sessions.leftovers);
 	interests_init(&server->sessions.interests);
 	lock_queues_init(&server->sessions.lock_queues);
 	watches_init(&server->sessions.watches, main_loop, &server->sessions.interests);
@@ -274,6 +279,9 @@ void server_free(struct server *server)
 	sessions_release_deferred(&server->sessions);
 	workers_free(server->workers);
 	fds_fini();
+	if (server->has_served)
+		clean_stop_record(&server->state, &server->sessions);
+	leftovers_fini(&server->sessions.leftovers);
 	timer_stop(server->main_loop, &server->maintenance_timer);
 	for (unsigned i = 0; i < server->io_thread_count; i++)
 		uring_free(server->io_threads[i].uring);

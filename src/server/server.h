@@ -18,6 +18,7 @@ struct server {
 	struct service *service;
 	struct addresses addresses;
 
+	bool has_served;
 	char *state_dir;
 	struct state state;
 	struct descriptors descriptors;

@@ -1,4 +1,5 @@
 libutil_a_SOURCES += src/util/address.c src/util/address.h
+libutil_a_SOURCES += src/util/archive.c src/util/archive.h
 libutil_a_SOURCES += src/util/base.c src/util/base.h
 libutil_a_SOURCES += src/util/control.c src/util/control.h
 libutil_a_SOURCES += src/util/cursor.h
@@ -13,6 +14,7 @@ libutil_a_SOURCES += src/util/log.c src/util/log.h
 libutil_a_SOURCES += src/util/macros.h
 libutil_a_SOURCES += src/util/spelling.c src/util/spelling.h
 libutil_a_SOURCES += src/util/subnet.c src/util/subnet.h
+libutil_a_SOURCES += src/util/systemd.c src/util/systemd.h
 libutil_a_SOURCES += src/util/units.c src/util/units.h
 libutil_a_SOURCES += src/util/url.c src/util/url.h
 libutil_a_SOURCES += src/util/usage.c src/util/usage.h

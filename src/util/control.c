@@ -181,49 +181,70 @@ static void control_free(struct control *control)
 	free(control);
 }
 
-int control_start(const char *name, const struct control_command *commands, void *owner,
-                  struct control **started, struct failure *failure)
+int control_resume(int listener, const struct control_command *commands, void *owner,
+                   struct control **started, struct failure *failure)
 {
 	struct control *control = xcalloc(1, sizeof(*control));
-	struct control_address own;
-	struct sockaddr_un address;
-	uint64_t salt;
-	int error;
 
-	REQUIRE(strlen(name) < CONTROL_NAME_MAX);
-	random_bytes(&salt, sizeof(salt));
-	snprintf(own.text, sizeof(own.text), "plaitfs/%s/%016" PRIx64 "%016" PRIx64, name,
-	         monotonic_ns(), salt);
 	json_object_seed(0); /* Before there are two threads to do it at once. */
-	*control = (struct control){.commands = commands, .owner = owner, .user = geteuid()};
+	*control = (struct control){
+		.commands = commands, .owner = owner, .user = geteuid(), .listener = listener};
 	control->stop = eventfd(0, EFD_CLOEXEC);
 	control->spare = fcntl(control->stop, F_DUPFD_CLOEXEC, 0);
-	control->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	socklen_t length = socket_address(&address, own.text);
+	int error = control->stop < 0 ? -errno
+	                              : thread_start(&control->thread, "control", serve, control);
 
-	if (control->stop < 0 || control->listener < 0 ||
-	    bind(control->listener, (struct sockaddr *)&address, length) ||
-	    listen(control->listener, SOMAXCONN))
-		error = -errno;
-	else
-		error = thread_start(&control->thread, "control", serve, control);
 	if (error) {
 		control_free(control);
-		return fail(failure, error, "cannot make the control socket: %s",
+		return fail(failure, error, "cannot serve the control socket: %s",
 		            error_text(error));
 	}
 	*started = control;
 	return 0;
 }
 
-void control_stop(struct control *control)
+int control_start(const char *name, const struct control_command *commands, void *owner,
+                  struct control **started, struct failure *failure)
 {
-	if (!control)
-		return;
+	struct control_address own;
+	struct sockaddr_un address;
+	uint64_t salt;
+
+	REQUIRE(strlen(name) < CONTROL_NAME_MAX);
+	random_bytes(&salt, sizeof(salt));
+	snprintf(own.text, sizeof(own.text), "plaitfs/%s/%016" PRIx64 "%016" PRIx64, name,
+	         monotonic_ns(), salt);
+
+	socklen_t length = socket_address(&address, own.text);
+	int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (listener >= 0 && !bind(listener, (struct sockaddr *)&address, length) &&
+	    !listen(listener, SOMAXCONN))
+		return control_resume(listener, commands, owner, started, failure);
+
+	int error = fail(failure, -errno, "cannot make the control socket: %s", error_text(errno));
+
+	if (listener >= 0)
+		close(listener);
+	return error;
+}
+
+int control_suspend(struct control *control)
+{
+	int listener = control->listener;
+
 	eventfd_write(control->stop, 1);
 	pthread_join(control->thread, NULL);
+	control->listener = -1;
 	control_free(control);
+	return listener;
+}
+
+void control_stop(struct control *control)
+{
+	if (control)
+		close(control_suspend(control));
 }
 
 static int newest_first(const void *a, const void *b)

@@ -27,6 +27,10 @@ int control_start(const char *name, const struct control_command *commands, void
                   struct control **control, struct failure *failure);
 /* No command is running once this returns. NULL is allowed. */
 void control_stop(struct control *control);
+/* The same, but it returns the socket, at which callers wait until control_resume() takes it. */
+int control_suspend(struct control *control);
+int control_resume(int listener, const struct control_command *commands, void *owner,
+                   struct control **control, struct failure *failure);
 /* The reply to the bytes of one request. */
 json_t *control_answer(const struct control_command *commands, void *owner, const char *request,
                        size_t length);

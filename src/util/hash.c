@@ -52,6 +52,20 @@ void hash_fini(struct hash *table)
 	*table = (struct hash){0};
 }
 
+void hash_reserve(struct hash *table, size_t count)
+{
+	size_t bucket_count = BUCKETS_MIN;
+
+	while (2 * bucket_count <= count)
+		bucket_count *= 2;
+	resize(table, bucket_count);
+}
+
+void hash_prefetch(const struct hash *table, uint64_t hash)
+{
+	__builtin_prefetch(bucket_of(table, hash), 1);
+}
+
 void hash_insert(struct hash *table, struct hash_link *link, uint64_t hash)
 {
 	if (table->count >= 2 * table->bucket_count)

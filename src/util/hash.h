@@ -18,6 +18,10 @@ struct hash {
 };
 
 void hash_fini(struct hash *table);
+/* Saves an empty table from growing step by step. */
+void hash_reserve(struct hash *table, size_t count);
+/* Starts to fetch the bucket of a table that is not empty, for an insertion a little later. */
+void hash_prefetch(const struct hash *table, uint64_t hash);
 void hash_insert(struct hash *table, struct hash_link *link, uint64_t hash);
 void hash_remove(struct hash *table, struct hash_link *link);
 

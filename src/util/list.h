@@ -90,3 +90,12 @@ static inline void *list_pop_at(struct list *list, size_t offset)
 	     item &&                                                                            \
 	     (after_##item = list_after_at(head, &item->member, offsetof(type, member)), true); \
 	     item = after_##item)
+
+static inline size_t list_length(const struct list *head)
+{
+	size_t count = 0;
+
+	for (const struct list *at = head->next; at != head; at = at->next)
+		count++;
+	return count;
+}

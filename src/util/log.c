@@ -29,6 +29,16 @@ void log_use_syslog(void)
 	log_to_syslog = true;
 }
 
+enum log_level log_get_level(void)
+{
+	return log_threshold;
+}
+
+bool log_uses_syslog(void)
+{
+	return log_to_syslog;
+}
+
 /* The length of the printable character at `text`, or 0. */
 static size_t printable_length(const unsigned char *text)
 {

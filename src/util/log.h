@@ -1,6 +1,8 @@
 /* One line for each event, to stderr or syslog, from any thread. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "util/macros.h"
 
 enum log_level {
@@ -15,6 +17,8 @@ void log_init(const char *program);
 /* Lines less urgent than this are dropped. The default is LOG_LEVEL_INFO. */
 void log_set_level(enum log_level level);
 void log_use_syslog(void);
+enum log_level log_get_level(void);
+bool log_uses_syslog(void);
 
 /* The line passes through text_escape(), so a file name or a peer's words may go in as they are. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

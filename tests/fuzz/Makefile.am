@@ -16,7 +16,7 @@ tests_fuzz_fuzz_config_LDADD = libcli.a $(FUZZ_LIBS)
 check_PROGRAMS += tests/fuzz/fuzz_control
 tests_fuzz_fuzz_control_LDADD = libcli.a $(FUZZ_LIBS)
 tests_fuzz_fuzz_control_LDFLAGS = $(AM_LDFLAGS) \
-	-Wl,--wrap=mount_client,--wrap=mount_interrupt,--wrap=client_session,--wrap=client_get_stats \
+	-Wl,--wrap=mount_client,--wrap=mount_interrupt,--wrap=mount_wake,--wrap=client_problem,--wrap=client_session,--wrap=client_get_stats \
 	-Wl,--wrap=client_rdma_problem,--wrap=session_get_status,--wrap=session_set_policy \
 	-Wl,--wrap=session_set_key,--wrap=session_add_path,--wrap=session_remove_path \
 	-Wl,--wrap=mount_ring_stats,--wrap=session_disconnect_path,--wrap=session_reconnect_path

@@ -24,6 +24,15 @@ MOCK(void, mount_interrupt, struct mount *mount)
 {
 }
 
+MOCK(void, mount_wake, struct mount *mount)
+{
+}
+
+MOCK(const char *, client_problem, struct client *client)
+{
+	return "";
+}
+
 MOCK(struct session *, client_session, struct client *client)
 {
 	return NULL;

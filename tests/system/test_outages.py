@@ -5,12 +5,15 @@ import fcntl
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import fails_with, opened, run, wait_until
+from harness import USER, fails_with, kernel, opened, plaitfs, read_each, run, wait_until
+from harness.faults import frozen
 from harness.load import Load
 from harness.program import Program
+from sharing import LOCK_KINDS, can_lock, give_to_user, lock, requests_for
 
 
 def begin_outage(mount, rails):
@@ -204,3 +207,72 @@ def test_client_that_returns_after_expiry_loses_only_its_locked_files(lab, rails
         program.finish()
     assert (server.directory / "file0").read_bytes() == b""
     assert (server.directory / "file1").read_bytes() == b"still open"
+
+
+@pytest.mark.parametrize("kind", LOCK_KINDS)
+@pytest.mark.parametrize("is_noticed", [True, False], ids=["long outage", "fresh outage"])
+def test_holder_of_a_lock_can_be_killed(server, mount, rails, kind, is_noticed):
+    def hold(pause):
+        fd = os.open(mount / "file", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        lock(fd, kind)
+        os.write(fd, b"the server has this")
+        pause()
+    with Program(hold) as holder:
+        holder.wait()
+        for rail in rails:
+            rail.reset() if is_noticed else rail.cut()
+        holder.process.kill()
+        wait_until(lambda: not holder.process.is_alive(), "the holder to end")
+    for rail in rails:
+        rail.mend()
+    wait_until(lambda: can_lock(server.directory / "file", kind), "the lock to be released", 20)
+
+
+def test_holder_of_a_lock_can_be_killed_while_it_closes(mount, rails):
+    def hold(pause):
+        fd = os.open(mount / "file", os.O_WRONLY | os.O_CREAT)
+        lock(fd, "posix")
+        pause()
+        os.close(fd)
+    with Program(hold) as holder:
+        holder.wait()
+        begin_outage(mount, rails)
+        holder.go_on()
+        wait_until(lambda: "fuse_flush" in Path(f"/proc/{holder.process.pid}/stack").read_text())
+        holder.process.kill()
+        wait_until(lambda: not holder.process.is_alive(), "the holder to end")
+
+
+@pytest.fixture
+def control_file_system():
+    kernel.mount("fusectl", "/sys/fs/fuse/connections", "fusectl")
+    yield
+    kernel.call("umount2", "/sys/fs/fuse/connections", kernel.MNT_DETACH)
+
+
+@pytest.mark.parametrize("user", [pytest.param(None, marks=pytest.mark.also_in_guest), USER],
+                         ids=["root", "user"])
+def test_killed_mount_fails_its_users_though_an_invalidation_waits(lab, user, request):
+    def invalidation_waits():
+        stacks = read_each(f"/proc/{mount.pid}/task", lambda task: (task / "stack").read_text())
+        return "fuse_reverse_inval_entry" in str(stacks)
+    if user:
+        request.getfixturevalue("control_file_system")
+    server = lab.server(directory=lab.disk())
+    (server.directory / "name").touch()
+    if user:
+        give_to_user(server.directory)
+    mount = lab.mount(server, user=user)
+    plaitfs("upgrade", mount, user=user)
+    wait_until(lambda: not requests_for(mount, lambda: run(["stat", mount / "name"], user=user)))
+    server.stop()
+    maker = lab.spawn(["mkdir", mount / "new"], user=user)  # It holds the directory's lock.
+    wait_until(lambda: "fuse_lookup" in Path(f"/proc/{maker.pid}/stack").read_text(), "mkdir")
+    with frozen(server.directory):
+        server.start()  # After which the mount expires every name.
+        wait_until(invalidation_waits, "the invalidation to wait")
+        mount.kill()
+        assert maker.wait() == 1 and not mount.running
+    mount.start()
+    run(["touch", mount / "again"], user=user)
+    assert len(kernel.mounts_under(mount.path)) == 1

@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -229,6 +230,24 @@ def test_no_json_field_or_metric_has_gone_or_changed_its_type(lab):
     names = re.findall(r"^  (\w+)  ", run([OLD / "plaitfs", "--help"]).stdout, re.M)
     assert {name for name in names if "--json" in run([OLD / "plaitfs", name, "--help"]).stdout} \
         == {field.split(":")[0] for field in released if re.match(r"\w+:", field)}
+
+
+def test_mount_of_the_first_release_is_told_that_it_cannot_hand_over(lab, server):
+    mount = lab.mount(server, programs=OLD)
+    result = run([NEW / "plaitfs", "upgrade"], check=False)
+    assert result.returncode == 1 and "release 0.1.0, which cannot hand over" in result.stderr
+    (mount / "file").touch()
+
+
+def test_mount_is_not_handed_to_the_first_release(lab, server):
+    programs = lab.directory()
+    shutil.copy(NEW / "plaitfs", programs)
+    mount = lab.mount(server, programs=programs)
+    (programs / "plaitfs").unlink()
+    shutil.copy(OLD / "plaitfs", programs)
+    result = run([NEW / "plaitfs", "upgrade"], check=False)
+    assert "cannot take over: plaitfs 0.1.0" in result.stderr
+    (mount / "file").touch()
 
 
 def test_reports_of_a_dead_mount_keep_their_fields(mount):

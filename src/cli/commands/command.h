@@ -54,7 +54,10 @@ struct command {
 
 extern const struct command bench_command, clients_command, doctor_command, evict_command,
 	keygen_command, metrics_command, mount_command, mount_helper_command, path_command,
-	set_command, status_command, top_command, umount_command;
+	set_command, status_command, top_command, umount_command, upgrade_command;
+
+struct mounted;
+int unmount_lazily(const struct mounted *mounted);
 
 /* Parses the arguments after argv[0] and runs the command, under the name in `invocation`. */
 int command_run(const struct command *command, struct invocation *invocation, int argc,

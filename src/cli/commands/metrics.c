@@ -184,6 +184,8 @@ static void add_mount(json_t *metrics, const struct mounted *mounted)
 
 	json_set_text(scope.labels, "source", mounted->source);
 	add_sample(&scope, "up", "", "Whether the mount's process answers.", json_integer(up));
+	add_sample(&scope, "usable", "", "Whether it answers, and the server knows its files.",
+	           json_integer(up && !*json_get_text(status, "problem")));
 	if (up) {
 		add_sample(&scope, "rdma_in_use", "", "Whether an RDMA path is connected.",
 		           json_integer(!*json_get_text(status, "rdma_problem")));

@@ -1,104 +1,29 @@
 /* plaitfs mount and mount.plaitfs: everything that can be checked is checked, and then one process
- * connects, mounts, and serves the mount until it is unmounted or signalled. */
-#include <signal.h>
+ * connects, mounts, and serves the mount. */
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "cli/commands/background.h"
 #include "cli/commands/command.h"
-#include "cli/control/agent.h"
+#include "cli/commands/serve.h"
 #include "cli/control/mounts.h"
 #include "cli/options.h"
 #include "util/keyfile.h"
 
-static struct mount *_Atomic running;
-static volatile sig_atomic_t interrupted;
-
-static void interrupt(int number)
+/* Asking the mount itself could hang, unless its process has ended. */
+static bool is_dead(const struct mounted *mounted)
 {
-	struct mount *mount = running;
+	struct failure ignored;
+	struct statfs space;
 
-	interrupted = true;
-	if (mount)
-		mount_interrupt(mount);
+	return mounted_is_ours(mounted) &&
+	       mounted_call(mounted, json_pack("{ss}", "command", "status"), NULL, NULL,
+	                    &ignored) == -ECONNREFUSED &&
+	       statfs(mounted->directory, &space) && errno == ENOTCONN;
 }
 
-static void handle_signals(void)
-{
-	const struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART};
-	sigset_t none;
-
-	sigaction(SIGINT, &action, NULL);
-	sigaction(SIGTERM, &action, NULL);
-	if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* unless under nohup */
-		sigaction(SIGHUP, &action, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL); /* autofs runs its helpers with signals blocked. */
-}
-
-/* Someone who names only TCP paths does not need telling. */
-static void note_missing_rdma(struct client *client, const struct client_config *config,
-                              struct failure *note)
-{
-	bool wanted = config->discover;
-
-	*note->text = '\0';
-	for (unsigned i = 0; i < config->path_count; i++)
-		wanted |= config->paths[i].scheme == SCHEME_RDMA;
-	if (!wanted)
-		return;
-	client_rdma_problem(client, note);
-	if (*note->text) {
-		failure_set(note, "mounted over TCP, not RDMA: %s", note->text);
-		log_warning("%s", note->text);
-	}
-}
-
-static int start(struct agent *agent, struct failure *failure)
-{
-	int error = mount_new(agent->config, &agent->mount, failure);
-
-	if (error) {
-		agent->mount = NULL;
-		return error;
-	}
-	running = agent->mount;
-	error = mount_start(agent->mount, failure);
-	error = error ? error : agent_start(agent, failure);
-	return !error && interrupted ? fail(failure, -EINTR, "interrupted") : error;
-}
-
-/* `report_fd` is -1 in the foreground. */
-static int serve(const struct mount_config *config, int report_fd)
-{
-	struct agent agent = {.config = config};
-	struct failure message;
-
-	handle_signals();
-
-	int error = start(&agent, &message);
-
-	if (error) {
-		log_error("%s", message.text);
-	} else {
-		log_info("mounted %s on %s", config->source, config->directory);
-		note_missing_rdma(mount_client(agent.mount), &config->client, &message);
-	}
-	/* If the user gave up waiting, they expect no mount. */
-	if (report_fd >= 0 && !background_report(report_fd, !error, message.text))
-		error = -EPIPE;
-	if (!error)
-		mount_wait(agent.mount);
-	agent_stop(&agent);
-	running = NULL;
-	if (agent.mount && mount_free(agent.mount))
-		return EXIT_FAILURE;
-	if (!error)
-		log_info("unmounted %s", config->directory);
-	return error ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-static int find_directory(const char *given, char **directory, struct failure *failure)
+static int find_directory(const char *given, bool is_fake, char **directory,
+                          struct failure *failure)
 {
 	struct mounts mounts;
 	struct stat status;
@@ -109,6 +34,10 @@ static int find_directory(const char *given, char **directory, struct failure *f
 	*directory = mounts_resolve(&mounts, given);
 
 	const struct mounted *taken = mounts_at(&mounts, *directory);
+
+	if (taken && !is_fake && is_dead(taken) && !unmount_lazily(taken))
+		taken = NULL;
+
 	char *real = taken ? NULL : realpath(*directory, NULL);
 
 	if (taken)
@@ -141,7 +70,8 @@ static int prepare(const struct invocation *invocation, struct options *options,
 	                       &failure))
 		return usage_error(invocation->name, "%s", failure.text);
 	options->mount.read_only |= stays_read_only;
-	if (find_directory(invocation->operands[1], directory, &failure))
+	if (find_directory(invocation->operands[1], invocation->flags & FLAG_FAKE, directory,
+	                   &failure))
 		return command_failed(&failure);
 	options->mount.directory = *directory;
 
@@ -174,7 +104,7 @@ static int run(const struct invocation *invocation)
 	if (status == GO_ON && !(invocation->flags & FLAG_FOREGROUND))
 		status = background_start(&report_fd);
 	if (status == GO_ON)
-		status = serve(&options.mount, report_fd);
+		status = serve_mount(&options.mount, report_fd);
 	options_fini(&options);
 	free(directory);
 	return status;

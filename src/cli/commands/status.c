@@ -53,13 +53,17 @@ static void print_status(struct page *page, const json_t *status)
 		page_line(page, STYLE_BAD, "%s", json_get_text(status, "error"));
 		return;
 	}
-	page_line(page, STYLE_PLAIN, "policy %s, lanes %ju, queue depth %ju, cache %s%s",
+	page_line(page, STYLE_PLAIN,
+	          "version %s, policy %s, lanes %ju, queue depth %ju, cache %s%s",
+	          json_object_get(status, "version") ? json_get_text(status, "version") : "0.1.0",
 	          json_get_text(status, "policy"), (uintmax_t)json_get_count(status, "lanes"),
 	          (uintmax_t)json_get_count(status, "queue_depth"), json_get_text(status, "cache"),
 	          json_is_true(json_object_get(status, "read_only")) ? ", read-only" : "");
 	print_paths(page, json_object_get(status, "paths"));
 	print_rings(page, status);
-	if (!status_is_connected(status))
+	if (*json_get_text(status, "problem"))
+		page_line(page, STYLE_BAD, "Unusable: %s.", json_get_text(status, "problem"));
+	else if (!status_is_connected(status))
 		page_line(page, STYLE_BAD, "No path is up. %s of writes are waiting.",
 		          format_size((double)pending, size));
 	else if (*json_get_text(status, "rdma_problem"))

@@ -169,3 +169,8 @@ const struct command umount_command = {
 	.most_operands = 1,
 	.run = run,
 };
+
+int unmount_lazily(const struct mounted *mounted)
+{
+	return geteuid() ? unmount_as_user(mounted, true) : unmount_as_root(mounted, FLAG_LAZY);
+}

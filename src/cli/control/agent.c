@@ -128,6 +128,16 @@ static void describe_calls(json_t *reply, const struct client_stats *stats)
 	json_object_set_new(reply, "running", running);
 }
 
+static void describe_program(json_t *reply, const struct agent *agent)
+{
+	bool is_upgrading = agent->is_upgrading;
+
+	json_set_text(reply, "version", PACKAGE_VERSION);
+	json_set_count(reply, "upgrades", agent->upgrades);
+	json_object_set_new(reply, "upgrading", json_boolean(is_upgrading));
+	json_set_text(reply, "upgrade_problem", is_upgrading ? "" : agent->upgrade_problem.text);
+}
+
 static int run_status(void *owner, const json_t *request, json_t *reply, struct failure *failure)
 {
 	const struct agent *agent = owner;
@@ -144,6 +154,8 @@ static int run_status(void *owner, const json_t *request, json_t *reply, struct 
 	json_set_count(reply, "pid", (uint64_t)getpid());
 	json_object_set_new(reply, "read_only", json_boolean(agent->config->read_only));
 	json_set_text(reply, "rdma_problem", rdma_problem.text);
+	json_set_text(reply, "problem", client_problem(client));
+	describe_program(reply, agent);
 	describe_session(reply, &session);
 	describe_cache(reply, &stats);
 	describe_calls(reply, &stats);
@@ -248,8 +260,20 @@ static int run_quit(void *owner, const json_t *request, json_t *reply, struct fa
 	return 0;
 }
 
+/* The command learns the outcome from the status. */
+static int run_upgrade(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+{
+	struct agent *agent = owner;
+
+	if (atomic_exchange(&agent->is_upgrading, true))
+		return fail(failure, -EBUSY, "it is being upgraded already");
+	mount_wake(agent->mount);
+	return 0;
+}
+
 const struct control_command agent_commands[] = {
-	{"status", run_status}, {"set", run_set}, {"path", run_path}, {"quit", run_quit}, {0},
+	{"status", run_status}, {"set", run_set},         {"path", run_path},
+	{"quit", run_quit},     {"upgrade", run_upgrade}, {0},
 };
 
 int agent_start(struct agent *agent, struct failure *failure)

@@ -1,4 +1,4 @@
-/* The mount's end of its control socket: "status", "set", "path" and "quit". */
+/* The mount's end of its control socket: "status", "set", "path", "upgrade" and "quit". */
 #pragma once
 
 #include "fuse/mount.h"
@@ -8,6 +8,12 @@ struct agent {
 	struct mount *mount;
 	const struct mount_config *config;
 	struct control *control;
+
+	/* While `is_upgrading`, the rest is the main thread's. */
+	atomic_bool is_upgrading;
+	const char *program; /* the file that this process was started from */
+	uint64_t upgrades;
+	struct failure upgrade_problem; /* of the last attempt, or empty */
 };
 
 /* Their owner is a struct agent. */

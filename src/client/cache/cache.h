@@ -205,3 +205,16 @@ bool cache_path_is_in_doubt(struct client *client, struct node *node, uint64_t s
 bool cache_links_are_in_doubt(struct client *client, const struct node *locked, uint64_t slack_ns);
 /* Nor will they afterwards, since that call is about to have its second try. */
 void cache_excuse_links(struct node *locked);
+
+/* For an upgrade. */
+
+/* Lets no invalidation start, and returns whether those under way have ended by the deadline. */
+bool cache_hold_invalidations(struct client *client, uint64_t deadline_ns);
+void cache_release_invalidations(struct client *client);
+void cache_carry_node(struct archive *archive, struct client *client, struct node *node);
+/* Carries the open node that follows `last`, or with NULL the first. Returns it, or NULL. */
+struct node *cache_carry_open_node(struct archive *archive, struct client *client,
+                                   struct node *last);
+void cache_carry(struct archive *archive, struct client *client);
+/* After loading, once there is a kernel. */
+void cache_resume(struct client *client);

@@ -44,6 +44,8 @@ struct cache {
 	/* Threads that may be waiting for a page. An unmount waits for them, and every later
 	 * invalidation for the unmount, so meanwhile a lane must make none itself. */
 	unsigned dropping;
+	unsigned invalidators; /* threads at work */
+	bool is_held;          /* so none may start */
 	struct {
 		struct queued *first, *last;
 	} queues[WORK_KIND_COUNT];
@@ -214,6 +216,8 @@ uint64_t delays_run(struct client *client);
 /* Whether the kernel has been told to drop anything of the node since then. */
 bool was_invalidated(struct client *client, const struct node *node, uint64_t since);
 void invalidations_free(struct client *client);
+/* While no thread works on any. */
+void invalidations_carry(struct archive *archive, struct client *client);
 
 /* changes.c */
 
@@ -240,6 +244,7 @@ bool retries_forbid_missing_name(struct client *client, const struct node *paren
 /* For the part of the write that open->read has crossed. */
 void patches_add(struct open_node *open, struct extent write, const char *bytes);
 void patches_drop(struct open_node *open, struct extent extent);
+void patches_carry(struct archive *archive, struct open_node *open);
 
 /* xattrs.c */
 

@@ -499,7 +499,13 @@ void client_invalidate(struct client *client)
 	struct cache *cache = client->cache;
 
 	client_lock(client);
-	if (cache->kernel && !has_work(cache))
+	if (cache->is_held) {
+		cache->is_woken = false;
+		client_unlock(client);
+		return;
+	}
+	cache->invalidators++;
+	if (cache->kernel && !has_work(cache) && !client->is_pausing)
 		sweep_continue(client);
 
 	/* In turns, so that neither kind starves the other. */
@@ -513,9 +519,92 @@ void client_invalidate(struct client *client)
 
 	/* Another thread goes on with the rest, in case this one has to wait. */
 	cache->is_woken = false;
-	if (has_work(cache) || cache->sweep_passes_left)
+	if (has_work(cache) || (cache->sweep_passes_left && !client->is_pausing))
 		invalidations_wake(client);
 	if (node)
 		(kind == WORK_NAME ? take_names : take_inode)(client, node);
+	if (!--cache->invalidators && cache->is_held)
+		pthread_cond_broadcast(&client->changed);
 	client_unlock(client);
+}
+
+bool cache_hold_invalidations(struct client *client, uint64_t deadline_ns)
+{
+	client->cache->is_held = true;
+	while (client->cache->invalidators &&
+	       condition_wait_until(&client->changed, &client->lock, deadline_ns))
+		;
+	return !client->cache->invalidators;
+}
+
+void cache_release_invalidations(struct client *client)
+{
+	client->cache->is_held = false;
+	invalidations_wake(client);
+}
+
+static void save_queue(struct archive *archive, const struct queued *item, enum work_kind kind)
+{
+	for (; item; item = item->next) {
+		archive_put(archive, item->node->id);
+		archive_put(archive, kind);
+		archive_put(archive, cached(item->node)->due[kind]);
+	}
+}
+
+static void load_work(struct archive *archive, struct client *client, struct node *node)
+{
+	bool is_name = archive_get(archive) == WORK_NAME;
+	unsigned parts = (unsigned)archive_get(archive);
+
+	if (is_name) {
+		schedule_name(client, node, parts);
+	} else {
+		cached(node)->due[WORK_INODE] |= parts;
+		schedule_inode(client, node);
+	}
+}
+
+static void carry_delays(struct archive *archive, struct client *client, enum delay_kind which)
+{
+	struct list *delays = &client->cache->delays[which], *at = delays->next;
+
+	for (size_t count = archive_count(archive, list_length(delays)); count; count--) {
+		struct delay *delay = archive->is_loading ? xcalloc(1, sizeof(*delay))
+		                                          : container_of(at, struct delay, link);
+
+		if (archive->is_loading) {
+			list_append(delays, &delay->link);
+			client->cache->placeholders += which == DELAY_GRANT;
+		}
+		at = delay->link.next;
+		if (!node_carry_reference(archive, client, &delay->node))
+			return;
+		archive_time(archive, &delay->due_ns);
+		ARCHIVE(archive, delay->parts);
+		/* Work that is being put off is in no queue. */
+		ARCHIVE(archive, cached(delay->node)->due[WORK_INODE]);
+	}
+}
+
+void invalidations_carry(struct archive *archive, struct client *client)
+{
+	struct cache *cache = client->cache;
+
+	if (archive->is_loading) {
+		for (uint64_t id; (id = archive_get(archive));) {
+			struct node *node =
+				ids_find(&client->node_ids, id, offsetof(struct node, id));
+
+			if (archive_expect(archive, node))
+				load_work(archive, client, node);
+		}
+	} else {
+		save_queue(archive, cache->queues[WORK_INODE].first, WORK_INODE);
+		for (const struct queued *at = cache->queues[WORK_NAME].first; at; at = at->next)
+			save_queue(archive, cached(at->node)->waiting_names, WORK_NAME);
+		archive_put(archive, 0);
+	}
+	for (enum delay_kind which = 0; which < DELAY_COUNT; which++)
+		carry_delays(archive, client, which);
 }

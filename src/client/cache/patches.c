@@ -60,3 +60,25 @@ void cache_patch_pages(struct node *node, struct extent pages, char *bytes)
 			       patch->bytes + (start - patch->extent.start), end - start);
 	}
 }
+
+void patches_carry(struct archive *archive, struct open_node *open)
+{
+	size_t count = archive_count(archive, list_length(&open->patches));
+	struct list *at = open->patches.next;
+
+	for (size_t i = 0; i < count; i++) {
+		struct patch *patch = archive->is_loading
+		                              ? xcalloc(1, sizeof(*patch) + SMALLEST_PAGE)
+		                              : container_of(at, struct patch, link);
+
+		if (archive->is_loading)
+			list_append(&open->patches, &patch->link);
+		at = patch->link.next;
+		ARCHIVE(archive, patch->extent.start);
+		ARCHIVE(archive, patch->extent.end);
+		if (archive_expect(archive,
+		                   patch->extent.end - patch->extent.start <= SMALLEST_PAGE))
+			archive_bytes(archive, patch->bytes,
+			              patch->extent.end - patch->extent.start);
+	}
+}

@@ -13,6 +13,7 @@ struct retry {
 	struct hash_link by_thread;
 	struct list link;
 	uint64_t until_ns;
+	uint32_t tid;
 
 	/* The ESTALE may have been for a call that needs no checks, such as stat, and then the
 	 * thread's next open is a first try. So that it walks afresh too, it is granted no names.
@@ -77,6 +78,7 @@ static struct retry *find_or_add(struct client *client, uint32_t tid)
 	retry = find_any(client, tid);
 	if (!retry) {
 		retry = xcalloc(1, sizeof(*retry));
+		retry->tid = tid;
 		hash_insert(&client->cache->retries, &retry->by_thread, hash_number(tid));
 	}
 	retry->until_ns = now_ns(client) + RECORD_LIFE_NS;
@@ -87,7 +89,7 @@ static struct retry *find_or_add(struct client *client, uint32_t tid)
 
 static uint64_t place_of(const struct node *parent, struct span name)
 {
-	return hash_bytes(parent->id, name.at, name.length);
+	return hash_bytes_stable(parent->id, name.at, name.length);
 }
 
 static uint64_t *missed_until_ns(struct client *client, uint64_t place)
@@ -250,4 +252,42 @@ int retries_take_error(struct client *client, uint32_t tid, uint32_t uid, const 
 	/* Threads with no id share the record, and any of them may be the one that was refused. */
 	retry->denied_id = tid ? 0 : node->id;
 	return retry->error;
+}
+
+/* A second try that was taken for a first would be refused again, and the kernel makes no third. */
+void retries_carry(struct archive *archive, struct client *client)
+{
+	struct cache *cache = client->cache;
+	size_t count = archive_count(archive, cache->retries.count);
+	struct list *at = cache->retries_by_age.next;
+
+	for (size_t i = 0; i < count; i++) {
+		struct retry *retry =
+			archive->is_loading ? NULL : container_of(at, struct retry, link);
+		uint32_t tid = retry ? retry->tid : 0;
+
+		at = retry ? at->next : at;
+		ARCHIVE(archive, tid);
+		if (!retry)
+			retry = find_or_add(client, tid);
+		archive_time(archive, &retry->until_ns);
+		ARCHIVE(archive, retry->is_unsure);
+		ARCHIVE(archive, retry->is_expected);
+		ARCHIVE(archive, retry->was_checked);
+		ARCHIVE(archive, retry->refused_id);
+		ARCHIVE(archive, retry->place);
+		ARCHIVE(archive, retry->found_ino);
+		ARCHIVE(archive, retry->found_size);
+		archive_time(archive, &retry->missed_ns);
+		ARCHIVE(archive, retry->is_missing);
+		ARCHIVE(archive, retry->was_cached);
+		ARCHIVE(archive, retry->has_repeated);
+		ARCHIVE(archive, retry->has_passed_directory);
+		ARCHIVE(archive, retry->may_be_another);
+		ARCHIVE(archive, retry->denied_id);
+		ARCHIVE(archive, retry->denied_uid);
+		ARCHIVE(archive, retry->error);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(cache->missed_until_ns); i++)
+		archive_time(archive, &cache->missed_until_ns[i]);
 }

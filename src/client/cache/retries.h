@@ -39,3 +39,5 @@ struct node *retries_defer_error(struct client *client, uint32_t tid, uint32_t u
                                  struct node *parent, struct span name, int error,
                                  struct entry *entry);
 int retries_take_error(struct client *client, uint32_t tid, uint32_t uid, const struct node *node);
+
+void retries_carry(struct archive *archive, struct client *client);

@@ -16,6 +16,7 @@ struct recovery {
 	unsigned epoch;
 	struct held *locks;
 	size_t lock_count, next_lock;
+	bool has_searched;
 };
 
 static void recovery_free(struct recovery *recovery)
@@ -81,6 +82,22 @@ static struct call *new_step(struct recovery *recovery, enum op op)
 	return call;
 }
 
+/* A file that was opened with no request is first opened here. */
+static void open_again(struct recovery *recovery)
+{
+	struct file *file = recovery->file;
+	struct call *call = new_step(recovery, file->ticket_length ? OP_RECLAIM : OP_OPEN);
+
+	call_set_node(call, call->request.op, file->node);
+	call->request.ticket = span_of(file->ticket, file->ticket_length);
+	call->request.flags = !file->ticket_length     ? file->access
+	                      : recovery->has_searched ? RECLAIM_SEARCH
+	                                               : 0;
+	for (size_t i = 0; i < recovery->lock_count; i++)
+		call->request.flags |= recovery->locks[i].is_doubtful ? 0 : RECLAIM_LOCKED;
+	call_start(call);
+}
+
 /* A dead file can unlock nothing, so the locks that it did get back would outlive it. */
 static void give_back_locks(struct recovery *recovery)
 {
@@ -106,6 +123,12 @@ static void step_done(struct call *call)
 
 	if ((!call->error || call->error == -EIO) && begin_again_if_overtaken(recovery))
 		return;
+	if (call->error == -ESTALE && call->request.op == OP_RECLAIM && !recovery->has_searched &&
+	    (call->lane->features & FEATURE_SEARCH)) {
+		recovery->has_searched = true;
+		open_again(recovery);
+		return;
+	}
 	if (call->error) {
 		if (!call->unsure)
 			give_back_locks(recovery);
@@ -147,16 +170,7 @@ static void begin(struct client_lane *lane, struct file *file)
 	recovery->locks = held_copy(file->node->activity, file, &recovery->lock_count);
 	file->was_sent = true;
 	client_unlock(lane->client);
-
-	/* A file that was opened with no request is first opened here. */
-	struct call *call = new_step(recovery, file->ticket_length ? OP_RECLAIM : OP_OPEN);
-
-	call_set_node(call, call->request.op, file->node);
-	call->request.ticket = span_of(file->ticket, file->ticket_length);
-	call->request.flags = file->ticket_length ? 0 : file->access;
-	for (size_t i = 0; i < recovery->lock_count; i++)
-		call->request.flags |= recovery->locks[i].is_doubtful ? 0 : RECLAIM_LOCKED;
-	call_start(call);
+	open_again(recovery);
 }
 
 void recover_file(struct call *call, struct file *file)
@@ -284,7 +298,11 @@ static struct file **note_incarnation(struct client *client, const struct server
 		         (unsigned long long)client->file_count);
 		if (memcmp(&identity->boot, &client->server.boot, sizeof(identity->boot)) != 0)
 			note_reboot(client);
+		if (!net_id_equal(&identity->server, &client->first_server))
+			log_error("%s", SERVER_WAS_REPLACED);
 		cache_all_changed(client);
+	} else {
+		client->first_server = identity->server;
 	}
 	client->server = *identity;
 	list_for_each(file, &client->files, struct file, link) {

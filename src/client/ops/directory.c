@@ -203,3 +203,32 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
 	client_unlock(client);
 	return node;
 }
+
+/* The kernel says where a listing goes on, so no batch is carried. */
+void directories_carry(struct archive *archive, struct client *client)
+{
+	ids_carry(archive, &client->directory_ids);
+
+	size_t count = archive_count(archive, list_length(&client->directories));
+
+	if (!archive->is_loading) {
+		list_for_each(directory, &client->directories, struct directory, link) {
+			archive_put(archive, directory->fh);
+			node_carry_reference(archive, client, &directory->node);
+		}
+		return;
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct directory *directory = xcalloc(1, sizeof(*directory));
+
+		directory->fh = archive_get(archive);
+		if (!node_carry_reference(archive, client, &directory->node) ||
+		    !archive_expect(archive, ids_restore(&client->directory_ids, &directory->fh))) {
+			free(directory);
+			return;
+		}
+		list_append(&client->directories, &directory->link);
+		cache_opened(&client->lanes[0], directory->node);
+	}
+	ids_restored(&client->directory_ids);
+}

@@ -27,3 +27,5 @@ void directory_pause(struct client *client, struct directory *directory);
  * be cached. NULL if it came without attributes, or they have been overtaken. */
 struct node *directory_look_up(struct client_lane *lane, struct directory *directory,
                                struct listed *listed);
+
+void directories_carry(struct archive *archive, struct client *client);

@@ -130,6 +130,11 @@ void client_flush(struct call *call, struct file *file, uint64_t lock_owner)
 	call_take_turn(call);
 }
 
+bool flush_awaits_absent_server(const struct call *call)
+{
+	return !list_is_empty(&call->children) && !lane_usable_paths(call->lane->net);
+}
+
 static bool fsync_at_turn(struct call *call)
 {
 	client_lock(call->lane->client);

@@ -22,6 +22,8 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 /* What closing a descriptor does: waits for the file's writes, and drops this owner's byte locks.
  */
 void client_flush(struct call *call, struct file *file, uint64_t lock_owner);
+/* Whether the server has had its writes, and only an outage holds it up. */
+bool flush_awaits_absent_server(const struct call *call);
 void client_fsync(struct call *call, struct file *file, bool data_only);
 void client_fsync_directory(struct call *call, struct node *node, bool data_only);
 

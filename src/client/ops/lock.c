@@ -51,7 +51,12 @@ static void stop_waiting(struct call *call)
 
 static void retry_due(struct timer *timer)
 {
-	stop_waiting(container_of(timer, struct call, timer));
+	struct call *call = container_of(timer, struct call, timer);
+
+	if (call->lane->client->is_pausing)
+		timer_start(call->lane->loop, timer, RETRY_MAX_NS);
+	else
+		stop_waiting(call);
 }
 
 /* With the client's lock held. */

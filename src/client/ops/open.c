@@ -141,6 +141,7 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 
 void client_release(struct client_lane *lane, struct file *file)
 {
+	file->is_released = true;
 	lock_release_file(lane, file);
 	file_put(lane, file);
 }

@@ -131,7 +131,8 @@ static void keep_up(struct post *post)
 		timer_stop(loop, &client->upkeep_timer);
 	else
 		timer_start(loop, &client->upkeep_timer, due_ns - MIN(due_ns, loop_now_ns(loop)));
-	while (!client->closing && client->refreshes < REFRESHES_MAX && start_next(client))
+	while (!client->closing && !client->is_pausing && client->refreshes < REFRESHES_MAX &&
+	       start_next(client))
 		;
 }
 

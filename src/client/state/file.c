@@ -26,7 +26,8 @@ void file_attach(struct client *client, struct file *file, struct node *node)
 	file->node = node_get(node);
 	list_append(&activity_get(node)->files, &file->node_link);
 	list_append(&client->files, &file->link);
-	ids_add(&client->file_ids, &file->fh);
+	if (!file->fh)
+		ids_add(&client->file_ids, &file->fh);
 	client->file_count++;
 }
 
@@ -113,4 +114,29 @@ struct file *client_file(struct client *client, uint64_t fh)
 	client_unlock(client);
 	REQUIRE(file);
 	return file;
+}
+
+bool file_carry_pointer(struct archive *archive, struct client *client, struct file **file)
+{
+	if (archive->is_loading)
+		*file = ids_find(&client->file_ids, archive_get(archive),
+		                 offsetof(struct file, fh));
+	else
+		archive_put(archive, (*file)->fh);
+	return archive_expect(archive, *file);
+}
+
+void caller_carry(struct archive *archive, struct caller *caller)
+{
+	ARCHIVE(archive, caller->uid);
+	ARCHIVE(archive, caller->gid);
+
+	size_t count = archive_count(archive, caller->group_count);
+
+	if (archive->is_loading) {
+		caller->group_count =
+			archive_expect(archive, count <= GROUPS_MAX) ? (uint32_t)count : 0;
+		caller->groups = count ? xcalloc(count, sizeof(uint32_t)) : NULL;
+	}
+	archive_bytes(archive, (void *)caller->groups, caller->group_count * sizeof(uint32_t));
 }

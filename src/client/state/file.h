@@ -25,10 +25,11 @@ struct file {
 	bool recovering;
 	struct list recovery_waiters;
 
-	bool dead;      /* it could not be had back, or its locks could not */
-	bool closed;    /* a descriptor of it was closed since it last took a lock */
-	bool near_full; /* so its writes wait for the server */
-	int error;      /* the first of a write that was answered early */
+	bool dead;        /* it could not be had back, or its locks could not */
+	bool closed;      /* a descriptor of it was closed since it last took a lock */
+	bool is_released; /* by the user, though a ring may still have it */
+	bool near_full;   /* so its writes wait for the server */
+	int error;        /* the first of a write that was answered early */
 
 	uint64_t written_ns; /* when a small write last had its turn */
 	uint64_t version;    /* of the contents at the open, until cache_file_used() */
@@ -55,6 +56,11 @@ void file_store_ticket(struct file *file, struct span ticket);
 int file_write_error(struct file *file);
 /* The lane's server has taken bytes that are not on its disk yet. */
 void file_note_unsynced(struct client_lane *lane, struct file *file);
+
+/* Loading takes no reference. Returns whether all is well. */
+bool file_carry_pointer(struct archive *archive, struct client *client, struct file **file);
+/* Loading allocates the groups. */
+void caller_carry(struct archive *archive, struct caller *caller);
 
 /* The rest take the lock. */
 

@@ -39,11 +39,16 @@ void ids_add(struct ids *ids, uint64_t *id)
 	slot_of(ids, index)->id = id;
 }
 
+static void make_free(struct ids *ids, uint32_t index)
+{
+	slot_of(ids, index)->free = (uintptr_t)ids->first_free << 1 | FREE;
+	ids->first_free = index;
+}
+
 void ids_remove(struct ids *ids, uint64_t id)
 {
 	REQUIRE(ids_find(ids, id, 0));
-	slot_of(ids, id)->free = (uintptr_t)ids->first_free << 1 | FREE;
-	ids->first_free = (uint32_t)id;
+	make_free(ids, (uint32_t)id);
 }
 
 void *ids_find(const struct ids *ids, uint64_t id, size_t offset)
@@ -61,4 +66,31 @@ void *ids_at(const struct ids *ids, uint32_t index, size_t offset)
 	const union id_slot *slot = slot_of(ids, index);
 
 	return slot->free & FREE ? NULL : (char *)slot->id - offset;
+}
+
+void ids_carry(struct archive *archive, struct ids *ids)
+{
+	ARCHIVE(archive, ids->count);
+	ARCHIVE(archive, ids->generation);
+	if (!archive->is_loading)
+		return;
+	ids->capacity = MAX(ids->count, SLOTS_MIN);
+	ids->slots = xmalloc(ids->capacity * sizeof(*ids->slots));
+	for (uint32_t i = 0; i < ids->count; i++)
+		ids->slots[i].free = FREE;
+}
+
+bool ids_restore(struct ids *ids, uint64_t *id)
+{
+	if (!(uint32_t)*id || (uint32_t)*id > ids->count || !(slot_of(ids, *id)->free & FREE))
+		return false;
+	slot_of(ids, *id)->id = id;
+	return true;
+}
+
+void ids_restored(struct ids *ids)
+{
+	for (uint32_t index = ids->count; index; index--)
+		if (slot_of(ids, index)->free & FREE)
+			make_free(ids, index);
 }

@@ -50,6 +50,27 @@ void node_put(struct client *client, struct node *node)
 	}
 }
 
+struct node *node_new(struct client *client, uint64_t ino, uint16_t type, struct span handle,
+                      size_t name_length)
+{
+	char *memory = xcalloc(1, client->node_private_size + offsetof(struct node, handle) +
+	                                  handle.length + name_length + 1);
+	struct node *node = (void *)(memory + client->node_private_size);
+
+	node->ino = ino;
+	node->type = type;
+	node->references = 1;
+	node->handle_length = (uint8_t)handle.length;
+	node->name_room = (uint8_t)name_length;
+	memcpy(node->handle, handle.at, handle.length);
+	return node;
+}
+
+void node_prefetch_place(struct client *client, const struct node *parent, struct span name)
+{
+	hash_prefetch(&client->nodes_by_name, name_hash(parent, name));
+}
+
 struct node *node_look_up(struct client *client, const struct entry *entry, struct span name)
 {
 	uint64_t ino = entry->attributes.ino;
@@ -61,18 +82,10 @@ struct node *node_look_up(struct client *client, const struct entry *entry, stru
 		}
 	}
 
-	char *memory = xcalloc(1, client->node_private_size + offsetof(struct node, handle) +
-	                                  entry->handle.length + name.length + 1);
-	struct node *node = (void *)(memory + client->node_private_size);
+	struct node *node = node_new(client, ino, type, entry->handle, name.length);
 
-	node->ino = ino;
-	node->type = type;
 	node->lookups = 1;
-	node->references = 1;
 	ids_add(&client->node_ids, &node->id);
-	node->handle_length = (uint8_t)entry->handle.length;
-	node->name_room = (uint8_t)name.length;
-	memcpy(node->handle, entry->handle.at, entry->handle.length);
 	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
 	return node;
 }
@@ -91,6 +104,15 @@ void node_unplace(struct client *client, struct node *node)
 		node_put(client, detach(client, node));
 }
 
+void node_set_place(struct client *client, struct node *node, struct node *parent, struct span name)
+{
+	node->parent = parent;
+	node->name = name.length <= node->name_room ? name_room(node) : xmalloc(name.length + 1);
+	memcpy(node->name, name.at, name.length);
+	node->name[name.length] = '\0';
+	hash_insert(&client->nodes_by_name, &node->by_name, name_hash(parent, name));
+}
+
 bool node_place(struct client *client, struct node *node, struct node *parent, struct span name)
 {
 	struct node *there = node_at(client, parent, name);
@@ -106,11 +128,7 @@ bool node_place(struct client *client, struct node *node, struct node *parent, s
 	node_get(parent);
 	node_unplace(client, there);
 	node_put(client, detach(client, node));
-	node->parent = parent;
-	node->name = name.length <= node->name_room ? name_room(node) : xmalloc(name.length + 1);
-	memcpy(node->name, name.at, name.length);
-	node->name[name.length] = '\0';
-	hash_insert(&client->nodes_by_name, &node->by_name, name_hash(parent, name));
+	node_set_place(client, node, parent, name);
 	return true;
 }
 
@@ -134,6 +152,18 @@ void activity_put(struct node *node)
 	REQUIRE(list_is_empty(&node->activity->held));
 	free(node->activity);
 	node->activity = NULL;
+}
+
+bool node_carry_reference(struct archive *archive, struct client *client, struct node **node)
+{
+	if (!archive->is_loading) {
+		archive_put(archive, (*node)->id);
+		return true;
+	}
+	*node = ids_find(&client->node_ids, archive_get(archive), offsetof(struct node, id));
+	if (*node)
+		node_get(*node);
+	return archive_expect(archive, *node);
 }
 
 static void free_node(struct hash_link *link, void *client)

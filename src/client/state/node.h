@@ -61,6 +61,9 @@ static inline struct node *node_get(struct node *node)
 /* Takes NULL. */
 void node_put(struct client *client, struct node *node);
 
+/* With one reference, and in no table yet. */
+struct node *node_new(struct client *client, uint64_t ino, uint16_t type, struct span handle,
+                      size_t name_length);
 /* Finds or makes the node, and counts a lookup. It is likely to be placed at `name`. */
 struct node *node_look_up(struct client *client, const struct entry *entry, struct span name);
 struct node *node_at(struct client *client, const struct node *parent, struct span name);
@@ -70,12 +73,18 @@ struct node *node_at(struct client *client, const struct node *parent, struct sp
 
 /* Unplaces whatever was there. Returns false if that would put a directory inside itself. */
 bool node_place(struct client *client, struct node *node, struct node *parent, struct span name);
+void node_prefetch_place(struct client *client, const struct node *parent, struct span name);
+/* For a node with no place, and a place with no node. It takes over a reference to the parent. */
+void node_set_place(struct client *client, struct node *node, struct node *parent,
+                    struct span name);
 /* Takes NULL. */
 void node_unplace(struct client *client, struct node *node);
 
 struct activity *activity_get(struct node *node);
 void activity_put(struct node *node);
 
+/* Loading takes a reference. Returns whether all is well. */
+bool node_carry_reference(struct archive *archive, struct client *client, struct node **node);
 void nodes_free(struct client *client);
 
 /* These take the lock themselves. */

@@ -8,6 +8,10 @@
 #include "util/hash.h"
 #include "util/loop/thread.h"
 
+#define SERVER_WAS_REPLACED                                                                      \
+	"the server has lost its state_dir, or is another one, so no file can be used: restore " \
+	"that directory and restart the server, or unmount and mount again"
+
 /* One thread's share. Only that thread touches it, apart from the counters in `ops`. */
 struct client_lane {
 	struct client *client;
@@ -36,14 +40,16 @@ struct client_lane {
 
 struct client {
 	struct session *session;
+	struct client_config config; /* the numbers alone, to hand on */
 	struct client_lane *lanes;
 	unsigned lane_count;
 	enum cache_mode cache_mode;
 	uint32_t attach_flags;
 	struct node *root;
-	const char *no_rdma_path; /* why the mount began with none */
-	bool running;             /* every lane has its thread */
+	char no_rdma_path[80]; /* why the mount began with none */
+	bool running;          /* every lane has its thread */
 	atomic_bool closing;
+	atomic_bool is_pausing; /* for an upgrade, so it starts no call of its own accord */
 	_Atomic size_t behind_bytes;
 	atomic_uint releases; /* that the server has yet to answer */
 
@@ -51,16 +57,20 @@ struct client {
 	pthread_mutex_t lock;
 	pthread_cond_t changed; /* a path changed, or closing made progress */
 	uint64_t changes;
+	uint64_t paused_ns;
 	bool closed;
 	size_t lost_bytes; /* answered early, and failed by closing */
 
 	struct server_identity server;
-	unsigned epoch;      /* counts the server's incarnations */
-	unsigned boot_epoch; /* and its machine's boots */
+	struct net_id first_server; /* which made our handles */
+	unsigned epoch;             /* counts the server's incarnations */
+	unsigned boot_epoch;        /* and its machine's boots */
 
 	struct hash nodes_by_ino, nodes_by_name;
 	struct ids node_ids, file_ids, directory_ids;
-	size_t nodes_freed; /* since memory was last given back */
+	size_t nodes_freed;   /* since memory was last given back */
+	struct node **unheld; /* while loading: those with no lookups, each with a reference */
+	size_t unheld_count;
 	struct list files, directories;
 	struct list idle_batches; /* directories */
 	unsigned idle_batch_count;

@@ -92,7 +92,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 
 static void on_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	client_flush(request_begin(req, reply_done, HANDLE_UNSTOPPABLE), file_of(info),
+	client_flush(request_begin(req, reply_done, HANDLE_AS_CLOSE), file_of(info),
 	             info->lock_owner);
 }
 

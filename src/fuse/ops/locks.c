@@ -47,9 +47,12 @@ static void set_lock(fuse_req_t req, struct fuse_file_info *info, struct lock lo
 {
 	if (lock.type == LOCK_TYPE_NONE)
 		flags &= ~LOCK_WAITING;
-	client_lock_range(
-		request_begin(req, reply_done, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0),
-		file_of(info), &lock, flags);
+
+	struct kernel_request *request =
+		request_new(req, reply_done, flags & LOCK_WAITING ? HANDLE_INTERRUPTIBLE : 0);
+
+	request->copy = xmemdup(current_reader->header, current_reader->header->len);
+	client_lock_range(request_call(request), file_of(info), &lock, flags);
 }
 
 static void on_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,

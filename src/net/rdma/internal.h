@@ -272,8 +272,8 @@ bool rdma_must_repeat(struct ibv_context *verbs, const char *what, int error, un
 /* Until it is destroyed, a device may use an object and the memory that it names. */
 #define rdma_destroy(function, object)                                                         \
 	for (unsigned attempt_ = 0; (object) && rdma_must_repeat((object)->context, #function, \
-	                                                         function(object), attempt_);  \
-	     attempt_++)
+	                                                         function(object), attempt_);) \
+	attempt_++
 
 /* monitor.c, in a job. In between, the link's alarm may be raised once. */
 int rdma_monitor_add(struct rdma_link *link);

@@ -72,6 +72,11 @@ struct lane *session_lane(struct session *session, unsigned index)
 	return session->lanes[index];
 }
 
+const char *session_target(const struct session *session)
+{
+	return session->target;
+}
+
 void session_set_policy(struct session *session, enum policy policy)
 {
 	session->policy = policy;

@@ -7,6 +7,7 @@
 
 #include "net/session/policy.h"
 #include "net/transport.h"
+#include "util/archive.h"
 #include "util/key.h"
 
 struct session;
@@ -120,8 +121,11 @@ int session_new(const struct session_config *config, struct session **session,
  * before they are freed. */
 void session_close(struct session *session, void (*closed)(void *owner));
 void session_free(struct session *session);
+/* While no loop runs and nobody commands it. Only standing requests may be out. */
+void session_carry(struct archive *archive, struct session *session);
 
 struct lane *session_lane(struct session *session, unsigned index);
+const char *session_target(const struct session *session);
 
 /* These are for the lane's own thread. */
 struct pool *lane_pool(struct lane *lane);

@@ -201,6 +201,11 @@ uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino)
 	return number_in(volume->shown_id, backing_ino);
 }
 
+uint64_t volume_own_ino(const struct volume *volume, uint64_t backing_ino)
+{
+	return number_in(volume->id, backing_ino);
+}
+
 int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
                     struct handle *handle)
 {

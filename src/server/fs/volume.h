@@ -35,6 +35,8 @@ bool volume_holds(const struct volume *volume, const struct statx *stat);
 
 /* The number that clients see for a backing inode number. */
 uint64_t volume_ino(const struct volume *volume, uint64_t backing_ino);
+/* The one in its handles. */
+uint64_t volume_own_ino(const struct volume *volume, uint64_t backing_ino);
 /* Of `name` in `fd`, or of `fd` itself if that is empty. */
 int volume_identify(const struct volume *volume, int fd, const char *name, const struct statx *stat,
                     struct handle *handle);

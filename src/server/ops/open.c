@@ -4,9 +4,14 @@
 #include <unistd.h>
 
 #include "server/fs/inspect.h"
+#include "server/fs/search.h"
 #include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
+
+#define SEARCHES_NS (20 * NS_PER_S)
+#define SEARCH_LEAST_NS (100 * NS_PER_MS)
+#define SEARCH_DEPTH 32u
 
 #define CREATE_TRIES 8
 
@@ -291,22 +296,60 @@ static int reopen(struct server_op *op, struct file_access access)
 	                                                        : fd;
 }
 
+/* A search of a large export could take hours. So each takes half of what time its session has
+ * left, and gives back what it does not use. Where a later file can have the same handle, only a
+ * place that was recorded will do. */
+static bool find_again(struct server_op *op, const struct handle *handle, bool may_exist)
+{
+	struct server_session *session = op->session;
+	uint64_t allowed_ns = (SEARCHES_NS - MIN(session->searched_ns, SEARCHES_NS)) / 2;
+	uint64_t deadline_ns =
+		handle_is_weak(handle) ? 0 : monotonic_ns() + MAX(allowed_ns, SEARCH_LEAST_NS);
+	bool searches = deadline_ns && may_exist && (op->request.flags & RECLAIM_SEARCH);
+	struct object root;
+
+	session->searched_ns += allowed_ns;
+	if (searches && (op->request.flags & RECLAIM_LOCKED))
+		grace_extend(&op->sessions->grace, deadline_ns);
+	object_put(&op->node);
+	object_init(&root);
+
+	bool is_found = leftovers_find(&op->sessions->leftovers, &session->id, op->request.file,
+	                               session->export, handle->id, deadline_ns, &op->node) ||
+	                (searches && !object_at_path(session->export, "", &root) &&
+	                 object_search(&root, handle->id, SEARCH_DEPTH, deadline_ns, &op->node));
+
+	object_put(&root);
+	session->searched_ns -=
+		deadline_ns ? MIN(allowed_ns, deadline_ns - MIN(deadline_ns, monotonic_ns()))
+			    : allowed_ns;
+	return is_found;
+}
+
 int serve_reclaim(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
 	struct server_session *session = op->session;
 	struct file_access access;
+	struct handle handle;
 
 	if (op->file)
 		return 0;
 	if ((request->flags & RECLAIM_LOCKED) && !grace_admits(&op->sessions->grace, &session->id))
 		return -ENOLCK;
 
-	int error = find_object(op, request->node, &op->node);
+	int error = handle_unseal(&handle, &session->export->seal, request->node);
 
-	if (error || (error = ticket_check(session->export, &session->id, op->node.handle.id,
+	if (error || (error = ticket_check(session->export, &session->id, handle.id,
 	                                   request->ticket, &access)))
 		return error;
+	error = object_find(session->export, &handle, &op->node);
+	if ((error == -STATUS_LOST || error == -ESTALE) &&
+	    find_again(op, &handle, error == -STATUS_LOST))
+		error = 0;
+	if (error)
+		return error;
+	leftovers_forget(&op->sessions->leftovers, &session->id, request->file);
 	if ((error = check_regular(&op->node)) || (error = reserve(op)))
 		return error;
 

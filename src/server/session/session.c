@@ -77,6 +77,7 @@ void sessions_release_deferred(struct sessions *sessions)
 {
 	for (struct server_session *session; (session = sessions->deferred);) {
 		sessions->deferred = session->next_deferred;
+		leftovers_add(&sessions->leftovers, &session->id, &session->files);
 		workers_submit(sessions->workers, &session->release);
 	}
 }

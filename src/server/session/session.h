@@ -3,6 +3,7 @@
 
 #include "server/fs/export_table.h"
 #include "server/notify/watches.h"
+#include "server/session/leftovers.h"
 #include "server/session/lock_queues.h"
 #include "server/session/locks.h"
 #include "server/state/grace.h"
@@ -17,6 +18,7 @@ struct sessions {
 
 	struct reply_caches reply_caches;
 	struct grace grace;
+	struct leftovers leftovers;
 	struct file_budget file_budget;
 	struct interests interests; /* every session's subscriber is in it */
 	struct watches watches;
@@ -54,6 +56,7 @@ struct server_session {
 	struct subscriber subscriber;
 	atomic_bool has_lock_record; /* for the grace period */
 	atomic_bool reads_xattrs;
+	_Atomic uint64_t searched_ns; /* for files to reclaim */
 	atomic_bool warned_of[SESSION_LIMIT_COUNT];
 	_Atomic uint64_t read_bytes, written_bytes;
 

@@ -77,6 +77,15 @@ bool grace_admits(struct grace *grace, const struct net_id *session_id)
 	return admits;
 }
 
+void grace_extend(struct grace *grace, uint64_t until_ns)
+{
+	pthread_mutex_lock(&grace->mutex);
+	if (monotonic_ns() < grace->until_ns)
+		grace->until_ns =
+			MIN(MAX(grace->until_ns, until_ns + EXTENSION_NS), grace->latest_ns);
+	pthread_mutex_unlock(&grace->mutex);
+}
+
 bool grace_dismiss(struct grace *grace, const struct net_id *session_id)
 {
 	pthread_mutex_lock(&grace->mutex);

@@ -30,7 +30,9 @@ void grace_fini(struct grace *grace);
 
 /* Whether this session may still reclaim. A yes keeps the period open a little longer. */
 bool grace_admits(struct grace *grace, const struct net_id *session_id);
-/* The session's session has ended, so its earlier locks are not coming back. Returns whether it
+/* For a claimant whose file may take until then to find. */
+void grace_extend(struct grace *grace, uint64_t until_ns);
+/* The session has ended, so its earlier locks are not coming back. Returns whether it
  * was a claimant, and then the period lasts until grace_remove_record() and grace_note_removed().
  */
 bool grace_dismiss(struct grace *grace, const struct net_id *session_id);

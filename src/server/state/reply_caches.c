@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <time.h>
@@ -20,6 +21,8 @@
 #define SWEEP_EVERY_NS (3600 * NS_PER_S)
 #define SWEEP_EVERY_OPENS 256
 #define ABANDONED_SIZE_MAX (256 * MIB)
+#define SAVED "replies"
+#define DRAFT "draft"
 
 struct abandoned {
 	char name[NAME_SIZE];
@@ -204,4 +207,86 @@ void reply_caches_sweep(struct reply_caches *reply_caches,
 		sweep.size -= sweep.found[i].size;
 	}
 	free(sweep.found);
+}
+
+static void note_name(void *any, const char *name)
+{
+	*(bool *)any = true;
+}
+
+bool reply_caches_exist(const struct reply_caches *reply_caches)
+{
+	bool any = false;
+
+	visit_names(reply_caches->directory_fd, note_name, &any);
+	return any;
+}
+
+struct copying {
+	int from_fd, to_fd, error;
+};
+
+/* One that is there already is never older than the copy. */
+static void copy_file(void *context, const char *name)
+{
+	struct copying *copying = context;
+
+	if (!faccessat(copying->to_fd, name, F_OK, 0))
+		return;
+
+	int from = openat(copying->from_fd, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+	int to = from < 0 ? -1
+	                  : openat(copying->to_fd, DRAFT,
+	                           O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+	ssize_t moved = to < 0 ? -1 : 1;
+
+	while (moved > 0)
+		moved = sendfile(to, from, NULL, MIB);
+	if (moved < 0 || renameat(copying->to_fd, DRAFT, copying->to_fd, name))
+		copying->error = -errno;
+	if (from >= 0)
+		close(from);
+	if (to >= 0)
+		close(to);
+}
+
+static int copy_all(const struct reply_caches *reply_caches, const struct state *state, bool saves)
+{
+	int saved_fd = open_private_directory(state->directory_fd, SAVED),
+	    live_fd = reply_caches->directory_fd;
+	struct copying copying = {saves ? live_fd : saved_fd, saves ? saved_fd : live_fd, 0};
+
+	if (saved_fd < 0)
+		return saved_fd;
+	visit_names(copying.from_fd, copy_file, &copying);
+	close(saved_fd);
+	return copying.error;
+}
+
+int reply_caches_save(const struct reply_caches *reply_caches, const struct state *state)
+{
+	reply_caches_discard_saved(state);
+	return copy_all(reply_caches, state, true);
+}
+
+int reply_caches_restore(const struct reply_caches *reply_caches, const struct state *state)
+{
+	return copy_all(reply_caches, state, false);
+}
+
+static void remove_name(void *directory_fd, const char *name)
+{
+	unlinkat(*(int *)directory_fd, name, 0);
+}
+
+void reply_caches_discard_saved(const struct state *state)
+{
+	int fd =
+		openat(state->directory_fd, SAVED, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	visit_names(fd, remove_name, &fd);
+	close(fd);
+	unlinkat(state->directory_fd, SAVED, AT_REMOVEDIR);
 }

@@ -31,3 +31,10 @@ void reply_caches_close(struct reply_caches *reply_caches, const struct net_id *
 void reply_caches_sweep(struct reply_caches *reply_caches,
                         bool (*in_use)(void *context, const struct net_id *session_id),
                         void *context);
+
+/* Whether a client may come back. */
+bool reply_caches_exist(const struct reply_caches *reply_caches);
+/* Copies them to state_dir/replies, where they outlast a reboot, and back. Neither syncs. */
+int reply_caches_save(const struct reply_caches *reply_caches, const struct state *state);
+int reply_caches_restore(const struct reply_caches *reply_caches, const struct state *state);
+void reply_caches_discard_saved(const struct state *state);

@@ -10,14 +10,34 @@
 #include "server/state/records.h"
 #include "util/cursor.h"
 #include "util/files.h"
+#include "util/hash.h"
 
 /* The identity file: magic, format version, server id, secret, and a checksum of those. */
 #define IDENTITY "identity"
-#define IDENTITY_DRAFT "identity.new"
+#define DRAFT "draft"
 #define MAGIC "plaitfs"
 #define FORMAT_VERSION 1
 #define IDENTITY_SIZE (sizeof(MAGIC) + 4 + NET_ID_SIZE + KEY_SIZE + MAC_SIZE)
 #define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
+/* A struct boot_record. */
+#define BOOT "boot"
+
+struct boot_record {
+	struct net_id known;   /* to clients */
+	struct net_id machine; /* while a server runs; zeros after a clean stop */
+	/* Of the record's own file. A copy from a backup says nothing of what has happened since.
+	 */
+	uint64_t birth;
+};
+
+static uint64_t birth_of(int directory_fd, const char *name)
+{
+	struct statx stat = {0};
+
+	statx(directory_fd, name, AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &stat);
+	return hash_number(stat.stx_ino) + (uint64_t)stat.stx_btime.tv_sec * NS_PER_S +
+	       stat.stx_btime.tv_nsec;
+}
 
 /* Returns how much was read. */
 static int read_small_file(int directory_fd, const char *name, void *bytes, size_t size)
@@ -44,28 +64,80 @@ static void encode_identity(const struct state *state, uint8_t bytes[IDENTITY_SI
 	key_mac(&state->secret, bytes, writer.length, bytes + writer.length);
 }
 
-static int create_identity(struct state *state)
+/* Before writing, it sets *birth, which may be among the bytes. */
+static int replace_file(const struct state *state, const char *name, const void *bytes, size_t size,
+                        uint64_t *birth)
 {
 	int directory = state->directory_fd;
+
+	unlinkat(directory, DRAFT, 0);
+
+	int fd = openat(directory, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	if (fd < 0)
+		return -errno;
+	*birth = birth_of(fd, "");
+	errno = ENOSPC; /* what a short write means */
+
+	bool failed = write(fd, bytes, size) != (ssize_t)size || fsync(fd) ||
+	              renameat(directory, DRAFT, directory, name) || fsync(directory);
+	int error = failed ? -errno : 0;
+
+	close(fd);
+	return error;
+}
+
+static int create_identity(struct state *state)
+{
 	uint8_t bytes[IDENTITY_SIZE];
 
 	random_bytes(&state->server, NET_ID_SIZE);
 	random_bytes(&state->secret, KEY_SIZE);
 	encode_identity(state, bytes);
-	unlinkat(directory, IDENTITY_DRAFT, 0);
+	return replace_file(state, IDENTITY, bytes, sizeof(bytes), &(uint64_t){0});
+}
 
-	int fd = openat(directory, IDENTITY_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+static void load_boot(struct state *state)
+{
+	struct boot_record record;
+	bool is_valid = read_small_file(state->directory_fd, BOOT, &record, sizeof(record)) ==
+	                        sizeof(record) &&
+	                record.birth == birth_of(state->directory_fd, BOOT);
 
-	if (fd < 0)
-		return -errno;
-	errno = ENOSPC; /* what a short write means */
+	state->stopped_cleanly = is_valid && net_id_equal(&record.machine, &(struct net_id){0});
+	state->boot = state->stopped_cleanly || (is_valid && net_id_equal(&record.machine,
+	                                                                  &state->machine_boot))
+	                      ? record.known
+	                      : state->machine_boot;
+}
 
-	bool failed = write(fd, bytes, sizeof(bytes)) != (ssize_t)sizeof(bytes) || fsync(fd) ||
-	              renameat(directory, IDENTITY_DRAFT, directory, IDENTITY) || fsync(directory);
-	int error = failed ? -errno : 0;
+static int record_boot(struct state *state, struct net_id machine)
+{
+	struct boot_record record = {state->boot, machine, 0};
 
-	close(fd);
-	return error;
+	return replace_file(state, BOOT, &record, sizeof(record), &record.birth);
+}
+
+int state_note_running(struct state *state)
+{
+	if (!state->stopped_cleanly)
+		return 0;
+	state->stopped_cleanly = false;
+	if (!net_id_equal(&state->boot, &state->machine_boot))
+		return record_boot(state, state->machine_boot);
+	/* This needs no room on the disk. */
+	return unlinkat(state->directory_fd, BOOT, 0) || fsync(state->directory_fd) ? -errno : 0;
+}
+
+int state_note_clean_stop(struct state *state)
+{
+	return record_boot(state, (struct net_id){0});
+}
+
+int state_note_lost_writes(struct state *state)
+{
+	random_bytes(&state->boot, sizeof(state->boot));
+	return record_boot(state, state->machine_boot);
 }
 
 static int load_identity(struct state *state, const char *path, struct failure *failure)
@@ -128,8 +200,9 @@ int state_open(struct state *state, const char *path, struct failure *failure)
 		return fail(failure, error, "cannot use state directory %s: %s", path,
 		            error_text(error));
 	read_small_file(AT_FDCWD, BOOT_ID_FILE, boot, sizeof(boot) - 1);
-	if (!id_parse(&state->boot, boot))
+	if (!id_parse(&state->machine_boot, boot))
 		return fail(failure, -ENOENT, "cannot read %s; mount /proc", BOOT_ID_FILE);
+	load_boot(state);
 	return load_identity(state, path, failure);
 }
 

@@ -1,5 +1,6 @@
 """A plaitfsd process, with its key, state and exported directory."""
 
+import fcntl
 import itertools
 import os
 import signal
@@ -114,7 +115,7 @@ class Server(Daemon):
                 *([] if self.root_squash else ["--no-root-squash"]),
                 *(["--read-only"] if self.read_only else []), *self.args, self.directory]
 
-    def start(self, command: Sequence[object] | None = None) -> None:
+    def start(self, command: Sequence[object] | None = None, stored: Sequence[int] = ()) -> None:
         """Start the server, or the given plaitfsd command, and wait for its readiness notice."""
         address = self.home / "notify"
         address.unlink(missing_ok=True)
@@ -122,7 +123,7 @@ class Server(Daemon):
             notices.bind(str(address))
             address.chmod(0o666)
             self.launch(command or self.command(), user=self.user,
-                        env={"NOTIFY_SOCKET": str(address), **self.env},
+                        env={"NOTIFY_SOCKET": str(address), **self.env}, pass_fds=stored,
                         preexec_fn=None if self.io_uring else forbid_io_uring)
 
             def ready() -> bool:
@@ -137,6 +138,27 @@ class Server(Daemon):
         else:
             self.stop()
         self.start()
+
+    def restart_as_systemd_does(self) -> None:
+        """Keep the descriptors that it stores as it stops, and pass them to the next. Unlike
+        systemd it does so once, so their clients must be back before another restart."""
+        address, names, fds = self.home / "notify", [], []
+        address.unlink()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
+            notices.bind(str(address))
+            address.chmod(0o666)
+            self.stop()
+            while is_readable(notices.fileno()):
+                text, passed, _, _ = socket.recv_fds(notices, 4096, 1)
+                for fd in passed:
+                    names.append(text.decode().split("FDNAME=")[1])
+                    fds.append(fcntl.fcntl(fd, fcntl.F_DUPFD, 100))
+                    os.close(fd)
+        moves = " ".join(f"{3 + number}<&{fd} {fd}<&-" for number, fd in enumerate(fds))
+        self.start(["bash", "-c", f'LISTEN_PID=$$ LISTEN_FDNAMES={":".join(names)} exec "$@" '
+                    + moves, "bash", *self.command()], fds)
+        for fd in fds:
+            os.close(fd)
 
     def reload(self) -> None:
         """Write the config file again, and send SIGHUP."""
