@@ -19,15 +19,15 @@ __attribute__((constructor)) static void allow_destroying_on_removed_devices(voi
 	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 }
 
-bool rdma_must_repeat(struct ibv_context *verbs, const char *what, int error, unsigned attempt)
+bool rdma_must_repeat(const struct rdma_attempts *attempts, const char *what, int error)
 {
 	if (!error)
 		return false;
-	if (attempt == QUIET_ATTEMPTS)
+	if (attempts->count == QUIET_ATTEMPTS)
 		log_error(
 			"%s keeps failing on %s: %s; waiting until it works or the device is reset",
-			what, ibv_get_device_name(verbs->device), error_text(error));
-	usleep(1000u << MIN(attempt, PAUSE_DOUBLINGS));
+			what, ibv_get_device_name(attempts->verbs->device), error_text(error));
+	usleep(1000u << MIN(attempts->count, PAUSE_DOUBLINGS));
 	return true;
 }
 

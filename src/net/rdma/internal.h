@@ -267,13 +267,19 @@ int rdma_device_watch(struct rdma_device *device);
 void rdma_device_unwatch(struct rdma_device *device);
 /* In a job. NULL with errno set on failure. */
 struct ibv_mr *rdma_register(struct ibv_pd *domain, void *memory, size_t size, unsigned access);
-/* In a job. Says whether a call that destroys something must be made again, after a pause. */
-bool rdma_must_repeat(struct ibv_context *verbs, const char *what, int error, unsigned attempt);
-/* Until it is destroyed, a device may use an object and the memory that it names. */
-#define rdma_destroy(function, object)                                                         \
-	for (unsigned attempt_ = 0; (object) && rdma_must_repeat((object)->context, #function, \
-	                                                         function(object), attempt_);) \
-	attempt_++
+/* Until it is destroyed, a device may use an object and the memory that it names. So in a job, this
+ * calls the function until it works. The object may be NULL. */
+#define rdma_destroy(function, object)                                                      \
+	for (struct rdma_attempts attempts_ = {(object) ? (object)->context : NULL, 0};     \
+	     attempts_.verbs && rdma_must_repeat(&attempts_, #function, function(object));) \
+	attempts_.count++
+
+struct rdma_attempts {
+	struct ibv_context *verbs;
+	unsigned count;
+};
+
+bool rdma_must_repeat(const struct rdma_attempts *attempts, const char *what, int error);
 
 /* monitor.c, in a job. In between, the link's alarm may be raised once. */
 int rdma_monitor_add(struct rdma_link *link);
