@@ -65,25 +65,28 @@ def test_port_that_goes_down_ends_its_path_with_no_timeout(lab):
 @pytest.mark.parametrize("count, lanes_each",
                          [(3, 8), pytest.param(200, 1, marks=pytest.mark.slow)])
 def test_crowd_returns_after_a_restart_while_a_connected_mount_works(lab, count, lanes_each):
-    def connected():
-        return len(json.loads(plaitfs("clients", "--json").stdout))
+    """The crowd shares the guest's one processor with the server, so it is kept cheap and meek."""
+    def join(url):
+        mount = lab.mount(server, start=False, paths=[url], lanes=lanes_each, user=USER,
+                          heartbeat="15s", path_timeout="120s",
+                          prefix=["prlimit", f"--memlock={2 * lanes_each << 20}", "nice", "-19"])
+        mount.launch([*mount.command(), "-f"], user=USER, env=strict_nic())
+        mount.wait_for_log("mounted")
+        mount.pause()
+        return mount
 
     def all_are_back():
         load.advance(1)
-        return all(changes(mount, url).count("connected") > 1
-                   for mount in crowd for url in server.listen)
-    server = lab.server(env=strict_nic())
+        away[:] = [mount for mount in away if changes(mount, mount.urls[0]).count("connected") < 2]
+        print(len(away), "away")
+        return not away
+    server = lab.server(env=strict_nic(), settings={"session_timeout": "1h"})
     early = lab.mount(server, env=strict_nic(), lanes=1)
-    crowd = [lab.mount(server, env=strict_nic(), lanes=lanes_each, user=USER,
-                       prefix=["prlimit", f"--memlock={2 * lanes_each << 20}"],  # For small pools.
-                       heartbeat="5s", path_timeout="20s") for _ in range(count)]
-    for mount in crowd:
-        mount.pause()
+    away = [join(server.url(number % 2)) for number in range(count)]
     server.restart()
-    wait_until(lambda: connected() == 1, "the early mount to return")
-    early.wait_for_states("connected", "connected")
-    with Load(early, 0.2) as load:
-        for mount in crowd:
+    wait_until(lambda: len(changes(early, server.url())) > 2, "the early mount to return")
+    with Load(early, 1) as load:
+        for mount in away:
             mount.resume()
         wait_until(all_are_back, "the crowd to return", 10 + count)
-    assert connected() == count + 1
+    assert len(json.loads(plaitfs("clients", "--json").stdout)) == count + 1

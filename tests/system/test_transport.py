@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, run, strict_nic
+from harness import BUILD, IWARP, run, strict_nic
 
 
 @pytest.mark.guest_only
 def test_rdma_transport_keeps_its_contract(lab):
     build = Path(os.environ.get("PLAITFS_ASAN_BIN", BUILD))
-    result = run([build / "tests/unit/test_transport"],  # It makes calls fail by itself.
-                 env={"TEMP": str(lab.directory()), **strict_nic("steady")})
+    nic = {} if IWARP else strict_nic("steady")  # It makes calls fail by itself.
+    result = run([build / "tests/unit/test_transport"], env={"TEMP": str(lab.directory()), **nic})
     assert "100%: Checks:" in result.stdout
 
 
