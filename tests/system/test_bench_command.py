@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import USER, plaitfs
+from harness import USER, plaitfs, run
 
 QUICK = ["--size", "4M", "--time", "50ms"]
 
@@ -47,6 +47,7 @@ def test_failure_is_named_and_leaves_nothing(lab):
     server = lab.server(directory=lab.tmpfs(size="2m"))
     mount = lab.mount(server)
     assert "give a smaller --size" in plaitfs("bench", mount, check=False).stderr
+    run(["mount", "-o", "remount,nr_inodes=3", server.directory])  # However slowly it runs.
     shown = plaitfs("bench", mount, "--size=1M", "--time=300ms", check=False)
     assert shown.returncode == 1 and "No space left" in shown.stderr and not shown.stdout
     assert not os.listdir(server.directory)

@@ -32,14 +32,15 @@ void stat_from_attributes(struct stat *stat, const struct attributes *attributes
 	};
 }
 
-void entry_to_kernel(struct fuse_entry_param *out, const struct node *node,
-                     const struct entry *entry)
+void entry_to_kernel(struct fuse_entry_param *out, struct node *node, const struct entry *entry)
 {
 	*out = (struct fuse_entry_param){.ino = node->id,
 	                                 .generation = id_generation(node->id),
 	                                 .attr_timeout = grant_seconds(entry->attributes.grant_ms),
 	                                 .entry_timeout = grant_seconds(entry->name_grant_ms)};
 	stat_from_attributes(&out->attr, &entry->attributes);
+	/* Another lane may hear the kernel forget it, and its put must come after these reads. */
+	atomic_fetch_add_explicit(&node->references, 0, memory_order_release);
 }
 
 static void reply_attributes(struct kernel_request *request, struct call *call)

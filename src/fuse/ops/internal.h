@@ -7,8 +7,7 @@
 
 /* attributes.c */
 void stat_from_attributes(struct stat *stat, const struct attributes *attributes);
-void entry_to_kernel(struct fuse_entry_param *out, const struct node *node,
-                     const struct entry *entry);
+void entry_to_kernel(struct fuse_entry_param *out, struct node *node, const struct entry *entry);
 double grant_seconds(uint32_t grant_ms);
 
 /* The node that the request being dispatched is about. */
