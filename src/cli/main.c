@@ -6,7 +6,7 @@
 #include "cli/commands/command.h"
 #include "cli/commands/serve.h"
 #include "cli/control/successor.h"
-#include "util/spelling.h"
+#include "util/text/spelling.h"
 
 /* mount(8) has exit statuses of its own. */
 #define MOUNT_EXIT_USAGE 1

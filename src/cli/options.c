@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "util/files.h"
-#include "util/keyfile.h"
-#include "util/spelling.h"
-#include "util/units.h"
+#include "util/key/keyfile.h"
+#include "util/text/spelling.h"
+#include "util/text/units.h"
 
 #define HEARTBEATS_PER_TIMEOUT 4
 #define DAY_MS 86400000

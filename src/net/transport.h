@@ -10,7 +10,7 @@
 #include "net/limits.h"
 #include "net/pool.h"
 #include "net/region.h"
-#include "util/url.h"
+#include "util/address/url.h"
 
 #define LINK_INTRO_SIZE 32u
 #define LINK_WINDOW_MIN 4u

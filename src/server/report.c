@@ -7,7 +7,7 @@
 #include "server/fs/fd.h"
 #include "server/server.h"
 #include "server/state/records.h"
-#include "util/json.h"
+#include "util/text/json.h"
 
 #define LOCKS_LISTED_MAX 100
 

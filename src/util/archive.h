@@ -4,7 +4,7 @@
  * does nothing and loading gives zeros, so a caller need check only before it relies on a value. */
 #pragma once
 
-#include "util/address.h"
+#include "util/address/address.h"
 
 #define ARCHIVE_VERSION 1u
 

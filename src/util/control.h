@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#include "util/json.h"
+#include "util/text/json.h"
 
 #define CONTROL_SERVER "server" /* the name that every plaitfsd uses */
 #define CONTROL_NAME_MAX 48

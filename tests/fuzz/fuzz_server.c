@@ -13,7 +13,7 @@
 #include "server/server.h"
 #include "unit/scratch.h"
 #include "util/files.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 #include "util/log.h"
 #include "util/loop/thread.h"
 

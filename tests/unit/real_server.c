@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "util/files.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 #include "util/log.h"
 
 #define EXIT_SKIPPED 77

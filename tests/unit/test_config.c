@@ -5,7 +5,7 @@
 #include "unit/unit.h"
 #include "util/config/config.h"
 #include "util/files.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 struct target {
 	char *place;

@@ -1,11 +1,11 @@
 #include <string.h>
 
 #include "unit/unit.h"
+#include "util/address/url.h"
 #include "util/hash.h"
-#include "util/key.h"
+#include "util/key/key.h"
 #include "util/log.h"
 #include "util/loop/loop.h"
-#include "util/url.h"
 
 TEST(mac_is_hmac_sha256)
 {

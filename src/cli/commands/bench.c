@@ -7,7 +7,7 @@
 #include "cli/commands/command.h"
 #include "cli/view/page.h"
 #include "cli/view/rates.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 static volatile sig_atomic_t interrupted;
 

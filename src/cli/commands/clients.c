@@ -1,7 +1,7 @@
 #include "cli/commands/command.h"
 #include "cli/control/servers.h"
 #include "cli/view/page.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define SILENT_WORTH_NOTING_MS 2000
 

@@ -4,8 +4,8 @@
 #include "cli/commands/probe.h"
 #include "cli/options.h"
 #include "cli/view/findings.h"
-#include "util/keyfile.h"
-#include "util/units.h"
+#include "util/key/keyfile.h"
+#include "util/text/units.h"
 
 static bool check_key(struct findings *findings, struct options *options, bool needed)
 {

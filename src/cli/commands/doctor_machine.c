@@ -11,7 +11,7 @@
 #include "cli/view/findings.h"
 #include "net/rdma/rdma.h"
 #include "util/files.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define MEMLOCK_LEAST (8 * MIB)
 #define MEMLOCK_AMPLE (512 * MIB)

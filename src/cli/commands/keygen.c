@@ -1,5 +1,5 @@
 #include "cli/commands/command.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 
 static int run(const struct invocation *invocation)
 {

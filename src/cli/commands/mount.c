@@ -8,7 +8,7 @@
 #include "cli/commands/serve.h"
 #include "cli/control/mounts.h"
 #include "cli/options.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 
 /* Asking the mount itself could hang, unless its process has ended. */
 static bool is_dead(const struct mounted *mounted)

@@ -1,7 +1,7 @@
 #include "cli/commands/command.h"
 #include "cli/control/mounts.h"
-#include "util/spelling.h"
-#include "util/url.h"
+#include "util/address/url.h"
+#include "util/text/spelling.h"
 
 static const char *const actions[] = {"add", "remove", "disconnect", "reconnect"};
 

@@ -4,7 +4,7 @@
 #include "cli/commands/probe.h"
 #include "cli/control/mounts.h"
 #include "cli/options.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 
 struct changes {
 	enum policy policy; /* POLICY_COUNT to leave it */

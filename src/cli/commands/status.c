@@ -1,7 +1,7 @@
 #include "cli/commands/command.h"
 #include "cli/control/mounts.h"
 #include "cli/view/page.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 static void print_paths(struct page *page, const json_t *paths)
 {

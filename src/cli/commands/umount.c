@@ -13,7 +13,7 @@
 #include "cli/commands/command.h"
 #include "cli/control/mounts.h"
 #include "util/files.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define NOTICE_TIMEOUT_MS 1000 /* for the process to learn that it is unmounted */
 #define EXIT_TIMEOUT_MS 30000

@@ -7,7 +7,7 @@
 #include "cli/options.h"
 #include "client/stats.h"
 #include "net/rdma/report.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 #include "util/log.h"
 
 static struct session *session_of(const struct agent *agent)

@@ -8,7 +8,7 @@
 #include <wchar.h>
 
 #include "util/log.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define GAP 2
 #define UNLIMITED SIZE_MAX

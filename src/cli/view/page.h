@@ -1,7 +1,7 @@
 /* Text for a person, on stdout. It is all escaped, since much of it comes from other processes. */
 #pragma once
 
-#include "util/json.h"
+#include "util/text/json.h"
 
 #define TABLE_COLUMNS_MAX 12
 

@@ -1,7 +1,7 @@
 /* What happened on a mount between two of its statuses. */
 #pragma once
 
-#include "util/json.h"
+#include "util/text/json.h"
 
 /* The object that plaitfs top shows, and prints with --json; plaitfs(1) lists its fields. Its
  * operations, processes and users are in order, the busiest first. */

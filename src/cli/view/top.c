@@ -8,7 +8,7 @@
 #include <time.h>
 
 #include "cli/view/rates.h"
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define GRAPH_LEVELS 8
 #define GRAPH_WIDTH_MIN 8

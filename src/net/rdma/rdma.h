@@ -2,7 +2,7 @@
 #pragma once
 
 #include "net/transport.h"
-#include "util/subnet.h"
+#include "util/address/subnet.h"
 
 #define RDMA_PORTS_MAX 32u
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "net/transport.h"
-#include "util/key.h"
+#include "util/key/key.h"
 
 struct service;
 

@@ -8,7 +8,7 @@
 #include "net/session/policy.h"
 #include "net/transport.h"
 #include "util/archive.h"
-#include "util/key.h"
+#include "util/key/key.h"
 
 struct session;
 struct lane;

@@ -13,7 +13,7 @@
 
 #include "net/transport.h"
 #include "util/cursor.h"
-#include "util/key.h"
+#include "util/key/key.h"
 
 #define NET_VERSION 1u
 #define NET_FEATURES UINT64_C(0)

@@ -5,7 +5,7 @@
 
 #include "server/config/internal.h"
 #include "util/log.h"
-#include "util/usage.h"
+#include "util/text/usage.h"
 
 #define GO_ON (-1)
 

@@ -10,8 +10,8 @@
 
 #include "server/config/internal.h"
 #include "util/files.h"
-#include "util/keyfile.h"
-#include "util/spelling.h"
+#include "util/key/keyfile.h"
+#include "util/text/spelling.h"
 
 #define ID_MAX (NO_ID - 1)
 #define HOUR_MS 3600000

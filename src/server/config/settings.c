@@ -4,7 +4,7 @@
 
 #include "server/config/internal.h"
 #include "util/files.h"
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 #include "util/log.h"
 
 static struct settings *settings_for_directory(const struct arguments *arguments)

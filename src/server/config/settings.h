@@ -3,9 +3,9 @@
 
 #include "net/limits.h"
 #include "server/config/rights.h"
+#include "util/address/subnet.h"
 #include "util/config/config.h"
-#include "util/key.h"
-#include "util/subnet.h"
+#include "util/key/key.h"
 
 #define SETTINGS_LISTEN_MAX NET_PATHS_MAX
 #define SETTINGS_EXPORTS_MAX 1024u

@@ -9,7 +9,7 @@
 
 #include "proto/types.h"
 #include "util/hash.h"
-#include "util/key.h"
+#include "util/key/key.h"
 
 struct inode_id {
 	uint64_t ino;       /* under the mount that it was reached by, whose rules apply to it */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "net/limits.h"
-#include "util/key.h"
+#include "util/key/key.h"
 
 struct state {
 	int directory_fd, lock_fd;

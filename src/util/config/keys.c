@@ -6,8 +6,8 @@
 
 #include "util/config/config.h"
 #include "util/files.h"
-#include "util/spelling.h"
-#include "util/units.h"
+#include "util/text/spelling.h"
+#include "util/text/units.h"
 
 int config_store_switch(const struct config_value *value, struct failure *failure)
 {

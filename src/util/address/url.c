@@ -1,4 +1,4 @@
-#include "util/url.h"
+#include "util/address/url.h"
 
 #include <netdb.h>
 #include <stdio.h>

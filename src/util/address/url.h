@@ -1,7 +1,7 @@
 /* URLs of the form rdma://HOST[:PORT][?from=ADDRESS]. */
 #pragma once
 
-#include "util/address.h"
+#include "util/address/address.h"
 
 #define URL_TEXT_MAX 352
 #define URL_ADDRESSES_MAX 4

@@ -1,4 +1,4 @@
-#include "util/address.h"
+#include "util/address/address.h"
 
 #include <netdb.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* A file handle is sealed or checked in nearly every request, and setting up a context and its key
  * costs OpenSSL several times as much as the code itself. So each thread keeps one context, and
  * gives it a key only when that differs from the last. */
-#include "util/key.h"
+#include "util/key/key.h"
 
 #include <openssl/core_names.h>
 #include <openssl/crypto.h>

@@ -1,7 +1,7 @@
 /* Keys on disk: one line of 64 hexadecimal digits, in a file that only its owner can read. */
 #pragma once
 
-#include "util/key.h"
+#include "util/key/key.h"
 
 /* From the `length` bytes of such a file, which a NUL follows. */
 bool key_from_text(struct key *key, const char *text, size_t length);

@@ -1,4 +1,4 @@
-#include "util/spelling.h"
+#include "util/text/spelling.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
-#include "util/subnet.h"
+#include "util/address/subnet.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "util/units.h"
+#include "util/text/units.h"
 
 #define MAPPED_PREFIX_LENGTH 96
 

@@ -1,7 +1,7 @@
 /* Ranges of addresses, such as 198.18.0.0/15. */
 #pragma once
 
-#include "util/url.h"
+#include "util/address/url.h"
 
 struct subnet {
 	union address address;

@@ -1,4 +1,4 @@
-#include "util/keyfile.h"
+#include "util/key/keyfile.h"
 
 #include <ctype.h>
 #include <fcntl.h>

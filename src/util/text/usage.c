@@ -1,4 +1,4 @@
-#include "util/usage.h"
+#include "util/text/usage.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "util/log.h"
-#include "util/spelling.h"
+#include "util/text/spelling.h"
 
 int usage_error(const char *command, const char *format, ...)
 {

@@ -1,4 +1,4 @@
-#include "util/units.h"
+#include "util/text/units.h"
 
 #include <ctype.h>
 #include <stdio.h>

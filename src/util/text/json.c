@@ -1,4 +1,4 @@
-#include "util/json.h"
+#include "util/text/json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
