@@ -1,6 +1,7 @@
 # The samples go with the documentation, so that installing never overwrites a live config.
 examplesdir = $(docdir)/examples
-dist_examples_DATA = etc/client.conf etc/server.conf examples/cat_files.c
+dist_examples_DATA = etc/client.conf etc/server.conf examples/cat_files.c \
+	etc/grafana-dashboard.json etc/prometheus-alerts.yml
 dist_examples_SCRIPTS = examples/data_loader.py examples/load_checkpoint.py
 
 systemdunitdir = $(prefix)/lib/systemd/system

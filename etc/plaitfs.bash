@@ -45,7 +45,7 @@ _plaitfs_mount_options() {
 	cur=${cur##*,}
 	[[ $cur != *=* ]] || before=
 	_plaitfs_setting path= key_file= policy= lanes= heartbeat= path_timeout= max_reconnects= \
-		outage_timeout= cache= ring_memory= tos= ro sync dirsync noexec noatime suid dev \
+		outage_timeout= cache= ring_memory= tos= encrypt ro sync dirsync noexec noatime suid dev \
 		allow_other
 	COMPREPLY=("${COMPREPLY[@]/#/${before##*[=:]}}")
 }
@@ -74,7 +74,7 @@ _plaitfs() {
 	case ${words[1]}:$operands in
 	keygen:0) _filedir ;;
 	mount:1 | bench:0) _filedir -d ;;
-	umount:0 | upgrade:0 | status:0 | top:0 | metrics:0 | set:0 | path:1) _plaitfs_mounts ;;
+	umount:0 | upgrade:0 | status:0 | top:0 | quota:0 | metrics:0 | set:0 | path:1) _plaitfs_mounts ;;
 	set:*) _plaitfs_setting policy= key_file= ;;
 	path:0) _plaitfs_words add remove disconnect reconnect ;;
 	path:2)

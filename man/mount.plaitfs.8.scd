@@ -63,6 +63,10 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 	With no path up for this long, calls fail with EIO. The default, 0, waits for
 	ever.
 
+*encrypt=*_switch_
+	With yes, insist on encryption, and refuse a server that cannot encrypt. By
+	default the mount encrypts when the server requires it.
+
 *tos=*_n_
 	The traffic class of RDMA and TCP paths: the whole byte, from 0 to 255, which
 	is four times the DSCP plus the ECN bits. DSCP 26 with ECN is 106. Give the
@@ -91,10 +95,15 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 
 ## Generic options
 
-*ro*, *rw*, *noexec*, *exec*, *noatime*, *atime*, *dirsync*
+*ro*, *rw*, *noexec*, *exec*, *nosymfollow*, *symfollow*, *dirsync*
 	As in *mount*(8). Because *mount*(8) passes *rw* even when you do not give it,
 	an *rw* that comes through *mount*(8) never overrides *ro* = yes in
-	_client.conf_.
+	_client.conf_. A read-only export is mounted *ro*, and root's mounts follow
+	when that changes.
+
+*noatime*, *atime*, *nodiratime*, *diratime*
+	The server spares the access times of the reader's own files, and of all for
+	a root that is not squashed.
 
 *sync*, *async*
 	With *sync*, each write waits for the server.
@@ -113,13 +122,26 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 *defaults*, *auto*, *noauto*, *\_netdev*, *nofail*, *user*, *nouser*, *users*, *owner*, *group*, *comment=*, *x-*...
 	Left to *mount*(8) and systemd.
 
-*relatime*, *norelatime*, *strictatime*, *nostrictatime*, *diratime*, *nodiratime*, *lazytime*, *nolazytime*
+*relatime*, *norelatime*, *strictatime*, *nostrictatime*, *lazytime*, *nolazytime*
 	Accepted, but the server's own file system decides about access times.
 
-*default_permissions*
-	Always on.
+*iversion*, *noiversion*, *mand*, *nomand*, *silent*, *loud*
+	Accepted, and without effect.
 
-*remount* is refused: use *plaitfs set*, or unmount and mount again.
+*context=*, *fscontext=*, *defcontext=*, *rootcontext=*
+	Passed to the kernel, for SELinux.
+
+*default_permissions*
+	Always on, except for an export with *all_squash*, where the server alone
+	decides unless the mount has *dev* or *cache=static*.
+
+*remount*
+	For root: changes *ro*, *sync*, *suid*, *dev*, *exec*, *symfollow* and the
+	access times, and nothing else. For the rest, see *plaitfs set*.
+
+*hard*, *intr*
+	As for NFS: calls wait for the server, and a fatal signal ends them. *hard*
+	sets *outage_timeout* to 0. The other NFS options are refused, with advice.
 
 # OPTIONS
 

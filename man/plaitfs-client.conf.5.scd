@@ -25,7 +25,7 @@ _~/.config_ if it exists, and otherwise the one in _/etc_. The syntax is that of
 
 The keys are the mount options of *mount.plaitfs*(8), by the same names: *path*,
 *key_file*, *policy*, *lanes*, *heartbeat*, *path_timeout*, *max_reconnects*,
-*outage_timeout*, *tos*, *ring_memory* and *cache*. A generic option takes yes or
+*outage_timeout*, *tos*, *encrypt*, *ring_memory* and *cache*. A generic option takes yes or
 no, as in *ro* = yes.
 
 A [server] section overrides [defaults], and the command line overrides both.

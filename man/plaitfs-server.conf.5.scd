@@ -116,6 +116,10 @@ the only export. A reload applies changes to any of these keys.
 	spaces or commas; it may be repeated. The default, \*, is any. It must cover a
 	client's address on each rail.
 
+*encrypt* = _switch_
+	Require encryption. Clients follow by themselves, at a reload too, and those
+	of release 0.1.0 are refused. The default is no.
+
 *read_only* = _switch_
 	The default is no.
 
@@ -123,7 +127,8 @@ the only export. A reload applies changes to any of these keys.
 	A client's root acts as the anonymous user. The default is yes.
 
 *all_squash* = _switch_
-	Every user acts as the anonymous user. The default is no.
+	Every user acts as the anonymous user, and the client's kernel leaves the checks
+	to the server. After changing it, mount again. The default is no.
 
 *anon_uid* = _n_; *anon_gid* = _n_
 	The anonymous user and group. The default is 65534.
@@ -139,7 +144,7 @@ revoked. _NAME_ shows in *plaitfs clients*.
 *key_file* = _file_
 	It is required, and may be repeated. An export may have 64 keys in all.
 
-*clients*, *read_only*, *root_squash*, *all_squash*, *anon_uid* and *anon_gid* are
+*clients*, *encrypt*, *read_only*, *root_squash*, *all_squash*, *anon_uid* and *anon_gid* are
 as above. Each replaces the export's value, which applies where one is left out.
 
 A client gets the first rules that match both its key and its address:

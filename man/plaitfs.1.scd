@@ -16,9 +16,11 @@ server, and is named by a URL: *rdma://*_host_[:_port_] or
 *tcp://*_host_[:_port_], optionally followed by *?from=*_source-address_. An IPv6
 address goes in brackets. The default ports are 7621 (TCP) and 7622 (RDMA).
 
-Every command takes *-h*, *--help* and *-V*, *--version*. Except for *bench*,
-commands that name a mounted _dir_ never touch it, so they work during an outage. A mount or a server
-answers only its own user and root, within its own network namespace.
+Every command takes *-h*, *--help* and *-V*, *--version*. Except for *bench* and
+*quota*, commands that name a mounted _dir_ never touch it, so they work during an
+outage. A mount or a server answers its own user and root, within its own network
+namespace. Others who may use a mount get its *status*, *top* and *metrics*, with
+only their own calls.
 
 # COMMANDS
 
@@ -63,7 +65,8 @@ Show the paths of the mount that holds _dir_, or of every mount, and, if RDMA is
 not in use, the reason. A path's state is *connecting*, *connected*,
 *reconnecting*, *disconnected* (by command, or after *max_reconnects*) or
 *halted* (the server's queue depth changed). The table shows a connected TCP
-path as *standby* while RDMA is up.
+path as *standby* while RDMA is up. Below it are the calls that have waited for
+over a second. The fingerprint of the key is the one that *clients* shows.
 
 *--json*
 	Print an object for _dir_, or else an array of them: see *JSON*.
@@ -76,6 +79,12 @@ busiest processes and users, and the slowest calls still running. *q* quits, and
 *n* shows the next mount. Without a terminal it prints a line for each mount and
 interval.
 
+*--server*
+	On a server, show throughput, operations and mean latency by user, client and
+	export, the busiest first. STORAGE is the time in the file system. QUEUE is the
+	wait for a buffer, the client's bytes or a thread. Both count calls that have
+	ended; a hung disk shows under RUNNING. Users are as squashed.
+
 *-i*, *--interval* _time_
 	The time between updates. The default is 1s.
 
@@ -85,11 +94,34 @@ interval.
 *--json*
 	Print an object for each mount and interval: see *JSON*.
 
-## plaitfs path add|remove|disconnect|reconnect DIR URL
+## plaitfs quota [DIR]
+
+Show the room on the file system that holds _dir_, or on every mount, with your
+quota there and those of your groups that have limits. A project's quota shows as
+the room.
+
+*--json*
+	Print an object for _dir_, or else an array of them, with *directory*,
+	*size_bytes*, *available_bytes* and *quotas*. Each quota has *type* (user or
+	group), *id*, *name*, *bytes* and *files*. The last two have *used*,
+	*soft_limit*, *hard_limit* and *grace_ends* (seconds since 1970); 0 is none.
+
+## plaitfs exports HOST
+
+List what the key may mount from this machine.
+
+*-o*, *--options* _list_; *-c*, *--config* _file_
+	As for *plaitfs mount*.
+
+*--json*
+	Print an array of objects with *name*, *read_only* and *all_squash*.
+
+## plaitfs path add|remove|disconnect|reconnect DIR [URL]
 
 Change a mount's paths while it runs. Calls in flight move to the other paths.
 The last path cannot be removed. The command does not wait for a path to
-connect. *reconnect* also adopts a changed queue depth.
+connect. *reconnect* also adopts a changed queue depth, and with no _url_ is done
+to every path.
 
 ## plaitfs set DIR NAME=VALUE...
 
@@ -130,7 +162,8 @@ failed; warnings do not count.
 
 ## plaitfs clients
 
-On a server, list each client with its id, paths, traffic, open files and locks.
+On a server, list each client with its id, key fingerprint, paths, traffic, open
+files and locks.
 
 *--json*
 	Print an array of them.
@@ -148,7 +181,9 @@ session, and calls on its files that held locks fail with EIO. To keep a machine
 ## plaitfs metrics [DIR]
 
 Print counters and latency histograms in Prometheus's text format, for one mount
-or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine.
+or for every mount (plaitfs\_\*) and server (plaitfsd\_\*) on this machine. A
+server's plaitfsd\_client\_\* are labelled by export and client, for 256 pairs at
+most, and its plaitfsd\_export\_\* give the room left.
 
 *--output* _file_
 	Replace _file_ atomically, as node_exporter's textfile collector needs.
@@ -183,22 +218,23 @@ added, but are not removed or renamed.
 
 ## status
 
-*source*, *directory*, *pid*, *session*, *read_only*, *policy*, *lanes*, *queue_depth*, *max_message_size*
+*source*, *directory*, *pid*, *session*, *key_fingerprint*, *read_only*, *export_read_only*, *policy*, *lanes*, *queue_depth*, *max_message_size*
 	The mount and its settings. A mount that does not answer has *source*,
 	*directory* and *error* alone.
 
 *paths*
 	In the order given, each with *url*, *transport*, *device*, *address*,
 	*state*, *reason*, *standby*, *inflight*, *requests*, *read_bytes*,
-	*written_bytes*, *failovers* (requests moved off it), *reconnects* and
-	*rtt_us*.
+	*written_bytes*, *failovers* (requests moved off it), *reconnects*,
+	*rtt_us*, *cipher* (empty without encryption) and *integrity_errors*
+	(connections dropped for data that was changed on its way).
 
 *version*, *upgrades*, *upgrading*, *upgrade_problem*
 	The mount's release, how often it was upgraded, whether that is under way,
 	and why the last attempt failed, or empty.
 
 *problem*
-	Why the mount cannot be used though its paths are connected, or empty.
+	Why the mount cannot be used, such as a refused key, or empty.
 
 *rdma_problem*
 	Why RDMA is not in use, or empty.
@@ -232,9 +268,9 @@ added, but are not removed or renamed.
 *ring_calls*, *ring_errors*, *ring_read_bytes*, *ring_written_bytes*
 	What has gone through rings. The counts of paths and operations include it.
 
-*callers*, *running*
-	Busy threads (*tid*, *uid*, *requests*, *bytes*), and the oldest calls (*tid*,
-	*uid*, *op*, *name*, *age_us*).
+*callers*, *users*, *running*
+	The latest 512 threads and users (*tid*, *uid*, *requests*, *bytes*), and the
+	oldest calls (*tid*, *uid*, *op*, *name*, *age_us*).
 
 ## top
 
@@ -242,7 +278,14 @@ added, but are not removed or renamed.
 *p99_us*, *credit_waits_per_s*, *slot_waits_per_s*, *rings*, *ring_calls_per_s*,
 *ring_read_bytes_per_s* and *ring_written_bytes_per_s*, and the arrays *paths*
 (with *read_bytes_per_s* and *written_bytes_per_s*), *ops*, *processes*, *users*
-and *running*.
+and *running*. What is not listed by name is in a row "(others)", whose id is -1.
+
+## top --server
+
+*state_dir*, and the arrays *users* (with *uid* and *user*), *clients* (with *id*,
+*label*, *address* and *export*) and *exports* (with *name*). The object and each
+item have *requests_per_s*, *errors_per_s*, *read_bytes_per_s*,
+*written_bytes_per_s*, *running*, and the means *queue_us*, *storage_us* and *latency_us*.
 
 # EXIT STATUS
 

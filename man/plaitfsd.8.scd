@@ -22,7 +22,8 @@ it is ready.
 
 Every export has a key. If an export uses the default key file and that file is
 missing, the server makes it at startup and logs that. Copy it to each client.
-After authentication, traffic is neither encrypted nor signed.
+After authentication, traffic is neither encrypted nor signed, unless *--encrypt*,
+the config or the client asks for that.
 
 # OPTIONS
 
@@ -31,10 +32,14 @@ After authentication, traffic is neither encrypted nor signed.
 
 *--check*
 	Check the settings, the key files and that the directories exist, and exit.
+	It warns of each present mount that the settings would shut out.
 
 *--listen* _url_; *--state-dir* _dir_; *--queue-depth* _n_; *--threads* _n_
 	These replace the keys of the same names in [server]. *--listen* may be
 	repeated.
+
+*--encrypt*
+	Require encryption for every export and key, whatever the config says.
 
 *-v*, *--verbose*
 	Log more.

@@ -13,9 +13,9 @@
 #define MOUNT_EXIT_FAILURE 32
 
 static const struct command *const commands[] = {
-	&keygen_command,  &mount_command, &umount_command,  &status_command,  &top_command,
-	&path_command,    &set_command,   &doctor_command,  &clients_command, &evict_command,
-	&metrics_command, &bench_command, &upgrade_command,
+	&keygen_command,  &mount_command,   &umount_command,  &status_command, &top_command,
+	&quota_command,   &exports_command, &path_command,    &set_command,    &doctor_command,
+	&clients_command, &evict_command,   &metrics_command, &bench_command,  &upgrade_command,
 };
 
 static void print_help(FILE *out)
@@ -44,12 +44,8 @@ static int run_named(int argc, char **argv)
 	}
 	if (argv[0][0] == '-')
 		return usage_error("plaitfs", "the command comes first, before %s", argv[0]);
-	/* As sshfs is used, and as mount.fuse runs us for the type fuse.plaitfs. */
-	if (strstr(argv[0], ":/"))
-		return usage_error("plaitfs", "to mount %s, use plaitfs mount, or the type plaitfs",
-		                   argv[0]);
-	return usage_error("plaitfs", "unknown command '%s'; the nearest is '%s'", argv[0],
-	                   spelling.nearest);
+	return usage_error("plaitfs", "unknown command '%s'%s", argv[0],
+	                   spelling_hint(&spelling, "").text);
 }
 
 static int run_as_helper(int argc, char **argv)
@@ -78,6 +74,9 @@ static int run(int argc, char **argv)
 		print_help(stdout);
 		return EXIT_SUCCESS;
 	}
+	if (strstr(argv[1], ":/"))
+		return command_run(&mount_helper_command,
+		                   &(struct invocation){.name = FUSE_HELPER_NAME}, argc, argv);
 	return run_named(argc - 1, argv + 1);
 }
 

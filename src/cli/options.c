@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "fuse/libfuse.h"
 #include "util/files.h"
 #include "util/key/keyfile.h"
 #include "util/text/spelling.h"
@@ -98,6 +99,18 @@ static int store_off(const struct config_value *value, struct failure *failure)
 	return error;
 }
 
+/* As for NFS: calls wait for the server however long it takes. */
+static int store_hard(const struct config_value *value, struct failure *failure)
+{
+	bool is_hard;
+
+	if (parse_switch(value->text, &is_hard) || !is_hard)
+		return fail(failure, -EINVAL,
+		            "hard can only be yes; for calls to fail, set outage_timeout");
+	*(unsigned *)value->field = 0;
+	return 0;
+}
+
 /* For what mount(8) or systemd acts on, and what the server's own file system decides. */
 static int store_elsewhere(const struct config_value *value, struct failure *failure)
 {
@@ -126,6 +139,7 @@ static const struct config_key keys[] = {
 	{"outage_timeout", config_store_time, CLIENT(outage_timeout_ms), 0, 30u * DAY_MS, false},
 	{"cache", store_cache, CLIENT(cache), 0, 0, false},
 	{"tos", config_store_count, CLIENT(tos), 0, UINT8_MAX, false},
+	{"encrypt", config_store_switch, CLIENT(encrypt), 0, 0, false},
 	{"ring_memory", store_ring_memory, FIELD(mount.ring_memory), 0, 0, false},
 
 	ON("ro", read_only), OFF("rw", read_only),
@@ -134,15 +148,17 @@ static const struct config_key keys[] = {
 	ON("dev", dev), OFF("nodev", dev),
 	ON("noexec", noexec), OFF("exec", noexec),
 	ON("noatime", noatime), OFF("atime", noatime),
+	ON("nodiratime", nodiratime), OFF("diratime", nodiratime),
+	ON("nosymfollow", nosymfollow), OFF("symfollow", nosymfollow),
 	ON("dirsync", dirsync),
 	ON("allow_other", allow_other),
+	{"hard", store_hard, CLIENT(outage_timeout_ms), 0, 0, false}, ELSEWHERE("intr"),
 
 	ELSEWHERE("defaults"), ELSEWHERE("auto"), ELSEWHERE("noauto"), ELSEWHERE("_netdev"),
 	ELSEWHERE("nofail"), ELSEWHERE("user"), ELSEWHERE("nouser"), ELSEWHERE("users"),
 	ELSEWHERE("owner"), ELSEWHERE("group"), ELSEWHERE("default_permissions"),
 	ELSEWHERE("relatime"), ELSEWHERE("norelatime"), ELSEWHERE("strictatime"),
-	ELSEWHERE("nostrictatime"), ELSEWHERE("diratime"), ELSEWHERE("nodiratime"),
-	ELSEWHERE("lazytime"), ELSEWHERE("nolazytime"),
+	ELSEWHERE("nostrictatime"), ELSEWHERE("lazytime"), ELSEWHERE("nolazytime"),
 	{0},
 };
 /* clang-format on */
@@ -158,6 +174,7 @@ void options_init(struct options *options)
 void options_fini(struct options *options)
 {
 	free(options->key_file);
+	free(options->labels);
 	explicit_bzero(&options->mount.client.key, sizeof(struct key));
 }
 
@@ -274,10 +291,47 @@ static char *take_option(char **list, bool *open_quote)
 	return option;
 }
 
+/* An entry that ends in "=" or "-" stands for all that begin so. */
+static bool is_among(const char *option, const char *const *list)
+{
+	for (; *list; list++) {
+		size_t length = strlen(*list);
+
+		if (!strncasecmp(option, *list, length + !strchr("=-", (*list)[length - 1])))
+			return true;
+	}
+	return false;
+}
+
+/* Those that mean nothing to FUSE, or that a remount brings from the mount table. */
 static bool is_for_others(const char *option)
 {
-	return !*option || !strncasecmp(option, "x-", 2) || !strncmp(option, "comment=", 8) ||
-	       !strncmp(option, "user=", 5);
+	static const char *const list[] = {
+		"x-",         "comment=", "user=",    "user_id=", "group_id=",
+		"subtype=",   "helper=",  "uhelper=", "seclabel", "iversion",
+		"noiversion", "mand",     "nomand",   "silent",   "loud",
+		"nousers",    "noowner",  "nogroup",  NULL};
+
+	return !*option || is_among(option, list);
+}
+
+static bool is_label(const char *option)
+{
+	static const char *const list[] = {
+		"context=", "fscontext=", "defcontext=", "rootcontext=", NULL};
+
+	return is_among(option, list);
+}
+
+/* The kernel wants its commas quoted, and libfuse wants them escaped. */
+static void add_label(struct options *options, char *option)
+{
+	const char *name = strsep(&option, "=");
+	char *quoted = xasprintf("%s=\"%s\"", name, option);
+
+	REQUIRE(fuse_opt_add_opt_escaped(&options->labels, quoted) == 0);
+	options->mount.labels = options->labels;
+	free(quoted);
 }
 
 static int apply_option(struct config_filler *filler, char *option, bool sloppy,
@@ -286,17 +340,13 @@ static int apply_option(struct config_filler *filler, char *option, bool sloppy,
 	const char *name = strsep(&option, "=");
 	const struct config_key *key = config_find_key(keys, name);
 
-	if (!strcmp(name, "remount"))
-		return fail(failure, -EINVAL,
-		            "cannot remount: use plaitfs set, or unmount and mount again");
 	if (!key && sloppy)
 		return 0;
 	if (!key)
-		return fail(failure, -EINVAL, "unknown mount option '%.80s'; the nearest is '%s'",
-		            name, config_nearest_key(keys, name));
+		return config_fail_unknown(keys, "mount option", name, failure);
 
 	bool is_switch = key->store == config_store_switch || key->store == store_off ||
-	                 key->store == store_elsewhere;
+	                 key->store == store_hard || key->store == store_elsewhere;
 
 	/* The last one wins, since mount(8) puts its command line after fstab's options. */
 	if (!key->repeatable)
@@ -317,6 +367,10 @@ int options_apply_list(struct options *options, const char *list, bool sloppy,
 
 		if (open_quote)
 			error = fail(failure, -EINVAL, "a quote in the options is not closed");
+		else if (!strcmp(option, "remount"))
+			options->remount = true;
+		else if (is_label(option))
+			add_label(options, option);
 		else if (!is_for_others(option))
 			error = apply_option(&filler, option, sloppy, failure);
 	}
@@ -373,6 +427,7 @@ int options_finish(struct options *options, struct failure *failure)
 	int error = derive_timing(options, failure);
 
 	options->mount.read_only |= client->cache == CACHE_STATIC;
+	client->opens_devices = options->mount.dev;
 	client->paths = options->paths;
 	client->discover = !client->path_count;
 	if (!error && client->discover) {

@@ -11,6 +11,8 @@ struct options {
 	char host[URL_TEXT_MAX]; /* as the source spells it */
 	struct url paths[NET_PATHS_MAX];
 	char *key_file;
+	char *labels;
+	bool remount;
 	unsigned heartbeat_ms, path_timeout_ms; /* 0 where not given */
 	struct failure left_out;                /* about paths that do not resolve, or empty */
 };

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/ops/directory.h"
+#include "client/ops/holds.h"
 #include "client/ops/notices.h"
 #include "client/ops/refresh.h"
 #include "net/rdma/rdma.h"
@@ -75,6 +76,7 @@ static int open_session(struct client *client, const struct client_config *confi
 	session.outage_timeout_ms = config->outage_timeout_ms;
 	session.max_reconnects = config->max_reconnects;
 	session.tos = (uint8_t)config->tos;
+	session.encrypt = config->encrypt;
 	session.lane_count = client->lane_count;
 	session.greeted = greeted;
 	session.paths_changed = paths_changed;
@@ -150,7 +152,11 @@ static struct client *client_allocate(const struct client_config *config)
 	list_init(&client->files);
 	list_init(&client->directories);
 	list_init(&client->idle_batches);
+	list_init(&client->lock_waits);
+	list_init(&client->removed);
+	list_init(&client->held);
 	cache_init(client);
+	callers_init(&client->callers);
 	refresh_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {
 		client->lanes[i].client = client;
@@ -172,6 +178,8 @@ int client_make(const struct client_config *config, struct client **out, struct 
 		.outage_timeout_ms = config->outage_timeout_ms,
 		.max_reconnects = config->max_reconnects,
 		.tos = config->tos,
+		.encrypt = config->encrypt,
+		.opens_devices = config->opens_devices,
 		.cache = config->cache,
 	};
 	return open_real_session(client, config, failure);
@@ -292,6 +300,7 @@ void client_free(struct client *client)
 		loop_free(client->lanes[i].loop);
 	}
 	directories_free(client);
+	holds_free(client);
 	list_for_each(file, &client->files, struct file, link) {
 		cache_closed(file->node);
 		file_free(client, file);
@@ -299,6 +308,7 @@ void client_free(struct client *client)
 	ids_fini(&client->file_ids);
 	cache_fini(client);
 	nodes_free(client);
+	callers_fini(&client->callers);
 	pthread_cond_destroy(&client->changed);
 	pthread_mutex_destroy(&client->lock);
 	free(client->lanes);

@@ -20,6 +20,8 @@ struct client_config {
 	unsigned lane_count, heartbeat_ms, path_timeout_ms, outage_timeout_ms;
 	int max_reconnects;
 	unsigned tos;
-	size_t pool_size; /* each lane's, or 0 to choose */
+	bool encrypt;
+	bool opens_devices; /* which only the kernel can check */
+	size_t pool_size;   /* each lane's, or 0 to choose */
 	enum cache_mode cache;
 };

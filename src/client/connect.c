@@ -84,6 +84,9 @@ void client_adopt_root(struct client *client, const struct file_reply *attached)
 {
 	client_lock(client);
 	client->attach_flags = attached->flags;
+	client->kernel_skips_checks = (attached->flags & RIGHTS_ALL_SQUASH) &&
+	                              client->cache_mode != CACHE_STATIC &&
+	                              !client->config.opens_devices;
 	client->root = node_get(node_look_up(client, &attached->entry, (struct span){0}));
 	client_unlock(client);
 }
@@ -126,6 +129,8 @@ static int bring_up(struct client *client, const struct client_config *config,
 	await_paths(client, status, first_is_decided, CONNECT_NS);
 	if (!any_is_connected(status))
 		return explain_no_path(status, failure);
+	if (*config->target == TARGET_BY_KEY)
+		return 0;
 
 	int error = attach(client, config, &reply, buffer, failure);
 
@@ -171,12 +176,20 @@ void client_rdma_problem(struct client *client, struct failure *problem)
 	free(status);
 }
 
-const char *client_problem(struct client *client)
+void client_problem(struct client *client, struct failure *problem)
 {
+	struct session_status *status = xmalloc(sizeof(*status));
+
+	session_get_status(client->session, status);
+	problem->text[0] = '\0';
+	for (unsigned i = 0; i < status->path_count && !any_is_connected(status); i++)
+		if (status->paths[i].error == -EACCES && status->paths[i].reason[0])
+			failure_set(problem,
+			            "the server refuses this mount, which has the key %s: %s",
+			            status->fingerprint.text, status->paths[i].reason);
+	free(status);
 	client_lock(client);
-
-	bool is_same = net_id_equal(&client->server.server, &client->first_server);
-
+	if (!net_id_equal(&client->server.server, &client->first_server))
+		failure_set(problem, "%s", SERVER_WAS_REPLACED);
 	client_unlock(client);
-	return is_same ? "" : SERVER_WAS_REPLACED;
 }

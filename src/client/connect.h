@@ -13,4 +13,4 @@ void client_adopt_root(struct client *client, const struct file_reply *attached)
 /* Why RDMA is not in use, or an empty text if it is. */
 void client_rdma_problem(struct client *client, struct failure *problem);
 /* Why the mount is of no use though it may be connected, or "". */
-const char *client_problem(struct client *client);
+void client_problem(struct client *client, struct failure *problem);

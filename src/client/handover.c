@@ -75,6 +75,8 @@ static void carry_config(struct archive *archive, struct client_config *config)
 	ARCHIVE(archive, config->max_reconnects);
 	ARCHIVE(archive, config->tos);
 	ARCHIVE(archive, config->cache);
+	if (archive->version >= 2)
+		ARCHIVE(archive, config->encrypt);
 	archive_expect(archive, config->lane_count && config->lane_count <= NET_LANES_MAX &&
 	                                config->heartbeat_ms && config->cache <= CACHE_LOOSE);
 }
@@ -89,6 +91,8 @@ static void carry_state(struct archive *archive, struct client *client)
 	ARCHIVE(archive, client->server.features);
 	ARCHIVE(archive, client->epoch);
 	ARCHIVE(archive, client->attach_flags);
+	if (archive->version >= 2)
+		ARCHIVE(archive, client->kernel_skips_checks);
 	ARCHIVE(archive, client->paused_ns);
 	archive_text(archive, client->no_rdma_path, sizeof(client->no_rdma_path));
 	snapshot_carry(archive, client);

@@ -1,9 +1,12 @@
 #include "client/snapshot.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "client/ops/directory.h"
+#include "client/ops/holds.h"
 #include "client/state/held.h"
+#include "client/state/offsets.h"
 
 static struct node *node_by_index(struct client *client, uint32_t index)
 {
@@ -18,6 +21,12 @@ static void carry_node_state(struct archive *archive, struct client *client, str
 	ARCHIVE(archive, node->unsynced);
 	ARCHIVE(archive, node->lost_writes);
 	cache_carry_node(archive, client, node);
+	if (archive->version < 2)
+		return;
+	ARCHIVE(archive, node->tag);
+	ARCHIVE(archive, node->has_capability);
+	if (S_ISDIR(node->type))
+		offsets_carry(archive, client, node);
 }
 
 static void save_node(struct archive *archive, struct client *client, struct node *node)
@@ -61,7 +70,7 @@ static void load_node(struct archive *archive, struct client *client, struct orp
 	struct node *parent = parent_index ? node_by_index(client, parent_index) : NULL;
 
 	/* With a million nodes, waiting for these would be a third of the pause. */
-	hash_prefetch(&client->nodes_by_ino, hash_number(ino));
+	hash_prefetch(&client->nodes_by_ino, node_ino_hash(ino));
 	node_prefetch_place(client, parent, span_of(name, name_length));
 
 	struct node *node =
@@ -70,7 +79,7 @@ static void load_node(struct archive *archive, struct client *client, struct orp
 	node->id = id;
 	archive_expect(archive, ids_restore(&client->node_ids, &node->id));
 	carry_node_state(archive, client, node);
-	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
+	hash_insert(&client->nodes_by_ino, &node->by_ino, node_ino_hash(ino));
 	if (!node->lookups) {
 		client->unheld = xrealloc(client->unheld, ROUND_UP(client->unheld_count + 1, 1024) *
 		                                                  sizeof(struct node *));
@@ -202,6 +211,10 @@ void snapshot_carry(struct archive *archive, struct client *client)
 	for (struct node *node = NULL; (node = cache_carry_open_node(archive, client, node));)
 		if (node->activity && !list_is_empty(&node->activity->files))
 			carry_locks(archive, client, &node->activity->held);
+	if (archive->version < 2)
+		return;
+	holds_carry(archive, client);
+	forgotten_carry(archive, &client->forgotten);
 }
 
 void snapshot_loaded(struct client *client)

@@ -6,22 +6,24 @@
 
 struct lane_stats {
 	struct client_lane *lane;
+	uint32_t uid;
 	struct client_stats *stats;
 };
 
-static void add_caller(struct client_stats *stats, const struct caller_stats *caller)
+static bool is_shown(uint32_t uid, uint32_t viewer)
 {
-	struct caller_stats *sum = stats->callers, *end = sum + stats->caller_count;
+	return viewer == STATS_EVERYONE || uid == viewer;
+}
 
-	while (sum < end && sum->tid != caller->tid)
-		sum++;
-	if (sum == stats->callers + STATS_CALLERS_MAX)
-		return;
-	if (sum == end)
-		stats->callers[stats->caller_count++] =
-			(struct caller_stats){caller->tid, caller->uid, 0, 0};
-	sum->requests += caller->requests;
-	sum->bytes += caller->bytes;
+static unsigned list_callers(struct client *client, const struct tallies *tallies, uint32_t viewer,
+                             struct caller_stats *list)
+{
+	unsigned count = callers_list(&client->callers, tallies, list), kept = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		if (is_shown(list[i].uid, viewer))
+			list[kept++] = list[i];
+	return kept;
 }
 
 static void add_running(struct client_stats *stats, const struct call *call)
@@ -50,17 +52,15 @@ static void collect_lane(void *context)
 	struct lane_stats *wanted = context;
 	struct client_lane *lane = wanted->lane;
 
-	for (unsigned i = 0; i < STATS_CALLERS_MAX; i++)
-		if (lane->callers[i].tid)
-			add_caller(wanted->stats, &lane->callers[i]);
 	client_lock(lane->client);
 	list_for_each(call, &lane->running, struct call, lane_link)
-		if (call->request.op != OP_NOTICES && !call->parent)
+		if (call->request.op != OP_NOTICES && !call->parent &&
+		    is_shown(call->request.caller.uid, wanted->uid))
 			add_running(wanted->stats, call);
 	client_unlock(lane->client);
 }
 
-void client_get_stats(struct client *client, struct client_stats *stats)
+void client_get_stats(struct client *client, uint32_t uid, struct client_stats *stats)
 {
 	struct cache_stats cached;
 
@@ -73,9 +73,12 @@ void client_get_stats(struct client *client, struct client_stats *stats)
 			stats->ops[op].errors += lane->ops[op].errors;
 			histogram_merge(&stats->ops[op].latency, &lane->ops[op].latency);
 		}
-		loop_call(lane->loop, collect_lane, &(struct lane_stats){lane, stats});
+		loop_call(lane->loop, collect_lane, &(struct lane_stats){lane, uid, stats});
 	}
+	stats->caller_count = list_callers(client, &client->callers.threads, uid, stats->callers);
+	stats->user_count = list_callers(client, &client->callers.users, uid, stats->users);
 	stats->cache = client->cache_mode;
+	stats->export_is_read_only = client->attach_flags & RIGHTS_READ_ONLY;
 	stats->pending_write_bytes = client->behind_bytes;
 
 	client_lock(client);

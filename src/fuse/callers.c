@@ -1,5 +1,6 @@
 #include "fuse/callers.h"
 
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,28 +49,45 @@ bool caller_find_groups(struct groups_cache *cache, fuse_req_t req, struct calle
 	return remembered;
 }
 
-bool caller_is_being_killed(uint32_t tid)
+/* The union of the hexadecimal sets on the lines of its status that begin with any of `labels`. */
+static uint64_t sets_in(const char *status, const char *const *labels)
 {
-	uint64_t pending = 0, survived = HARMLESS_BY_DEFAULT;
-	char path[32], *line = NULL;
-	size_t size = 0;
+	uint64_t set = 0;
+
+	for (; status && *labels; labels++) {
+		const char *line = strstr(status, *labels);
+
+		set |= line ? strtoull(line + strlen(*labels), NULL, 16) : 0;
+	}
+	return set;
+}
+
+static char *read_status(uint32_t tid)
+{
+	char path[32], *status = NULL;
 
 	snprintf(path, sizeof(path), "/proc/%u/status", tid);
+	return read_file(path, MIB, &status, NULL) ? NULL : status;
+}
 
-	FILE *status = fopen(path, "re");
+bool caller_is_being_killed(uint32_t tid)
+{
+	char *status = read_status(tid);
+	uint64_t pending = sets_in(status, (const char *[]){"\nSigPnd:", "\nShdPnd:", NULL});
+	uint64_t survived =
+		sets_in(status, (const char *[]){"\nSigBlk:", "\nSigIgn:", "\nSigCgt:", NULL});
 
-	if (!status)
-		return false;
-	while (getline(&line, &size, status) > 0) {
-		if (!strncmp(line, "SigPnd:", 7) || !strncmp(line, "ShdPnd:", 7))
-			pending |= strtoull(line + 7, NULL, 16);
-		else if (!strncmp(line, "SigBlk:", 7) || !strncmp(line, "SigIgn:", 7) ||
-		         !strncmp(line, "SigCgt:", 7))
-			survived |= strtoull(line + 7, NULL, 16);
-	}
-	free(line);
-	fclose(status);
-	return pending & ~survived;
+	free(status);
+	return pending & ~(survived | HARMLESS_BY_DEFAULT);
+}
+
+bool caller_overrides_modes(uint32_t tid)
+{
+	char *status = read_status(tid);
+	uint64_t capabilities = sets_in(status, (const char *[]){"\nCapEff:", NULL});
+
+	free(status);
+	return capabilities & BIT(CAP_DAC_OVERRIDE);
 }
 
 /* It gives up its memory before its files. */

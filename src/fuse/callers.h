@@ -25,3 +25,5 @@ bool caller_find_groups(struct groups_cache *cache, fuse_req_t req, struct calle
 bool caller_is_being_killed(uint32_t tid);
 /* Whether it is past that, or has called exit. */
 bool caller_is_exiting(uint32_t tid);
+/* Whether it has CAP_DAC_OVERRIDE, in whichever user namespace. */
+bool caller_overrides_modes(uint32_t tid);

@@ -98,7 +98,7 @@ bool mount_come_to_rest(struct mount *mount, uint64_t timeout_ns)
 			loop_call(mount->readers[0].loop, take_some, &mount->readers[0]);
 		usleep(LOOK_EVERY_US);
 
-		bool is_quiet = client_hold_invalidations(mount->client);
+		bool is_quiet = client_hold_invalidations(mount->client) && !mount->follower;
 
 		hold_lanes(mount);
 		if (is_quiet && is_at_rest(mount))
@@ -127,6 +127,12 @@ static void carry_settings(struct archive *archive, struct mount *mount, int *fd
 	ARCHIVE(archive, mount->sync);
 	ARCHIVE(archive, mount->io_max);
 	ARCHIVE(archive, mount->ring_memory);
+	if (archive->version < 2)
+		return;
+	ARCHIVE(archive, mount->read_only);
+	ARCHIVE(archive, mount->shows_export_read_only);
+	ARCHIVE(archive, mount->spares_atime);
+	ARCHIVE(archive, mount->spares_directory_atime);
 }
 
 void mount_save(struct archive *archive, struct mount *mount)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cache/kernel.h"
+#include "fuse/follower.h"
 #include "fuse/negotiate.h"
 
 /* One for each object whose invalidation is waiting, and one for all the others. */
@@ -17,7 +18,7 @@ static void drop_pages(void *owner, const struct node *node, struct extent pages
 {
 	off_t length = pages.end < ALL_BYTES.end ? (off_t)(pages.end - pages.start) : 0;
 
-	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node->id,
+	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node_number(node),
 	                                 pages.end ? (off_t)pages.start : -1, length);
 }
 
@@ -32,7 +33,8 @@ static bool store_at(struct mount *mount, const struct node *node, uint64_t offs
 	struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(data.length);
 
 	buffer.buf[0].mem = (void *)data.at;
-	return !fuse_lowlevel_notify_store(mount->session, node->id, (off_t)offset, &buffer, 0);
+	return !fuse_lowlevel_notify_store(mount->session, node_number(node), (off_t)offset,
+	                                   &buffer, 0);
 }
 
 static bool store(void *owner, const struct node *node, struct span contents)
@@ -56,9 +58,9 @@ static void expire_name(void *owner, const struct node *parent, const char *name
 	struct fuse_session *session = ((struct mount *)owner)->session;
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 16)
-	fuse_lowlevel_notify_expire_entry(session, parent->id, name, strlen(name));
+	fuse_lowlevel_notify_expire_entry(session, node_number(parent), name, strlen(name));
 #else
-	fuse_lowlevel_notify_expire_entry(session, parent->id, name, strlen(name),
+	fuse_lowlevel_notify_expire_entry(session, node_number(parent), name, strlen(name),
 	                                  FUSE_LL_EXPIRE_ONLY);
 #endif
 }
@@ -84,9 +86,14 @@ int invalidator_start(struct mount *mount)
 {
 	int error = workers_new(THREADS_MAX, &mount->invalidators);
 
-	mount->kernel = (struct kernel_ops){
-		drop_attributes, wake,  drop_pages,
-		extend,          store, kernel_expires_names(mount) ? expire_name : NULL};
+	mount->kernel = (struct kernel_ops){.drop_attributes = drop_attributes,
+	                                    .wake = wake,
+	                                    .follow = follower_wake,
+	                                    .drop_pages = drop_pages,
+	                                    .extend = extend,
+	                                    .store = store,
+	                                    .expire_name = kernel_expires_names(mount) ? expire_name
+	                                                                               : NULL};
 	if (!error)
 		client_set_kernel(mount->client, &mount->kernel, mount);
 	return error;

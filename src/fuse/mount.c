@@ -35,16 +35,16 @@ static void log_for_libfuse(enum fuse_log_level level, const char *format, va_li
 }
 
 /* The caller frees the result. */
-static char *kernel_options(const struct mount_config *config)
+static char *kernel_options(const struct mount *mount, const struct mount_config *config)
 {
 	const struct {
 		bool wanted;
 		const char *option;
 	} choices[] = {
-		/* A cached name never reaches the server, so the kernel must check permissions too.
-	         */
-		{true, "default_permissions,subtype=plaitfs"},
-		{config->read_only || config->client.cache == CACHE_STATIC, "ro"},
+		{true, "subtype=plaitfs"},
+		/* A cached name never reaches the server, so the kernel must check too. */
+		{!mount->client->kernel_skips_checks, "default_permissions"},
+		{mount_is_read_only(mount) || config->client.cache == CACHE_STATIC, "ro"},
 		{config->sync, "sync"},
 		{config->dirsync, "dirsync"},
 		{config->allow_other, "allow_other"},
@@ -58,6 +58,8 @@ static char *kernel_options(const struct mount_config *config)
 	for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
 		if (choices[i].wanted)
 			REQUIRE(fuse_opt_add_opt(&options, choices[i].option) == 0);
+	if (config->labels)
+		REQUIRE(fuse_opt_add_opt(&options, config->labels) == 0);
 	snprintf(source, sizeof(source), "fsname=%s", config->source);
 	REQUIRE(fuse_opt_add_opt_escaped(&options, source) == 0);
 	return options;
@@ -103,6 +105,32 @@ struct mount *mount_allocate(void)
 	return mount;
 }
 
+int mount_apply_flags(const struct mount_config *config, bool read_only, struct failure *failure)
+{
+	unsigned long flags = MS_REMOUNT | (read_only ? MS_RDONLY : 0) |
+	                      (config->sync ? MS_SYNCHRONOUS : 0) | (config->suid ? 0 : MS_NOSUID) |
+	                      (config->dev ? 0 : MS_NODEV) | (config->noexec ? MS_NOEXEC : 0) |
+	                      (config->noatime ? MS_NOATIME : MS_RELATIME) |
+	                      (config->nodiratime ? MS_NODIRATIME : 0) |
+	                      (config->nosymfollow ? MS_NOSYMFOLLOW : 0);
+
+	if (!mount(NULL, config->directory, NULL, flags, NULL))
+		return 0;
+	return fail(failure, -errno, "cannot set the options of %s: %s", config->directory,
+	            errno == EPERM   ? "remount and nosymfollow are for root"
+	            : errno == EBUSY ? "a file there is open for writing"
+	                             : error_text(errno));
+}
+
+void mount_follow_flags(struct mount *mount, const struct mount_config *config)
+{
+	mount->read_only = config->read_only;
+	mount->shows_export_read_only = !config->read_only && mount_is_read_only(mount);
+	mount->sync = config->sync;
+	mount->spares_atime = config->noatime || config->read_only;
+	mount->spares_directory_atime = mount->spares_atime || config->nodiratime;
+}
+
 int mount_new(const struct mount_config *config, struct mount **out, struct failure *failure)
 {
 	struct stat stat_buffer;
@@ -118,11 +146,12 @@ int mount_new(const struct mount_config *config, struct mount **out, struct fail
 
 	mount->directory = xstrdup(config->directory);
 	mount->cache = config->client.cache;
-	mount->sync = config->sync;
 	mount->ring_memory = config->ring_memory;
 	error = client_new(&config->client, &mount->client, failure);
 	if (!error) {
-		char *options = kernel_options(config);
+		mount_follow_flags(mount, config);
+
+		char *options = kernel_options(mount, config);
 
 		mount->io_max = client_io_max(mount->client);
 		error = mount_make_session(mount, options, mount->directory, failure);
@@ -169,8 +198,8 @@ int mount_start(struct mount *mount, struct failure *failure)
 	if (error)
 		return fail(failure, error, "the mount at %s does not work: %s", mount->directory,
 		            error_text(error));
-	mount->rings = rings;
 	mount->device = root.st_dev;
+	mount->rings = rings;
 	negotiate_read_ahead(root.st_dev);
 	return 0;
 }
@@ -258,4 +287,9 @@ dev_t mount_device(const struct mount *mount)
 bool mount_has_ended(const struct mount *mount)
 {
 	return mount->has_ended;
+}
+
+bool mount_is_read_only(const struct mount *mount)
+{
+	return mount->read_only || (mount->client->attach_flags & RIGHTS_READ_ONLY);
 }

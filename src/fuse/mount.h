@@ -11,6 +11,8 @@ struct mount_config {
 		*source; /* "HOST:/EXPORT", as findmnt and df show it; the type is fuse.plaitfs */
 	const char *directory; /* absolute */
 	bool read_only, sync, allow_other, suid, dev, noexec, noatime, dirsync;
+	bool nodiratime, nosymfollow;
+	const char *labels;   /* SELinux's options, for the kernel, or NULL */
 	uint64_t ring_memory; /* for each user */
 	struct client_config client;
 };
@@ -30,7 +32,14 @@ bool mount_has_ended(const struct mount *mount);
  * everything. Returns -EIO, having logged it, if some did not. */
 int mount_free(struct mount *mount);
 
+/* Has the kernel take the config's generic options for a mount that exists. Only root can. */
+int mount_apply_flags(const struct mount_config *config, bool read_only, struct failure *failure);
+/* Takes the part of those that is ours to act on. */
+void mount_follow_flags(struct mount *mount, const struct mount_config *config);
+
 struct client *mount_client(struct mount *mount);
+/* By its options, or by the server's. */
+bool mount_is_read_only(const struct mount *mount);
 /* After mount_start(). */
 const struct ring_stats *mount_ring_stats(struct mount *mount);
 dev_t mount_device(const struct mount *mount);

@@ -39,8 +39,11 @@ static void choose_capabilities(void *context, struct fuse_conn_info *connection
 	 * which makes the kernel ignore another client's change of size. */
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
 	                  FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_DONT_MASK |
-	                  FUSE_CAP_POSIX_ACL | FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_IOCTL_DIR;
+	                  FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_IOCTL_DIR | FUSE_CAP_EXPORT_SUPPORT;
 
+	/* It implies default_permissions. */
+	if (!mount->client->kernel_skips_checks)
+		wanted |= FUSE_CAP_POSIX_ACL;
 	if (mount->cache != CACHE_NONE)
 		wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;

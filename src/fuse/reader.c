@@ -13,6 +13,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "fuse/follower.h"
 #include "fuse/request.h"
 #include "util/log.h"
 
@@ -70,8 +71,13 @@ void reader_dispatch(struct kernel_reader *reader, struct fuse_in_header *header
 {
 	struct mount *mount = reader->mount;
 	struct fuse_out_header refusal = {sizeof(refusal), -ESTALE, header->unique};
-	bool needs_node = header->nodeid && header->opcode != FUSE_FORGET;
+	bool needs_node = header->nodeid && header->opcode != FUSE_FORGET &&
+	                  !(header->opcode == FUSE_LOOKUP && !strcmp((char *)(header + 1), "."));
 
+	/* Not every libfuse knows these two. Each begins as an older request does. */
+	reader->opcode = header->opcode;
+	if (header->opcode == KERNEL_TMPFILE || header->opcode == KERNEL_STATX)
+		header->opcode = header->opcode == KERNEL_STATX ? FUSE_GETATTR : FUSE_CREATE;
 	reader->header = header;
 	reader->node = needs_node ? client_get_node(mount->client, header->nodeid) : NULL;
 	if (reader->node || !needs_node)
@@ -196,6 +202,8 @@ static void start(void *context)
 	current_reader = reader;
 	reader->is_running = true;
 	start->error = listen_to_kernel(reader);
+	if (reader == reader->mount->readers)
+		follower_start_timer(reader->mount);
 }
 
 void reader_init(struct kernel_reader *reader, struct mount *mount, unsigned index)
@@ -224,6 +232,8 @@ static void stop(void *context)
 
 	reader->is_running = false;
 	stop_listening(reader);
+	if (reader == reader->mount->readers)
+		timer_stop(reader->loop, &reader->mount->follow_timer);
 	requests_abandon(reader);
 	if (reader->pooled)
 		pool_put(client_lane_pool(reader->lane), reader->pooled, payload_max(reader));

@@ -41,7 +41,7 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 	                                   .tid = (uint32_t)fuse_req_ctx(req)->pid,
 	                                   .flags = flags,
 	                                   .reply = reply,
-	                                   .node = node_get(reader->node)};
+	                                   .node = reader->node ? node_get(reader->node) : NULL};
 	list_append(&reader->requests, &request->link);
 	/* An exit sends no interrupt. */
 	if (flags & HANDLE_AS_CLOSE)
@@ -113,21 +113,32 @@ static bool identify(struct kernel_request *request, struct call *call, bool fre
 	return remembered;
 }
 
+/* The kernel has let the call through, so it may know better than the server. */
 static bool recheck_caller(struct call *call)
 {
 	struct kernel_request *request = call->context;
 
 	call->recheck_caller = NULL;
-	if (request->req)
+	if (!request->req)
+		return false;
+	if (call->reply.status == EACCES && (call->lane->features & FEATURE_SYSTEM_TOOLS) &&
+	    caller_overrides_modes(request->tid))
+		call->hints |= HINT_OWNER;
+	if (request->has_old_groups)
 		identify(request, call, true);
-	return request->req && request->reader->groups.changed;
+	return (call->hints & HINT_OWNER) ||
+	       (request->has_old_groups && request->reader->groups.changed);
 }
 
 struct call *request_call(struct kernel_request *request)
 {
 	request->call = call_new(request->reader->lane, call_done, request);
-	if (identify(request, request->call, request->flags & HANDLE_FRESH_GROUPS))
+	request->has_old_groups =
+		identify(request, request->call, request->flags & HANDLE_FRESH_GROUPS);
+	if (request->flags & HANDLE_AS_CALLER)
 		request->call->recheck_caller = recheck_caller;
+	if ((request->flags & HANDLE_AS_WRITER) && !request->call->request.caller.uid)
+		request->call->hints = HINT_KEEP_SET_ID;
 	return request->call;
 }
 

@@ -9,6 +9,7 @@ enum handling {
 	HANDLE_INTERRUPTIBLE = BIT(2), /* any signal ends it; otherwise only one that kills */
 	HANDLE_AS_CLOSE = BIT(3),      /* not even that, but an exit need not wait out an outage */
 	HANDLE_SEES_ERRORS = BIT(4),   /* `reply` runs on a failure too */
+	HANDLE_AS_WRITER = BIT(5),     /* it clears set-id bits, unless root asks */
 };
 
 struct kernel_request {
@@ -18,6 +19,7 @@ struct kernel_request {
 	uint32_t tid;
 	unsigned flags;
 	bool is_watched; /* for its caller to be killed */
+	bool has_old_groups;
 	struct call *call;
 	/* Answers the kernel and calls request_end(), now or later. */
 	void (*reply)(struct kernel_request *request, struct call *call);

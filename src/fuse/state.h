@@ -8,6 +8,9 @@
 #include "fuse/callers.h"
 #include "util/loop/workers.h"
 
+#define KERNEL_TMPFILE 51
+#define KERNEL_STATX 52
+
 /* One lane's reader of /dev/fuse. */
 struct kernel_reader {
 	struct mount *mount;
@@ -20,6 +23,7 @@ struct kernel_reader {
 	char *private, *pooled; /* see reader.c */
 	/* Of the request being dispatched. */
 	const struct fuse_in_header *header;
+	uint32_t opcode; /* as the kernel sent it */
 	struct node *node;
 	size_t pooled_write; /* its length, if it is a write that reaches into `pooled` */
 	struct list requests;
@@ -33,7 +37,9 @@ struct mount {
 	struct fuse_session *session;
 	char *directory;
 	enum cache_mode cache;
-	bool sync, mounted;
+	bool mounted;
+	atomic_bool read_only, sync, spares_atime,
+		spares_directory_atime; /* a remount changes these */
 	size_t io_max;
 	uint64_t ring_memory;
 	_Atomic(struct rings *) rings; /* once the mount works */
@@ -51,6 +57,13 @@ struct mount {
 	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
+	/* See follower.c. */
+	struct work follow;
+	struct timer follow_timer;
+	atomic_bool shows_export_read_only; /* the kernel has "ro" for that reason alone */
+	atomic_uint to_follow;              /* enum follow */
+	atomic_bool is_following;
+	_Atomic pid_t follower;
 	sem_t woken;
 	atomic_bool has_ended;
 

@@ -28,7 +28,8 @@ libnet_a_SOURCES += src/net/service/log.c
 libnet_a_SOURCES += src/net/service/peer.c
 libnet_a_SOURCES += src/net/service/reply_cache.c src/net/service/reply_cache.h
 libnet_a_SOURCES += src/net/service/service.c src/net/service/service.h
-libnet_a_SOURCES += src/net/session/handover.c
+libnet_a_SOURCES += src/net/session/bulk.c \
+	src/net/session/handover.c
 libnet_a_SOURCES += src/net/session/heartbeat.c
 libnet_a_SOURCES += src/net/session/internal.h
 libnet_a_SOURCES += src/net/session/lane.c
@@ -42,6 +43,7 @@ libnet_a_SOURCES += src/net/tcp/receive.c
 libnet_a_SOURCES += src/net/tcp/send.c
 libnet_a_SOURCES += src/net/tcp/tcp.c src/net/tcp/tcp.h
 libnet_a_SOURCES += src/net/wire/channel.c src/net/wire/channel.h
-libnet_a_SOURCES += src/net/wire/credit.c src/net/wire/credit.h
+libnet_a_SOURCES += src/net/wire/cipher.c src/net/wire/cipher.h src/net/wire/tls.c src/net/wire/tls.h \
+	src/net/wire/credit.c src/net/wire/credit.h
 libnet_a_SOURCES += src/net/wire/frame.c src/net/wire/frame.h
 libnet_a_SOURCES += src/net/wire/handshake.c src/net/wire/handshake.h

@@ -5,11 +5,12 @@
 
 #include "util/base.h"
 
-#define NET_MESSAGE_MAX 8192u                   /* one message, header included */
-#define NET_BODY_MAX (NET_MESSAGE_MAX - 64)     /* what a request or reply may put in it */
-#define NET_KEPT_MAX 576u                       /* the part of a reply that a slot remembers */
-#define NET_TRANSFER_MAX ((uint32_t)MIB)        /* one request's bulk data, memory allowing */
-#define NET_TRANSFER_MIN ((uint32_t)(64 * KIB)) /* and however short memory is */
+#define NET_MESSAGE_MAX 8192u                      /* one message, header included */
+#define NET_BODY_MAX (NET_MESSAGE_MAX - 64)        /* what a request or reply may put in it */
+#define NET_BODY_WITH_BULK_MAX (NET_BODY_MAX - 16) /* which leaves room for the data's tag */
+#define NET_KEPT_MAX 576u                          /* the part of a reply that a slot remembers */
+#define NET_TRANSFER_MAX ((uint32_t)MIB)           /* one request's bulk data, memory allowing */
+#define NET_TRANSFER_MIN ((uint32_t)(64 * KIB))    /* and however short memory is */
 #define NET_QUEUE_DEPTH_MAX 1024u
 #define NET_QUEUE_DEPTH_DEFAULT 128u
 #define NET_LANES_MAX 64u

@@ -75,6 +75,9 @@ struct link {
 	unsigned window, peer_window;
 	union address local, remote;
 	char device[LINK_DEVICE_MAX]; /* the RDMA device, or empty */
+	/* The time from which a dial should wait for an answer, if its request leaves late. It is
+	 * UINT64_MAX until that is known. */
+	_Atomic uint64_t asked_ns;
 };
 
 /* A connection that waits to be accepted. It may move to another thread, and must be given to
@@ -116,12 +119,12 @@ struct transport_ops {
 
 	/* Room for one message of NET_MESSAGE_MAX bytes, or NULL until `writable`. send() takes
 	 * what was written there, and must come before any other call on the link. It needs a
-	 * credit. A link always has room for its first two messages, the handshake's. */
+	 * credit. A link always has room for its first four messages, the handshake's. */
 	void *(*reserve)(struct link *link);
 	void (*send)(struct link *link, size_t length);
-	/* Lets the peer reach the pool, once it is trusted. Returns 0 or -EINPROGRESS. */
-	int (*expose_pool)(struct link *link);
-	/* Names a buffer for the peer: one in `region`, or with NULL in the pool. `tag` comes back
+	/* Lets the peer reach one pool, once it is trusted. Returns 0 or -EINPROGRESS. */
+	int (*expose_pool)(struct link *link, struct pool *pool);
+	/* Names a buffer for the peer: one in `region`, or with NULL in that pool. `tag` comes back
 	 * through `locate`. Only a region gives -EINPROGRESS, or an error. */
 	int (*expose)(struct link *link, struct region *region, void *data, uint32_t tag,
 	              struct remote_buffer *remote, struct failure *failure);

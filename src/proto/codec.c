@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#define BIRTH_FOLLOWS 8u
+
 int codec_result(const struct codec *codec)
 {
 	return codec->reader->failed ? -EPROTO : codec->error;
@@ -98,7 +100,9 @@ static void code_time(struct codec *codec, struct timespec *time)
 
 void code_attributes(struct codec *codec, struct attributes *attributes)
 {
-	uint8_t limit_and_flags = (uint8_t)(attributes->limit | attributes->flags << 4);
+	uint8_t limit_and_flags =
+		(uint8_t)(attributes->limit | attributes->flags << 4 |
+	                  (codec->writer && attributes->birth_ns ? BIRTH_FOLLOWS : 0));
 
 	code_u64(codec, &attributes->ino);
 	code_u64(codec, &attributes->size);
@@ -114,9 +118,12 @@ void code_attributes(struct codec *codec, struct attributes *attributes)
 	code_u32(codec, &attributes->grant_ms);
 	code_u8(codec, &limit_and_flags);
 	if (codec->reader) {
-		attributes->limit = limit_and_flags & 0xf;
+		attributes->limit = limit_and_flags & (BIRTH_FOLLOWS - 1);
 		attributes->flags = limit_and_flags >> 4;
+		attributes->birth_ns = 0;
 	}
+	if (limit_and_flags & BIRTH_FOLLOWS)
+		code_u64(codec, &attributes->birth_ns);
 	codec_check(codec, attributes->size <= INT64_MAX && attributes->mode <= UINT16_MAX,
 	            -EPROTO);
 }

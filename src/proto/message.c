@@ -261,3 +261,37 @@ bool piece_read(struct reader *reader, struct piece *piece)
 	code_piece(&codec, piece);
 	return item_is_sound(&codec);
 }
+
+static void code_allowance(struct codec *codec, struct allowance *allowance)
+{
+	code_u64(codec, &allowance->used);
+	code_u64(codec, &allowance->soft);
+	code_u64(codec, &allowance->hard);
+	code_u64(codec, &allowance->deadline);
+}
+
+static void code_quota(struct codec *codec, struct quota *quota)
+{
+	code_u8(codec, &quota->is_group);
+	code_u32(codec, &quota->id);
+	code_allowance(codec, &quota->bytes);
+	code_allowance(codec, &quota->files);
+}
+
+bool quota_write(struct writer *writer, const struct quota *quota)
+{
+	struct writer attempt = *writer;
+
+	code_quota(&(struct codec){.writer = &attempt}, (struct quota *)quota);
+	return keep_if_whole(writer, &attempt);
+}
+
+bool quota_read(struct reader *reader, struct quota *quota)
+{
+	struct codec codec = {.reader = reader};
+
+	if (!reader->left)
+		return false;
+	code_quota(&codec, quota);
+	return item_is_sound(&codec);
+}

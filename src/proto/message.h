@@ -13,15 +13,15 @@ struct file_request {
 	struct caller caller;
 	struct span node, name, node2, name2;
 	uint64_t file, file2;
-	/* NOTICES, OPEN and the checks of a path use these three fields under other names. */
+	/* Some operations use these three fields under other names. */
 	union {
-		uint64_t offset, last_notice;
+		uint64_t offset, last_notice, mask;
 	};
 	union {
 		uint64_t offset2, cached_version;
 	};
 	union {
-		uint64_t length, cached_size;
+		uint64_t length, cached_size, project;
 	};
 	uint32_t flags;
 	uint32_t mode, umask; /* apart, since a default ACL overrides the umask */
@@ -42,7 +42,7 @@ struct file_reply {
 		uint64_t offset, last_notice, version, ino;
 	};
 	union {
-		uint64_t length, stamp;
+		uint64_t length, stamp, project;
 	};
 	uint32_t flags;
 	struct lock lock;
@@ -72,6 +72,8 @@ bool listed_write(struct writer *writer, const struct listed *listed);
 bool listed_read(struct reader *reader, struct listed *listed);
 bool notice_write(struct writer *writer, const struct notice *notice);
 bool notice_read(struct reader *reader, struct notice *notice);
+bool quota_write(struct writer *writer, const struct quota *quota);
+bool quota_read(struct reader *reader, struct quota *quota);
 /* The same for those in a request's. */
 bool piece_write(struct writer *writer, const struct piece *piece);
 bool piece_read(struct reader *reader, struct piece *piece);

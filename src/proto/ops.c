@@ -48,4 +48,13 @@ const struct op_info op_table[OP_COUNT] = {
                             ONCE | REDO},
 	[OP_READ_FILE] = {"read_file", ON_NODE | HAS_OFFSET | HAS_LENGTH | HAS_FLAGS | HAS_PATH,
                           HAS_OFFSET | HAS_LENGTH | HAS_DATA, 0},
+	[OP_TMPFILE] = {"tmpfile", ON_NODE | HAS_FILE | HAS_FLAGS | HAS_MODE,
+                        HAS_FLAGS | HAS_TICKET | HAS_ENTRY, ONCE},
+	[OP_HOLD] = {"hold", HAS_NODE | HAS_FILE, 0, REDO},
+	[OP_GETFLAGS] = {"getflags", ON_NODE, HAS_LENGTH | HAS_FLAGS, 0},
+	[OP_SETFLAGS] = {"setflags", ON_NODE | HAS_OFFSET | HAS_LENGTH | HAS_FLAGS, 0, ONCE},
+	[OP_LOCATE] = {"locate", HAS_NODE | HAS_NODE2, HAS_ENTRY | HAS_DATA, 0},
+	[OP_ACCESS] = {"access", ON_NODE | HAS_FLAGS, 0, 0},
+	[OP_QUOTA] = {"quota", ON_NODE, HAS_DATA, 0},
+	[OP_EXPORTS] = {"exports", HAS_OFFSET, HAS_OFFSET | HAS_DATA, 0},
 };

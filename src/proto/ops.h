@@ -73,6 +73,21 @@ enum op {
 	 * symbolic link. Flags: READ_FILE_*. The reply's `ino` and `stamp` tell which file it was.
 	 */
 	OP_READ_FILE,
+	OP_TMPFILE, /* as CREATE, but the file has no name until a LINK gives it one */
+	/* Keeps a removed file in being until `file` is released. It allows nothing else. */
+	OP_HOLD,
+	OP_GETFLAGS, /* as FS_IOC_GETFLAGS; the reply has the `project` too */
+	/* Sets the flags that are in `mask`. EOPNOTSUPP unless `project` is the node's, or
+	 * ANY_PROJECT. */
+	OP_SETFLAGS,
+	/* Where a directory is now: the entry of its parent, and as data its path below node2,
+	 * which is empty if that is too long. ESTALE unless it is below node2. */
+	OP_LOCATE,
+	OP_ACCESS, /* flags as for access */
+	OP_QUOTA,  /* data: a `struct quota` for the caller, and for its groups that have limits */
+	/* What the session's key may mount, from index `offset` on. The reply gives the next index,
+	 * or 0. Data: for each, its RIGHTS_* in a byte, and its name. */
+	OP_EXPORTS,
 	OP_COUNT
 };
 
@@ -80,6 +95,11 @@ enum {
 	ATTACH_USES_GROUPS = BIT(0), /* otherwise the caller's groups need not be sent */
 
 	NOTICES_MISSED = BIT(0), /* in a reply: anything may have changed */
+
+	/* In the replies to ATTACH and NOTICES. */
+	RIGHTS_READ_ONLY = BIT(1),
+	RIGHTS_ALL_SQUASH = BIT(2),
+	RIGHTS_ALL = RIGHTS_READ_ONLY | RIGHTS_ALL_SQUASH,
 
 	OPEN_READ = BIT(0),
 	OPEN_WRITE = BIT(1),
@@ -104,12 +124,21 @@ enum {
 	READDIR_PLUS = BIT(0),
 	READDIR_END = BIT(0),
 
+	/* For OPEN, CREATE, TMPFILE, RECLAIM and READDIR. It is heeded for the owner and for root.
+	 */
+	NO_ATIME = BIT(8),
+
 	READ_FILE_PRIVILEGED = BIT(0), /* the caller's kernel would not check its own ids */
 
 	LOCK_FLOCK = BIT(0),
 	LOCK_RECLAIM = BIT(1), /* allowed during the grace period; ENOLCK if past reclaiming */
 	LOCK_WAITING = BIT(2), /* on a conflict, send NOTICE_UNLOCKED when its turn may have come */
 };
+
+/* A target of this and a key's fingerprint stands for any export that the key may mount. */
+#define TARGET_BY_KEY '?'
+
+#define ANY_PROJECT UINT64_MAX
 
 /* In every request's header. */
 enum hint {
@@ -125,6 +154,11 @@ enum hint {
 	HINT_LOOSE = BIT(3),
 	/* For a GETATTR with `file`: ATTRIBUTE_STABLE is worth some trouble. */
 	HINT_STABLE = BIT(4),
+	/* The writer is root. If root opened the file too, unsquashed, its set-id bits stay. */
+	HINT_KEEP_SET_ID = BIT(5),
+	/* The caller's kernel overrides modes for it. So does the server, where the caller owns all
+	 * that the request concerns, and so could change their modes. */
+	HINT_OWNER = BIT(6),
 };
 
 /* Fields are encoded in the order of their bits. */

@@ -17,7 +17,11 @@ enum proto_feature {
 	FEATURE_READ_FILE = BIT(7),       /* OP_READ_FILE */
 	FEATURE_ALL_ADDRESSES = BIT(8),   /* lines with "+" in the reply to OP_ATTACH */
 	FEATURE_SEARCH = BIT(9),          /* RECLAIM_SEARCH */
-	PROTO_FEATURES = BIT(10) - 1,
+	/* OP_TMPFILE to OP_LOCATE, HINT_KEEP_SET_ID, HINT_OWNER, NO_ATIME and file capabilities */
+	FEATURE_SYSTEM_TOOLS = BIT(10),
+	FEATURE_BIRTH_TIME = BIT(11), /* in attributes */
+	FEATURE_RIGHTS = BIT(12),     /* RIGHTS_*, OP_ACCESS, OP_QUOTA and OP_EXPORTS */
+	PROTO_FEATURES = BIT(13) - 1,
 };
 
 #define HANDLE_MAX 176u
@@ -29,6 +33,7 @@ enum proto_feature {
 /* Data up to this size rides inside the message. */
 #define INLINE_DATA_MAX 4096u
 #define LOCK_END_OF_FILE ((uint64_t)INT64_MAX)
+#define CAPABILITY_XATTR "security.capability"
 
 #define GRANT_LONG_MS 60000u
 #define GRANT_SHORT_MS 1000u
@@ -119,6 +124,7 @@ struct attributes {
 	uint64_t ino; /* stable, and unique within the export */
 	uint64_t size, blocks, rdev;
 	struct timespec atime, mtime, ctime;
+	uint64_t birth_ns; /* since 1970, or 0 if unknown */
 	uint32_t mode, nlink, uid, gid;
 	uint32_t grant_ms; /* how long they, and a directory's listing, may be cached */
 	uint8_t limit;     /* enum grant_limit */
@@ -190,6 +196,17 @@ struct piece {
 };
 
 #define PIECE_HEAD_SIZE 10u
+
+/* One quota in the data of a QUOTA reply. A limit of 0 is none. */
+struct quota {
+	uint8_t is_group;
+	uint32_t id;
+	struct allowance {
+		uint64_t used, soft, hard;
+		uint64_t deadline; /* when the soft limit becomes hard, in seconds since 1970, or 0
+		                    */
+	} bytes, files;
+};
 
 enum notice_kind {
 	/* In directory `ino`, `name` was made, removed or replaced. So the directory changed too.

@@ -234,7 +234,10 @@ static void inspect_program(struct work *work)
 	struct attaching *attaching = container_of(work, struct attaching, work);
 	struct attachment *attachment = attaching->attachment;
 
-	attachment->flags = program_is_privileged(attachment->tid) ? READ_FILE_PRIVILEGED : 0;
+	attachment->flags = attaching->rings->client->kernel_skips_checks ||
+	                                    program_is_privileged(attachment->tid)
+	                            ? READ_FILE_PRIVILEGED
+	                            : 0;
 	if (!attachment->refusal)
 		attachment->refusal =
 			program_check_mounts(attachment->tid, attaching->rings->device);

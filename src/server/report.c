@@ -10,6 +10,7 @@
 #include "util/text/json.h"
 
 #define LOCKS_LISTED_MAX 100
+#define MEASURE_NS (200 * NS_PER_MS)
 
 struct totals {
 	uint64_t open_files, locks;
@@ -51,6 +52,7 @@ static json_t *list_paths(const struct peer_status *status)
 		json_set_text(path, "local", address_format(&found->local, text));
 		json_set_text(path, "remote", address_format(&found->remote, text));
 		json_set_text(path, "device", found->device);
+		json_set_text(path, "cipher", found->cipher);
 		json_set_count(path, "connections", found->connections);
 		json_array_append_new(paths, path);
 	}
@@ -66,16 +68,18 @@ static void list_client(void *clients, const struct peer_status *status)
 	json_set_text(client, "id", id_format(&session->id, id));
 	json_set_text(client, "label", session->label);
 	json_set_text(client, "export", session->target);
+	json_set_text(client, "directory", session->export->directory);
 	pthread_mutex_lock(&session->mutex);
 	json_set_text(client, "access", session->access_name);
+	json_set_text(client, "key_fingerprint", session->fingerprint.text);
 	json_object_set_new(client, "read_only", json_boolean(session->rights.read_only));
 	pthread_mutex_unlock(&session->mutex);
 	json_set_count(client, "age_ms", status->age_ms);
 	json_set_count(client, "silent_ms", status->silent_ms);
 	json_set_count(client, "requests", status->requests);
 	json_set_count(client, "repeats", status->repeats);
-	json_set_count(client, "read_bytes", session->read_bytes);
-	json_set_count(client, "written_bytes", session->written_bytes);
+	json_set_count(client, "read_bytes", session->usage.read_bytes);
+	json_set_count(client, "written_bytes", session->usage.written_bytes);
 	json_set_count(client, "open_files", session->files.count);
 	json_set_count(client, "locks", session->locks.count);
 	json_set_count(client, "watches", session->subscriber.watch_count);
@@ -146,6 +150,77 @@ static bool add_to_totals(struct subscriber *subscriber, void *context)
 	return false;
 }
 
+static bool visit_exports(struct sessions *sessions, bool starts)
+{
+	bool any_is_measuring = false;
+
+	pthread_mutex_lock(&sessions->export_table_mutex);
+	for (unsigned i = 0; i < sessions->export_table->settings->export_count; i++) {
+		if (starts)
+			export_measure(sessions->export_table->exports[i], sessions->workers);
+		any_is_measuring |= sessions->export_table->exports[i]->is_measuring;
+	}
+	pthread_mutex_unlock(&sessions->export_table_mutex);
+	return any_is_measuring;
+}
+
+/* A disk that does not answer keeps its last figures. */
+static void measure_exports(struct sessions *sessions)
+{
+	uint64_t deadline_ns = monotonic_ns() + MEASURE_NS;
+
+	for (bool starts = true; visit_exports(sessions, starts) && monotonic_ns() < deadline_ns;
+	     starts = false)
+		usleep(1000);
+}
+
+static json_t *list_exports(struct sessions *sessions)
+{
+	json_t *exports = json_array();
+
+	measure_exports(sessions);
+	pthread_mutex_lock(&sessions->export_table_mutex);
+	for (unsigned i = 0; i < sessions->export_table->settings->export_count; i++) {
+		const struct export *export = sessions->export_table->exports[i];
+		json_t *item = json_object();
+
+		json_set_text(item, "export", export->path);
+		json_set_count(item, "size_bytes", export->size_bytes);
+		json_set_count(item, "available_bytes", export->available_bytes);
+		json_set_count(item, "files", export->files);
+		json_set_count(item, "available_files", export->available_files);
+		json_array_append_new(exports, item);
+	}
+	pthread_mutex_unlock(&sessions->export_table_mutex);
+	return exports;
+}
+
+static void list_usage(void *clients, const struct peer_status *status)
+{
+	const struct server_session *session = status->peer->context;
+	json_t *client = usage_describe(&session->usage);
+	char id[ID_TEXT_SIZE], address[ADDRESS_TEXT_MAX];
+
+	json_set_text(client, "id", id_format(&session->id, id));
+	json_set_text(client, "label", session->label);
+	json_set_text(client, "address",
+	              status->path_count ? address_format(&status->paths[0].remote, address) : "");
+	json_set_text(client, "export", session->export->path);
+	json_array_append_new(clients, client);
+}
+
+static int run_usage(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+{
+	struct server *server = owner;
+	json_t *clients = json_array();
+
+	service_visit_peers(server->service, list_usage, clients);
+	json_set_text(reply, "state_dir", server->state_dir);
+	json_object_set_new(reply, "clients", clients);
+	json_object_set_new(reply, "users", ledger_list_users(&server->sessions.ledger));
+	return 0;
+}
+
 static int run_metrics(void *owner, const json_t *request, json_t *reply, struct failure *failure)
 {
 	json_t *gauges = json_object(), *counters = json_object();
@@ -171,6 +246,7 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	json_set_count(counters, "read_bytes", read_bytes);
 	json_set_count(counters, "written_bytes", written_bytes);
 	json_set_count(counters, "refusals", status.refusals);
+	json_set_count(counters, "integrity_errors", status.integrity_errors);
 	json_set_count(counters, "repeats", status.repeats);
 	json_set_count(counters, "credit_waits", status.credit_waits);
 	json_set_count(counters, "buffer_waits", status.buffer_waits);
@@ -178,6 +254,8 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	json_object_set_new(reply, "gauges", gauges);
 	json_object_set_new(reply, "counters", counters);
 	json_object_set_new(reply, "ops", list_ops(server));
+	json_object_set_new(reply, "exports", list_exports(&server->sessions));
+	json_object_set_new(reply, "accounts", ledger_list_accounts(&server->sessions.ledger));
 	rdma_report_counts(reply);
 	return 0;
 }
@@ -186,5 +264,6 @@ const struct control_command report_commands[] = {
 	{"clients", run_clients},
 	{"evict", run_evict},
 	{"metrics", run_metrics},
+	{"usage", run_usage},
 	{0},
 };

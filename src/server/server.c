@@ -10,7 +10,7 @@
 #include "server/session/admission.h"
 #include "util/log.h"
 
-#define WORKERS_MAX 256
+#define WORKERS_MAX 512 /* of which one file system gets half at most */
 #define DESCRIPTORS_MAX (1u << 20)
 #define CACHED_DESCRIPTORS_MAX 4096u
 #define MAINTENANCE_EVERY_NS (100 * NS_PER_MS)
@@ -48,7 +48,7 @@ static void do_maintenance(struct work *work)
 	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
 	grace_conclude(&server->sessions.grace);
 	leftovers_expire(&server->sessions.leftovers);
-	descriptors_expire(&server->descriptors, unused_since_ns, unused_since_ns);
+	descriptors_expire_all(&server->descriptors, unused_since_ns);
 	fds_flush();
 }
 
@@ -84,12 +84,12 @@ static void share_descriptors(struct server *server, const struct settings *sett
                               struct service_config *config)
 {
 	unsigned total = raise_descriptor_limit();
-	unsigned cached = MAX(MIN(total / 16, CACHED_DESCRIPTORS_MAX), 1);
+	unsigned cached = MAX(MIN(total / 24, CACHED_DESCRIPTORS_MAX), 1);
 
 	config->max_handshakes = MIN(settings->max_handshakes, total / 8);
 	config->max_connections = MIN(settings->max_connections, total / 4);
-	server->sessions.file_budget.limit =
-		total - total / 8 - 2 * cached - config->max_handshakes - config->max_connections;
+	server->sessions.file_budget.limit = total - total / 8 - DESCRIPTOR_OPEN * cached -
+	                                     config->max_handshakes - config->max_connections;
 	descriptors_init(&server->descriptors, cached);
 }
 
@@ -228,6 +228,7 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	leftovers_init(&server->sessions.leftovers);
 	interests_init(&server->sessions.interests);
 	lock_queues_init(&server->sessions.lock_queues);
+	ledger_init(&server->sessions.ledger);
 	watches_init(&server->sessions.watches, main_loop, &server->sessions.interests);
 	if (error || (error = open_storage(server, settings, failure)))
 		settings_free(settings);
@@ -293,6 +294,7 @@ void server_free(struct server *server)
 	export_table_free(server->sessions.export_table);
 	interests_fini(&server->sessions.interests);
 	lock_queues_fini(&server->sessions.lock_queues);
+	ledger_fini(&server->sessions.ledger);
 	name_cache_fini(&server->name_cache);
 	descriptors_fini(&server->descriptors);
 	grace_fini(&server->sessions.grace);

@@ -24,3 +24,4 @@ libutil_a_SOURCES += src/util/loop/thread.c src/util/loop/thread.h
 libutil_a_SOURCES += src/util/loop/workers.c src/util/loop/workers.h
 libutil_a_SOURCES += src/util/config/config.c src/util/config/config.h
 libutil_a_SOURCES += src/util/config/keys.c
+libutil_a_SOURCES += src/util/config/nfs.c src/util/config/nfs.h

@@ -6,7 +6,7 @@
 
 #include "util/address/address.h"
 
-#define ARCHIVE_VERSION 1u
+#define ARCHIVE_VERSION 2u
 
 struct archive {
 	bool is_loading;

@@ -126,9 +126,23 @@ json_t *control_answer(const struct control_command *commands, void *owner, cons
 	return reply;
 }
 
+static void add_public_answers(struct control *control, uid_t uid, json_t *reply)
+{
+	const struct control_command *last = control->commands;
+	json_t *request = json_pack("{sI}", "uid", (json_int_t)uid);
+	struct failure ignored;
+
+	while (last->name)
+		last++;
+	if (last->run)
+		last->run(control->owner, request, reply, &ignored);
+	json_decref(request);
+}
+
 static void serve_caller(struct control *control, int fd)
 {
-	struct ucred peer;
+	struct ucred peer = {.uid = CONTROL_ANY_USER - 1};
+	uint64_t patience_ns = SERVE_TIMEOUT_NS;
 	char *request = NULL;
 	size_t length;
 	json_t *reply;
@@ -138,13 +152,15 @@ static void serve_caller(struct control *control, int fd)
 		reply = refusal(control->user ? "it answers only its owner and root"
 		                              : "it answers only root");
 		json_object_set_new(reply, "denied", json_true());
+		add_public_answers(control, peer.uid, reply);
+		patience_ns = 0;
 	} else if (receive_all(fd, REQUEST_MAX, monotonic_ns() + SERVE_TIMEOUT_NS, &request,
 	                       &length)) {
 		reply = refusal("the request is too long, or did not end");
 	} else {
 		reply = control_answer(control->commands, control->owner, request, length);
 	}
-	send_object(fd, reply, monotonic_ns() + SERVE_TIMEOUT_NS);
+	send_object(fd, reply, monotonic_ns() + patience_ns);
 	json_decref(reply);
 	free(request);
 }
@@ -316,6 +332,16 @@ int control_call(const struct control_address *address, uid_t owner, const json_
 
 	if (fd >= 0)
 		close(fd);
+
+	json_t *public =
+		json_object_get(*reply, "denied")
+			? json_incref(json_object_get(*reply, json_get_text(request, "command")))
+			: NULL;
+
+	if (public) {
+		json_decref(*reply);
+		*reply = public;
+	}
 	if (error == -ETIMEDOUT)
 		failure_set(failure, "its process did not answer in %d s", CALL_TIMEOUT_S);
 	else if (error)

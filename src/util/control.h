@@ -22,7 +22,9 @@ struct control_command {
 	int (*run)(void *owner, const json_t *request, json_t *reply, struct failure *failure);
 };
 
-/* Answers this user and root. `commands` ends with an entry that has no name. */
+/* Answers this user and root. `commands` ends with an entry that has no name. If that has a `run`,
+ * it is given any other user's "uid", and adds to the refusal what they may have: answers, under
+ * the names of their commands. */
 int control_start(const char *name, const struct control_command *commands, void *owner,
                   struct control **control, struct failure *failure);
 /* No command is running once this returns. NULL is allowed. */

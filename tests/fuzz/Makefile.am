@@ -9,6 +9,8 @@ check_PROGRAMS += tests/fuzz/fuzz_frame
 tests_fuzz_fuzz_frame_LDADD = $(FUZZ_LIBS)
 check_PROGRAMS += tests/fuzz/fuzz_handshake
 tests_fuzz_fuzz_handshake_LDADD = libsim.a $(FUZZ_LIBS)
+check_PROGRAMS += tests/fuzz/fuzz_encryption
+tests_fuzz_fuzz_encryption_LDADD = $(FUZZ_LIBS)
 
 check_PROGRAMS += tests/fuzz/fuzz_config
 tests_fuzz_fuzz_config_LDADD = libcli.a $(FUZZ_LIBS)
@@ -16,7 +18,7 @@ tests_fuzz_fuzz_config_LDADD = libcli.a $(FUZZ_LIBS)
 check_PROGRAMS += tests/fuzz/fuzz_control
 tests_fuzz_fuzz_control_LDADD = libcli.a $(FUZZ_LIBS)
 tests_fuzz_fuzz_control_LDFLAGS = $(AM_LDFLAGS) \
-	-Wl,--wrap=mount_client,--wrap=mount_interrupt,--wrap=mount_wake,--wrap=client_problem,--wrap=client_session,--wrap=client_get_stats \
+	-Wl,--wrap=mount_client,--wrap=mount_interrupt,--wrap=mount_wake,--wrap=mount_follow_flags,--wrap=client_problem,--wrap=client_session,--wrap=client_get_stats \
 	-Wl,--wrap=client_rdma_problem,--wrap=session_get_status,--wrap=session_set_policy \
 	-Wl,--wrap=session_set_key,--wrap=session_add_path,--wrap=session_remove_path \
 	-Wl,--wrap=mount_ring_stats,--wrap=session_disconnect_path,--wrap=session_reconnect_path

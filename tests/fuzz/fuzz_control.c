@@ -28,9 +28,13 @@ MOCK(void, mount_wake, struct mount *mount)
 {
 }
 
-MOCK(const char *, client_problem, struct client *client)
+MOCK(void, client_problem, struct client *client, struct failure *problem)
 {
-	return "";
+	failure_set(problem, "it is refused");
+}
+
+MOCK(void, mount_follow_flags, struct mount *mount, const struct mount_config *config)
+{
 }
 
 MOCK(struct session *, client_session, struct client *client)
@@ -38,7 +42,7 @@ MOCK(struct session *, client_session, struct client *client)
 	return NULL;
 }
 
-MOCK(void, client_get_stats, struct client *client, struct client_stats *stats)
+MOCK(void, client_get_stats, struct client *client, uint32_t uid, struct client_stats *stats)
 {
 	*stats = (struct client_stats){.running_count = 1, .running[0].name = "\xff\x1b"};
 }
@@ -50,7 +54,7 @@ MOCK(void, client_rdma_problem, struct client *client, struct failure *problem)
 
 MOCK(void, session_get_status, struct session *session, struct session_status *status)
 {
-	*status = (struct session_status){.path_count = 1};
+	*status = (struct session_status){.path_count = 1, .paths[0].cipher = ""};
 }
 
 MOCK(void, session_set_policy, struct session *session, enum policy policy)
@@ -104,6 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	REQUIRE(json_is_object(reply) && text);
 	REQUIRE(json_object_get(status, "command") || *json_get_text(reply, "error"));
 	json_decref(rates_between(reply, status, 1));
+	json_decref(server_rates_between(reply, status, 1));
 	free(text);
 	json_decref(status);
 	json_decref(reply);

@@ -81,7 +81,7 @@ static void fence_link(struct timer *timer)
 	struct end *end = container_of(timer, struct end, fencing);
 
 	if (end == &end->wire->ends[SIDE_CLIENT])
-		wire_forget_exposures(end->wire, NULL);
+		wire_forget_exposures(end->wire, 0);
 	for (struct transfer *transfer;
 	     (transfer = list_pop(&end->transfers, struct transfer, link));) {
 		if (transfer->direction == BULK_TO_SERVER)
@@ -231,7 +231,8 @@ static void *fabric_reserve(struct link *link)
 	struct end *end = open_end(link);
 	struct fabric *fabric = end->wire->fabric;
 
-	if (end->sent >= 2 && fabric_random(fabric, 100) < fabric->full_percent)
+	if (end->sent >= (end->host->is_product && end_channel(end)->open ? 0 : 4) &&
+	    fabric_random(fabric, 100) < fabric->full_percent)
 		timer_start(end_loop(end), &end->room, fabric_random(fabric, 100 * NS_PER_US));
 	return timer_is_running(&end->room) ? NULL : fabric->outgoing;
 }
@@ -251,20 +252,38 @@ static void note_request(struct wire *wire, const struct frame *request)
 	list_append(&wire->exposures, &exposure->link);
 }
 
+/* Reads the message that is being sent, with the sender's own key if it has one. */
+static bool read_outgoing(struct end *end, size_t length, struct frame *frame)
+{
+	struct cipher *cipher = end->host->is_product ? end_channel(end)->cipher : NULL;
+	uint8_t *bytes = end->wire->fabric->outgoing;
+
+	if (cipher) {
+		length -= CIPHER_TAG_SIZE;
+		INSIST(cipher_open(&cipher->out.messages, cipher->out.message_count - 1, bytes,
+		                   bytes, length, bytes + length),
+		       "a message left unsealed");
+	}
+	return !frame_read(frame, bytes, length);
+}
+
 static void fabric_send(struct link *link, size_t length)
 {
 	struct end *end = open_end(link), *to = end_opposite(end);
 	struct fabric *fabric = end->wire->fabric;
 	struct packet *packet = packet_new(PACKET_MESSAGE, fabric->outgoing, (uint32_t)length);
 	struct frame frame;
+	bool is_frame = read_outgoing(end, length, &frame);
 
+	packet->answers = is_frame && frame.type == FRAME_REPLY ? frame.sequence : 0;
 	end->sent++;
 	to->messages_coming++;
 	if (end->host->is_product) {
-		INSIST(!frame_read(&frame, packet->bytes, length), "a malformed frame was sent");
-		INSIST(!to->host->is_product || to->messages_coming <= link->peer_window,
+		INSIST(is_frame, "a malformed frame was sent");
+		INSIST(!to->host->is_product || end->wire->tampered ||
+		               to->messages_coming <= link->peer_window,
 		       "a message would meet no posted receive");
-		packet->paid = frame.type >= FRAME_REFUSE;
+		packet->paid = frame.type >= FRAME_REFUSE && frame.type != FRAME_TLS;
 		packet->credits = frame.credits;
 		to->paid_coming += packet->paid;
 		to->credits_coming += packet->credits;
@@ -273,13 +292,16 @@ static void fabric_send(struct link *link, size_t length)
 		if (fabric->tap)
 			fabric->tap(fabric->tap_context, end->wire, &frame);
 	}
-	end_transmit(end, packet);
+	end_transmit_data(end, packet);
 }
 
-static int fabric_expose_pool(struct link *link)
+static int fabric_expose_pool(struct link *link, struct pool *pool)
 {
 	struct end *end = open_end(link);
 
+	INSIST((pool == end->transport->pool) == !end_channel(end)->cipher,
+	       "an encrypted link exposed plain text, or the other way round");
+	end->exposed_pool = pool;
 	if (!end->has_pool && device_is_slow(end, &end->registration))
 		return -EINPROGRESS;
 	end->has_pool = true;
@@ -289,7 +311,13 @@ static int fabric_expose_pool(struct link *link)
 static int fabric_expose(struct link *link, struct region *region, void *data, uint32_t tag,
                          struct remote_buffer *remote, struct failure *failure)
 {
-	INSIST(open_end(link)->has_pool, "a buffer was named before the pool was exposed");
+	struct end *end = open_end(link);
+
+	INSIST(end->has_pool, "a buffer was named before the pool was exposed");
+	INSIST(region ? !end_channel(end)->cipher
+	              : (uintptr_t)data - (uintptr_t)pool_base(end->exposed_pool) <
+	                        pool_size(end->exposed_pool),
+	       "a buffer was named that the peer must not reach");
 	*remote = (struct remote_buffer){.address = (uintptr_t)data, .key = tag};
 	return 0;
 }
@@ -303,7 +331,7 @@ static void fabric_transfer(struct link *link, struct transfer *transfer)
 
 	packet->remote = transfer->remote;
 	list_append(&end->transfers, &transfer->link);
-	end_transmit(end, packet);
+	(write ? end_transmit_data : end_transmit)(end, packet);
 }
 
 static void fabric_close(struct link *link, struct fence *fence)
@@ -358,6 +386,7 @@ void fabric_init(struct fabric *fabric, uint64_t seed)
 void fabric_fini(struct fabric *fabric)
 {
 	INSIST(list_is_empty(&fabric->wires), "a link was left open");
+	free(fabric->last_transfer);
 	list_for_each(wire, &fabric->retired, struct wire, link)
 		free(wire);
 }

@@ -6,7 +6,7 @@
  * that dial SCHEME_TCP ask `locate`. */
 #pragma once
 
-#include "net/wire/frame.h"
+#include "net/wire/channel.h"
 
 #define FABRIC_RAILS 4u
 
@@ -30,6 +30,16 @@ enum dial_fault {
 	DIAL_REJECTED,
 	DIAL_NOT_ACCEPTED, /* accept() fails */
 	DIAL_FAULT_COUNT
+};
+
+/* What can be done to a message. A transfer is replaced by the one before it, flipped or cut. */
+enum tampering {
+	TAMPER_FLIP,
+	TAMPER_CUT,
+	TAMPER_REPEAT,
+	TAMPER_DELAY, /* until after the next */
+	TAMPER_DROP,
+	TAMPER_COUNT
 };
 
 /* A machine: the context for fabric_transport_new(). */
@@ -65,6 +75,8 @@ struct end {
 	struct timer delivery, room, registration, fencing;
 	struct fence *fence;
 	bool has_pool;
+	struct pool *exposed_pool;
+	struct packet *delayed;
 	uint64_t held_until_ns;
 	unsigned sent;
 	/* On their way here: messages, those of them that cost a credit, and credits they return.
@@ -81,6 +93,7 @@ struct wire {
 	struct connect_request connect_request;
 	bool connect_pending, unacceptable;
 	bool severed; /* nothing passes, ever again */
+	bool tampered;
 	struct list exposures;
 };
 
@@ -93,6 +106,11 @@ struct fabric {
 	/* Sees each frame before it leaves, and may damage its wire. */
 	void (*tap)(void *context, struct wire *wire, const struct frame *frame);
 	void *tap_context;
+	/* Unless it is 0, the countdown falls with each message or transfer, and at 0 hits one. */
+	unsigned tamper_countdown;
+	enum tampering tampering;
+	bool hit_ciphertext;
+	struct packet *last_transfer;
 	struct host nobody; /* a dead one */
 	uint8_t outgoing[NET_MESSAGE_MAX];
 };
@@ -121,5 +139,7 @@ void wire_break(struct wire *wire, enum side side);
 void wire_break_late(struct wire *wire, enum side side, uint64_t late_ns);
 /* Nothing more passes, and both sides get an error. */
 void wire_reset(struct wire *wire);
+/* Of an end that belongs to a session or a service. */
+struct channel *end_channel(const struct end *end);
 /* Nothing reaches this side for a while. */
 void wire_hold(struct wire *wire, enum side side, uint64_t duration_ns);

@@ -97,6 +97,14 @@ static int keys(void *owner, const char *target, const union address *from, stru
 	return 2;
 }
 
+static int must_encrypt(void *owner, const char *target, const union address *from,
+                        const struct key *key)
+{
+	const struct sim_server *server = owner;
+
+	return server->sim->requires_encryption;
+}
+
 static int begin(void *owner, struct peer *peer, const struct key *key, const union address *from,
                  struct failure *refusal)
 {
@@ -204,6 +212,7 @@ void sim_forget_reply_caches(struct sim *sim)
 
 static const struct service_ops ops = {
 	.keys = keys,
+	.must_encrypt = must_encrypt,
 	.begin = begin,
 	.join = join,
 	.closing = closing,

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "net/service/internal.h"
 #include "net/session/internal.h"
 #include "util/log.h"
 
@@ -45,11 +44,10 @@ static void check_credits(const struct wire *wire)
 	const struct end *client = &wire->ends[SIDE_CLIENT], *server = &wire->ends[SIDE_SERVER];
 
 	if (client->state != END_OPEN || server->state != END_OPEN || !client->host->is_product ||
-	    !server->host->is_product)
+	    !server->host->is_product || wire->tampered)
 		return;
 
-	const struct channel *route = &((const struct route *)client->link.owner)->channel;
-	const struct channel *conn = &((const struct service_conn *)server->link.owner)->channel;
+	const struct channel *route = end_channel(client), *conn = end_channel(server);
 
 	if (route->open && conn->open) {
 		check_direction(client, &route->credits, server, &conn->credits);
@@ -76,6 +74,8 @@ static void check_lane(const struct lane *lane)
 		INSIST(lane->usable[i]->state == ROUTE_READY, "a policy could pick a lost path");
 		all_can_send &= channel_can_send(&lane->usable[i]->channel);
 	}
+	/* Or it may wait for room for its ciphertext. */
+	all_can_send &= !lane->ciphertext_pool || !pool_used(lane->ciphertext_pool);
 	INSIST(!all_can_send || list_is_empty(&lane->ready), "a request waits beside a credit");
 }
 
@@ -205,6 +205,7 @@ void sim_start(struct sim *sim, unsigned rail_count)
 void sim_free(struct sim *sim)
 {
 	sim->fabric.tap = NULL;
+	sim->fabric.tamper_countdown = 0;
 	list_for_each(actor, &sim->actors, struct actor, link)
 		actor->frozen_until_ns = 0;
 	if (sim->session)

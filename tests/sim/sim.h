@@ -76,6 +76,7 @@ struct sim {
 	struct session_config client_config;
 	struct service_config server_config;
 	unsigned server_window;
+	bool requires_encryption; /* the server; call service_review_encryption() after a change */
 	/* Optional: gives each server another owner than the one in server.c. */
 	void (*adapt_server)(struct service_config *config, struct service_ops *ops);
 
@@ -154,3 +155,7 @@ void sim_crash_server(struct sim_server *server, bool reboot);
 void sim_reap_server(struct sim_server *server);
 void sim_forget_reply_caches(struct sim *sim);
 struct service_status sim_server_status(struct sim *sim);
+
+/* nonces.c, for programs that wrap EVP_CipherInit_ex2. A key and nonce that seal twice end the run.
+ * This forgets those seen so far, and tells how many there were, and of how many keys. */
+size_t nonces_forget(size_t *key_count);

@@ -10,16 +10,24 @@
 
 #define DEFAULT_SEEDS 2000
 #define ROUNDS 120
+#define ENCRYPTED_EVERY 25 /* such seeds take longer */
 
 struct run {
 	struct sim *sim;
 	struct sim_op *standing[SIM_LANES_MAX];
 	unsigned tap_permille;
+	enum {
+		NEVER,
+		BY_CLIENT,
+		BY_SERVER,
+		AT_TIMES
+	} encrypts;
 };
 
 /* What the seeds reached, so that a simulator that stopped provoking anything would be noticed. */
 static struct {
-	uint64_t steps, ops, repeats, unknown, timed_out, too_large, canceled, halts;
+	uint64_t steps, ops, repeats, unknown, timed_out, too_large, canceled, halts, nonces,
+		tamperings;
 } totals;
 
 static char replay_hint[96];
@@ -191,6 +199,21 @@ static void restart_server(struct run *run)
 	}
 }
 
+/* Without encryption, tampering would reach the data. */
+static void test_encryption(struct run *run)
+{
+	struct sim *sim = run->sim;
+
+	if (run->encrypts == AT_TIMES && !pick(sim, 10) && sim->server->service) {
+		sim->requires_encryption = !sim->requires_encryption;
+		service_review_encryption(sim->server->service);
+	} else if (run->encrypts != AT_TIMES && !sim->fabric.tamper_countdown) {
+		sim->fabric.tamper_countdown = 1 + pick(sim, 100);
+		sim->fabric.tampering = pick(sim, TAMPER_COUNT);
+		totals.tamperings++;
+	}
+}
+
 static void act(struct run *run)
 {
 	static const struct {
@@ -206,6 +229,8 @@ static void act(struct run *run)
 	while (ticket >= actions[chosen].weight)
 		ticket -= actions[chosen++].weight;
 	actions[chosen].action(run);
+	if (run->encrypts)
+		test_encryption(run);
 }
 
 static void set_up(struct run *run)
@@ -213,6 +238,8 @@ static void set_up(struct run *run)
 	struct sim *sim = run->sim;
 	struct session_config *config = &sim->client_config;
 
+	config->encrypt = run->encrypts == BY_CLIENT;
+	sim->requires_encryption = run->encrypts == BY_SERVER;
 	config->lane_count = 1 + pick(sim, 3);
 	config->policy = pick(sim, POLICY_COUNT);
 	config->outage_timeout_ms = pick(sim, 3) ? 0 : 100 + pick(sim, 2000);
@@ -240,6 +267,7 @@ static void stop_faults(struct run *run)
 	struct sim *sim = run->sim;
 
 	sim->fabric.tap = NULL;
+	sim->fabric.tamper_countdown = 0;
 	for (unsigned rail = 0; rail < FABRIC_RAILS; rail++) {
 		sim->fabric.rails[rail].dial_fault = DIAL_WORKS;
 		fabric_mend(&sim->fabric, rail);
@@ -291,7 +319,9 @@ static void count_outcomes(const struct sim *sim)
 static uint64_t run_seed(unsigned long seed)
 {
 	struct sim *sim = sim_new(seed);
-	struct run run = {.sim = sim};
+	struct run run = {.sim = sim,
+	                  .encrypts = seed % ENCRYPTED_EVERY ? NEVER : BY_CLIENT + pick(sim, 3)};
+	size_t keys;
 
 	snprintf(replay_hint, sizeof(replay_hint),
 	         "seed %lu failed; replay it with: test_seeds %lu 1\n", seed, seed);
@@ -310,6 +340,7 @@ static uint64_t run_seed(unsigned long seed)
 	uint64_t fingerprint = sim->fabric.random ^ sim_now_ns(sim);
 
 	sim_free(sim);
+	totals.nonces += nonces_forget(&keys);
 	return fingerprint;
 }
 
@@ -327,13 +358,14 @@ int main(int argc, char **argv)
 		fingerprint = run_seed(seed);
 	}
 	printf("%lu seeds, %lu steps, %lu requests: %lu repeats, %lu unknown, %lu timed out, "
-	       "%lu too large, %lu canceled, %lu halts\n",
+	       "%lu too large, %lu canceled, %lu halts; %lu nonces, %lu tamperings\n",
 	       count, totals.steps, totals.ops, totals.repeats, totals.unknown, totals.timed_out,
-	       totals.too_large, totals.canceled, totals.halts);
+	       totals.too_large, totals.canceled, totals.halts, totals.nonces, totals.tamperings);
 	if (count >= DEFAULT_SEEDS) {
 		INSIST(run_seed(first + count - 1) == fingerprint, "a seed did not replay");
 		INSIST(totals.repeats && totals.unknown && totals.timed_out && totals.too_large &&
-		               totals.canceled && totals.halts,
+		               totals.canceled && totals.halts && totals.nonces &&
+		               totals.tamperings,
 		       "the seeds no longer reach every outcome");
 	}
 	return EXIT_SUCCESS;

@@ -3,9 +3,19 @@
 
 #include <stdlib.h>
 
+#include "net/service/internal.h"
+#include "net/session/internal.h"
+
 struct end *end_opposite(struct end *end)
 {
 	return &end->wire->ends[end == &end->wire->ends[SIDE_CLIENT]];
+}
+
+struct channel *end_channel(const struct end *end)
+{
+	return end == &end->wire->ends[SIDE_CLIENT]
+	               ? &((struct route *)end->link.owner)->channel
+	               : &((struct service_conn *)end->link.owner)->channel;
 }
 
 struct loop *end_loop(const struct end *end)
@@ -75,6 +85,8 @@ static void retire_if_closed(struct wire *wire)
 void end_mark_closed(struct end *end)
 {
 	empty_inbox(end);
+	free(end->delayed);
+	end->delayed = NULL;
 	end->state = END_CLOSED;
 	retire_if_closed(end->wire);
 }
@@ -193,10 +205,10 @@ bool fabric_can_reach(const struct fabric *fabric, const void *buffer)
 	return fabric_is_exposed(fabric, (uintptr_t)buffer);
 }
 
-void wire_forget_exposures(struct wire *wire, const struct frame *reply)
+void wire_forget_exposures(struct wire *wire, uint64_t sequence)
 {
 	list_for_each(exposure, &wire->exposures, struct exposure, link) {
-		if (!reply || exposure->sequence == reply->sequence) {
+		if (!sequence || exposure->sequence == sequence) {
 			list_remove(&exposure->link);
 			free(exposure);
 		}
@@ -235,7 +247,10 @@ static void serve_access(struct end *end, const struct packet *packet)
 		return; /* A mock client lets every transfer stall. */
 	if (write)
 		memcpy(memory, packet->bytes, packet->length);
-	end_transmit(end, packet_new(PACKET_COMPLETE, write ? NULL : memory, packet->length));
+	if (write)
+		end_transmit(end, packet_new(PACKET_COMPLETE, NULL, packet->length));
+	else
+		end_transmit_data(end, packet_new(PACKET_COMPLETE, memory, packet->length));
 	if (write && end->wire->scheme == SCHEME_TCP)
 		end->link.events->progressed(end->link.owner);
 }
@@ -251,13 +266,11 @@ static void complete_transfer(struct end *end, const struct packet *packet)
 
 static void receive_message(struct end *end, const struct packet *packet)
 {
-	struct frame frame;
-
 	end->messages_coming--;
 	end->paid_coming -= packet->paid;
 	end->credits_coming -= packet->credits;
-	if (!frame_read(&frame, packet->bytes, packet->length) && frame.type == FRAME_REPLY)
-		wire_forget_exposures(end->wire, &frame);
+	if (packet->answers)
+		wire_forget_exposures(end->wire, packet->answers);
 	end->link.events->received(end->link.owner, packet->bytes, packet->length);
 }
 

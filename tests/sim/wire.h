@@ -22,6 +22,7 @@ struct packet {
 	int error;
 	bool paid;
 	unsigned credits;
+	uint64_t answers; /* the sequence of a reply */
 	uint32_t length;
 	uint8_t bytes[];
 };
@@ -48,6 +49,8 @@ struct end *end_opposite(struct end *end);
 struct loop *end_loop(const struct end *end);
 /* Takes the packet, which arrives after the rail's latency, or never. */
 void end_transmit(struct end *from, struct packet *packet);
+/* tamper.c. The same for a message or the bytes of a transfer, which may be hit first. */
+void end_transmit_data(struct end *from, struct packet *packet);
 /* Sets the delivery timer, whose callback is end_deliver(), for the next packet. */
 void end_schedule(struct end *end);
 void end_deliver(struct timer *timer);
@@ -56,6 +59,6 @@ void end_mark_closed(struct end *end);
 
 /* Refuses a wire that has not been accepted. */
 void wire_turn_away(struct wire *wire);
-/* Those of the request that this reply answers, or with NULL all. */
-void wire_forget_exposures(struct wire *wire, const struct frame *reply);
+/* Those of the request with this sequence, or with 0 all. */
+void wire_forget_exposures(struct wire *wire, uint64_t sequence);
 bool fabric_is_exposed(const struct fabric *fabric, uint64_t address);

@@ -68,6 +68,7 @@ def pytest_addoption(parser):
     parser.addoption("--bystanders", action="store_true",
                      help="have other processes stat, list and read in the mounts all the while")
     parser.addoption("--forbid-io-uring", action="store_true", help="test the thread pool")
+    parser.addoption("--encrypt", action="store_true", help="make every mount insist on it")
     parser.addoption("--strict-nic", action="store_true",
                      help="in the guest, make the devices as slow and strict as hardware")
     parser.addoption("--release", type=Path, metavar="DIR",
@@ -161,7 +162,7 @@ def pytest_runtest_makereport():
 
 
 def open_lab(config, lanes):
-    lab = Lab(config.work, lanes, config.option.old)
+    lab = Lab(config.work, lanes, config.option.old, config.option.encrypt)
     open_labs.append(lab)
     yield lab
     open_labs.remove(lab)

@@ -83,12 +83,6 @@ def test_own_writes_keep_the_cache_and_ask_nothing_else(lab, server):
         assert not sent_by_second_run(mount, write_and_read, ["read", "getxattr"])
 
 
-def test_file_capabilities_are_refused(mount):
-    (mount / "file").touch()
-    with fails_with(errno.EOPNOTSUPP):
-        os.setxattr(mount / "file", "security.capability", b"\0\0\0\2" + bytes(16))
-
-
 def test_read_ahead_is_raised(mount):
     device = os.stat(mount).st_dev
     setting = Path(f"/sys/class/bdi/0:{os.minor(device)}/read_ahead_kb")

@@ -10,6 +10,7 @@ import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -151,6 +152,14 @@ def test_writing_to_a_rotated_log_leaves_the_old_one_alone(pair, flag):
     before_the_notice(pair.mount_b, lambda: (pair.a / "log").rename(pair.a / "log.1"), write)
     assert (pair.stored / "log.1").read_text() == "precious"
     assert (pair.stored / "log").read_text() == "new"
+
+
+def test_rotated_log_opens_in_a_directory_whose_own_notice_comes_late(pair):
+    for turn in range(60):
+        (pair.stored / str(turn)).mkdir()
+        test_writing_to_a_rotated_log_leaves_the_old_one_alone(
+            SimpleNamespace(**vars(pair) | {top: getattr(pair, top) / str(turn)
+                                            for top in ("a", "b", "stored")}), os.O_APPEND)
 
 
 def swap_directory(top):

@@ -8,8 +8,8 @@ import pytest
 
 from harness import BUILD, SOURCE, USER, plaitfs, run
 
-COMMANDS = ("keygen mount umount status top path set doctor clients evict metrics bench "
-            "upgrade").split()
+COMMANDS = ("keygen mount umount status top quota exports path set doctor clients evict metrics "
+            "bench upgrade").split()
 PROGRAMS = {**{f"plaitfs {name}": "plaitfs.1" for name in COMMANDS},
             "plaitfsd": "plaitfsd.8", "mount.plaitfs": "mount.plaitfs.8"}
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import errno
+import json
 import os
 import struct
 
 import pytest
 
-from harness import (IN_GUEST, USER, acting_as, assert_same, fails_with, kernel, noise,
-                     opened, run)
+from harness import (IN_GUEST, OTHER_USER, USER, acting_as, assert_same, fails_with, kernel, noise,
+                     opened, plaitfs, run)
 from sharing import give_to_user
 
 pytestmark = pytest.mark.also_in_guest
@@ -88,3 +89,18 @@ def test_quota_that_is_set_after_the_open_is_reported_by_close(with_quotas):
         with fails_with(errno.EDQUOT):
             os.close(fd)
     assert (with_quotas.server.directory / "file").stat().st_size <= 64 << 10
+
+
+@pytest.mark.guest_only
+def test_quota_command_shows_each_user_their_own(with_quotas):
+    def quotas(user):
+        return json.loads(plaitfs("quota", "--json", with_quotas, user=user).stdout)["quotas"]
+    limit_user(with_quotas, 64)
+    with acting_as(USER):
+        (with_quotas / "filler").write_bytes(bytes(64 << 10))
+    own, = quotas(USER)
+    assert (own["type"], own["id"], own["files"]["used"]) == ("user", USER.uid, 1)
+    assert own["bytes"]["used"] == own["bytes"]["hard_limit"] == 64 << 10
+    assert "can store no more bytes" in plaitfs("quota", user=USER).stdout
+    assert [(quota["id"], quota["bytes"]["used"]) for quota in quotas(OTHER_USER)] == \
+        [(OTHER_USER.uid, 0)]

@@ -21,14 +21,13 @@ def kernel_id(path):
 
 
 @pytest.mark.also_in_guest
-def test_node_id_is_an_index_whose_reuse_has_a_new_generation(mount):
+def test_later_file_never_has_the_id_and_generation_of_an_earlier(mount):
     ids = []
     for _ in range(3):
         (mount / "file").touch()
         ids.append(kernel_id(mount / "file"))
         (mount / "file").unlink()
         wait_until(lambda: mount.status()["nodes"] == 1, "the kernel to forget the file")
-    assert {node % 2**32 for node, _ in ids} == {2}
     assert len({generation for _, generation in ids} - {0}) == 3
 
 

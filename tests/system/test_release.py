@@ -289,3 +289,11 @@ def test_commands_control_the_other_versions_daemons(lab, commands, daemons):
     wait_until(lambda: all("evict" in path["reason"] for path in mount.paths()), "the refusal")
     command("umount", mount)
     assert not mount.mounted and mount.wait() == 0
+
+
+def test_release_that_cannot_encrypt_is_refused_by_the_settings_name(lab):
+    old_client = lab.mount(lab.server(args=["--encrypt"]), programs=OLD, start=False)
+    old_server = lab.mount(lab.server(programs=OLD), encrypt="yes", start=False)
+    for mount, words in ((old_client, "encrypt = yes"), (old_server, "encrypt=yes")):
+        result = run(mount.command(), check=False)
+        assert result.returncode and words in result.stderr and not mount.mounted

@@ -6,6 +6,7 @@ import errno
 import mmap
 import os
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -165,3 +166,22 @@ def test_seek_finds_the_new_end_before_the_notice(pair, how):
     def check(fd, data):
         assert os.lseek(fd, 0, os.SEEK_END) == len(data)
     check_each_version(pair, how, os.O_RDONLY, check)
+
+
+def test_truncation_is_not_undone_by_the_mounts_own_raising_of_the_size(lab, server):
+    """The threads that tell the kernel are held up, as on a busy machine."""
+    def truncate_for(seconds):
+        for turn in sharing.turns_for(seconds):
+            for size in (1 << 20, turn % 4096):
+                os.ftruncate(fd, size)
+                for _ in range(20):
+                    assert os.lseek(fd, 0, os.SEEK_END) == size
+    mount = lab.mount(server, cache="none")
+    with opened(mount / "file") as fd:
+        truncate_for(0.1)
+        workers = [f"-p{task.name}" for task in Path(f"/proc/{mount.pid}/task").iterdir()
+                   if "worker" in (task / "comm").read_text()]
+        tracer = lab.spawn(["strace", "-o/dev/null", "-einject=writev:delay_enter=2ms", *workers])
+        tracer.wait_for_log("attached")
+        truncate_for(1)
+        tracer.kill()

@@ -305,9 +305,9 @@ void links_connect(struct links *links)
 
 	struct link *link = links->client.link;
 
-	if (link->ops->expose_pool(link) == -EINPROGRESS)
+	if (link->ops->expose_pool(link, links->client.pool) == -EINPROGRESS)
 		links_run_until(links, links->client.registered);
-	ck_assert_int_eq(link->ops->expose_pool(link), 0);
+	ck_assert_int_eq(link->ops->expose_pool(link, links->client.pool), 0);
 }
 
 struct nap {

@@ -28,6 +28,12 @@ static int give_key(void *owner, const char *target, const union address *from, 
 	return 1;
 }
 
+static int never_encrypt(void *owner, const char *target, const union address *from,
+                         const struct key *key)
+{
+	return 0;
+}
+
 static int admit(void *owner, struct peer *peer, const struct key *key, const union address *from,
                  struct failure *refusal)
 {
@@ -101,9 +107,9 @@ static struct url free_loopback_port(void)
 
 struct client *mock_start(void)
 {
-	static const struct service_ops ops = {give_key,          admit, admit,
-	                                       answer_standing,   end,   reply_cache_open,
-	                                       reply_cache_close, serve};
+	static const struct service_ops ops = {
+		give_key,         never_encrypt,     admit, admit, answer_standing, end,
+		reply_cache_open, reply_cache_close, serve};
 	struct url url = free_loopback_port();
 	struct client_config client;
 	struct failure failure;

@@ -78,8 +78,8 @@ static void list(struct call *call)
 {
 	struct directory_use use;
 
-	client_fetch_names(call, directory_new(call->lane, client_root_node(client), &use), 0,
-	                   true);
+	client_fetch_names(call, directory_new(call->lane, client_root_node(client), false, &use),
+	                   0, true);
 }
 
 static void (*const calls[])(struct call *) = {

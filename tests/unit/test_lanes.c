@@ -42,6 +42,12 @@ static int keys(void *owner, const char *target, const union address *from, stru
 	return 1;
 }
 
+static int must_encrypt(void *owner, const char *target, const union address *from,
+                        const struct key *key)
+{
+	return 0;
+}
+
 static int admit(void *owner, struct peer *peer, const struct key *key, const union address *from,
                  struct failure *refusal)
 {
@@ -79,7 +85,7 @@ static void serve(void *owner, struct service_call *call)
 }
 
 static const struct service_ops ops = {
-	keys, admit, admit, closing, end, reply_cache_open, reply_cache_close, serve};
+	keys, must_encrypt, admit, admit, closing, end, reply_cache_open, reply_cache_close, serve};
 
 static void submit(struct worker *worker)
 {

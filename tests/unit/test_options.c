@@ -88,7 +88,7 @@ static const char *const faults[][4] = {
 	{"a:/", "", "heartbeat=2s,path_timeout=1s", "must be over heartbeat"},
 	{"a:/", "", "max_reconnects=-2", "a whole number or unlimited"},
 	{"a:/", "", "path=tcp://a,path=tcp://a", "given twice"},
-	{"a:/", "", "remount", "cannot remount"},
+	{"a:/", "", "hard=no", "set outage_timeout"},
 	{"a:/", "", "key_file=\"/a", "not closed"},
 	{"a:/", "[server other]\nlanes = 0\n", "", "c.conf:2: lanes must be"},
 	{"a:/", "[server]\n", "", "c.conf:1: a section here is"},

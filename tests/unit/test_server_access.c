@@ -325,7 +325,8 @@ TEST_LOOP(privileged_attributes_are_for_unsquashed_root, 2)
 	EXPECT(0, client, OP_LISTXATTR, .node = file, .length = 1024);
 	ck_assert_int_eq(memmem(answer.data.at, answer.data.length, "trusted.a", 9) != NULL, _i);
 	EXPECT(_i ? 0 : EPERM, client, OP_REMOVEXATTR, .node = file, .name = TEXT("trusted.a"));
-	EXPECT(EPERM, client, OP_SETXATTR, .node = file, .name = TEXT("security.capability"));
+	EXPECT(_i ? 0 : EPERM, client, OP_SETXATTR, .node = file, .name = TEXT(CAPABILITY_XATTR),
+	       .data = span_of((char[20]){[3] = 2}, 20));
 	EXPECT(_i ? 0 : EPERM, client, OP_MKNOD, .node = client_root(client), .name = TEXT("null"),
 	       .mode = S_IFCHR | 0666, .rdev = makedev(1, 3));
 }

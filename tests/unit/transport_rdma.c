@@ -89,7 +89,7 @@ static bool attempt_is_over(void)
 	if (links.connect_request)
 		links_accept(&links);
 	if (client->established && !client->error)
-		client->link->ops->expose_pool(client->link);
+		client->link->ops->expose_pool(client->link, client->pool);
 	return client->error || server->error || (client->registered && server->established);
 }
 

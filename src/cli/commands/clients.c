@@ -7,7 +7,8 @@
 
 static void print_paths(struct page *page, const json_t *paths)
 {
-	struct table table = table_of("llllr", "TRANSPORT", "FROM", "TO", "DEVICE", "CONNECTIONS");
+	struct table table = table_of("llllrl", "TRANSPORT", "FROM", "TO", "DEVICE", "CONNECTIONS",
+	                              cipher_heading(paths));
 	const json_t *path;
 	size_t i;
 
@@ -17,6 +18,7 @@ static void print_paths(struct page *page, const json_t *paths)
 		table_add_text(&table, json_get_text(path, "local"));
 		table_add_text(&table, json_get_text(path, "device"));
 		table_add_count(&table, (double)json_get_count(path, "connections"));
+		table_add(&table, STYLE_PLAIN, "%s", json_get_text(path, "cipher"));
 	}
 	table_print(&table, page);
 }
@@ -59,12 +61,15 @@ static void print_client(struct page *page, const json_t *client)
 	          format_time((double)json_get_count(client, "age_ms") * 1000, age),
 	          *access ? ", as " : "", access,
 	          json_is_true(json_object_get(client, "read_only")) ? ", read-only" : "");
-	page_line(page, STYLE_PLAIN, "read %s, written %s, requests %ju, open files %ju, locks %ju",
+	page_line(page, STYLE_PLAIN,
+	          "read %s, written %s, requests %ju, open files %ju, locks %ju%s%s",
 	          format_size((double)json_get_count(client, "read_bytes"), read),
 	          format_size((double)json_get_count(client, "written_bytes"), written),
 	          (uintmax_t)json_get_count(client, "requests"),
 	          (uintmax_t)json_get_count(client, "open_files"),
-	          (uintmax_t)json_get_count(client, "locks"));
+	          (uintmax_t)json_get_count(client, "locks"),
+	          json_object_get(client, "key_fingerprint") ? ", key " : "",
+	          json_get_text(client, "key_fingerprint"));
 	if (json_array_size(paths))
 		print_paths(page, paths);
 	if (json_array_size(locks))

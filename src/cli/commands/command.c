@@ -23,6 +23,7 @@ static const struct flag_info {
 	{FLAG_BAN, LONG_ONLY + 1, "ban", NULL, "refuse this mount from now on"},
 	{FLAG_SIZE, LONG_ONLY + 3, "size", "SIZE", "the size of the large file (default: 1G)"},
 	{FLAG_TIME, LONG_ONLY + 4, "time", "TIME", "the most for each figure (default: 3s)"},
+	{FLAG_SERVER, LONG_ONLY + 5, "server", NULL, "on a server, show who keeps it busy"},
 	{FLAG_JSON, LONG_ONLY + 2, "json", NULL, "print JSON"},
 	{FLAG_SLOPPY, 's', "sloppy", NULL, "skip unknown options"},
 	{FLAG_FAKE, 'f', "fake", NULL, "check the options and the key file, and mount nothing"},

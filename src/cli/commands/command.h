@@ -24,11 +24,12 @@ enum flag {
 	FLAG_BAN = BIT(10),
 	FLAG_SIZE = BIT(11),
 	FLAG_TIME = BIT(12),
+	FLAG_SERVER = BIT(13),
 	/* From mount(8), to its helper. */
-	FLAG_SLOPPY = BIT(13),
-	FLAG_FAKE = BIT(14),
-	FLAG_NO_MTAB = BIT(15),
-	FLAG_TYPE = BIT(16),
+	FLAG_SLOPPY = BIT(14),
+	FLAG_FAKE = BIT(15),
+	FLAG_NO_MTAB = BIT(16),
+	FLAG_TYPE = BIT(17),
 };
 
 /* A command line, taken apart. */
@@ -53,8 +54,9 @@ struct command {
 };
 
 extern const struct command bench_command, clients_command, doctor_command, evict_command,
-	keygen_command, metrics_command, mount_command, mount_helper_command, path_command,
-	set_command, status_command, top_command, umount_command, upgrade_command;
+	exports_command, keygen_command, metrics_command, mount_command, mount_helper_command,
+	path_command, quota_command, set_command, status_command, top_command, umount_command,
+	upgrade_command;
 
 struct mounted;
 int unmount_lazily(const struct mounted *mounted);
@@ -65,3 +67,6 @@ int command_run(const struct command *command, struct invocation *invocation, in
 /* Logs the failure and returns EXIT_FAILURE. */
 int command_failed(const struct failure *failure);
 int command_print_version(void);
+
+/* The invocation's name when mount.fuse runs us, as it does to remount the type fuse.plaitfs. */
+#define FUSE_HELPER_NAME "plaitfs"

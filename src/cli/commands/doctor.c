@@ -13,8 +13,8 @@ static bool check_key(struct findings *findings, struct options *options, bool n
 	int error = keyfile_read(options->key_file, &options->mount.client.key, &failure);
 
 	if (!error)
-		findings_add(findings, "key", VERDICT_OK, NULL, "%s holds a key",
-		             options->key_file);
+		findings_add(findings, "key", VERDICT_OK, NULL, "%s holds a key, %s",
+		             options->key_file, key_fingerprint(&options->mount.client.key).text);
 	else
 		findings_add(
 			findings, "key",
@@ -66,8 +66,9 @@ static void check_path(struct findings *findings, const struct client_config *co
 
 	if (!probe->error)
 		findings_add(findings, "path", VERDICT_OK, NULL,
-		             "%s%s%s: a round trip in %s, %s in %s", url->text,
+		             "%s%s%s%s%s: a round trip in %s, %s in %s", url->text,
 		             *probe->device ? " by " : "", probe->device,
+		             *probe->cipher ? ", encrypted with " : "", probe->cipher,
 		             format_time((double)probe->small_us, small),
 		             format_size((double)probe->bulk_bytes, size),
 		             format_time((double)probe->bulk_us, bulk));

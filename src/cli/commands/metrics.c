@@ -45,6 +45,8 @@ static const struct source path_sources[] = {
 	{"written_bytes", "path_written_bytes_total", "File data written."},
 	{"failovers", "path_failovers_total", "Requests moved off the path."},
 	{"reconnects", "path_reconnects_total", "Times that the path came back."},
+	{"integrity_errors", "path_integrity_errors_total",
+         "Encrypted connections dropped for data that was changed on its way."},
 	{0},
 };
 
@@ -52,6 +54,22 @@ static const struct source op_sources[] = {
 	{"count", "requests_total", "Requests, by operation."},
 	{"errors", "request_errors_total", "Requests that failed, by operation."},
 	{"handed_off", "requests_handed_off_total", "Requests that needed a worker, by operation."},
+	{0},
+};
+
+static const struct source export_sources[] = {
+	{"size_bytes", "export_size_bytes", "The size of the export's file system."},
+	{"available_bytes", "export_available_bytes", "The room on it for ordinary users."},
+	{"files", "export_files", "The files that it can hold, or 0 for no fixed number."},
+	{"available_files", "export_available_files", "How many more it can hold."},
+	{0},
+};
+
+static const struct source account_sources[] = {
+	{"requests", "client_requests_total", "Requests, by export and client."},
+	{"errors", "client_request_errors_total", "Requests that failed, by export and client."},
+	{"read_bytes", "client_read_bytes_total", "File data read, by export and client."},
+	{"written_bytes", "client_written_bytes_total", "File data written, by export and client."},
 	{0},
 };
 
@@ -198,6 +216,36 @@ static void add_mount(json_t *metrics, const struct mounted *mounted)
 	json_decref(status);
 }
 
+static void add_account(const struct scope *outer, const json_t *account)
+{
+	struct scope scope = scope_with(outer, "export", json_get_text(account, "export"));
+
+	json_set_text(scope.labels, "client", json_get_text(account, "client"));
+	add_sources(&scope, account_sources, account);
+	add_sample(&scope, "client_queue_seconds_total", "",
+	           "Time that requests waited for the server.",
+	           json_real((double)json_get_count(account, "queue_ns") / 1e9));
+	add_sample(&scope, "client_storage_seconds_total", "",
+	           "Time that requests spent in storage.",
+	           json_real((double)json_get_count(account, "storage_ns") / 1e9));
+	json_decref(scope.labels);
+}
+
+static void add_exports(const struct scope *outer, const json_t *reply)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(reply, "exports"), i, item) {
+		struct scope scope = scope_with(outer, "export", json_get_text(item, "export"));
+
+		add_sources(&scope, export_sources, item);
+		json_decref(scope.labels);
+	}
+	json_array_foreach(json_object_get(reply, "accounts"), i, item)
+		add_account(outer, item);
+}
+
 /* No two servers share a state directory, and it stays the same after a restart. */
 static void add_server(json_t *metrics, const json_t *reply)
 {
@@ -208,6 +256,7 @@ static void add_server(json_t *metrics, const json_t *reply)
 	add_members(&scope, json_object_get(reply, "gauges"), "", "");
 	add_members(&scope, json_object_get(reply, "counters"), "", "_total");
 	add_requests(&scope, reply);
+	add_exports(&scope, reply);
 	json_decref(scope.labels);
 }
 
@@ -287,7 +336,7 @@ static int run(const struct invocation *invocation)
 	json_t *metrics = json_object();
 
 	for (size_t i = 0; i < mounts.count; i++)
-		if (directory || mounted_is_ours(&mounts.all[i]))
+		if (directory || mounted_is_usable(&mounts.all[i]))
 			add_mount(metrics, &mounts.all[i]);
 	if (!directory)
 		servers_ask(&servers, "metrics");

@@ -53,6 +53,52 @@ static int find_directory(const char *given, bool is_fake, char **directory,
 	return error;
 }
 
+static int remount(const struct mounted *mounted, struct mount_config *config,
+                   struct failure *failure)
+{
+	json_t *status;
+	int error = mounted_call(mounted, json_pack("{ss}", "command", "status"), &status, NULL,
+	                         failure);
+
+	if (!error && !config->read_only &&
+	    !strcmp(json_get_text(status, "cache"), cache_mode_name(CACHE_STATIC)))
+		error = fail(failure, -EROFS, "%s has cache=static, so it stays read-only",
+		             mounted->directory);
+	if (!error && config->dev && !mounted->default_permissions)
+		error = fail(failure, -EPERM, "%s has all_squash, so dev needs a new mount",
+		             mounted->directory);
+
+	bool read_only =
+		config->read_only || json_is_true(json_object_get(status, "export_read_only"));
+
+	json_decref(status);
+	config->directory = mounted->directory;
+	if (error || (error = mount_apply_flags(config, read_only, failure)))
+		return error;
+	return mounted_call(mounted,
+	                    json_pack("{ss sb sb sb sb}", "command", "remount", "read_only",
+	                              config->read_only, "sync", config->sync, "noatime",
+	                              config->noatime, "nodiratime", config->nodiratime),
+	                    NULL, NULL, failure);
+}
+
+static int run_remount(const struct invocation *invocation, struct mount_config *config)
+{
+	struct failure failure;
+	struct mounts mounts;
+	int error = mounts_select(&mounts, invocation->operands[1], false, &failure);
+
+	/* mount.fuse adds these two unasked. */
+	if (!error && !strcmp(invocation->name, FUSE_HELPER_NAME)) {
+		config->suid &= mounts.all->suid;
+		config->dev &= mounts.all->dev;
+	}
+	if (!error && !(invocation->flags & FLAG_FAKE))
+		error = remount(mounts.all, config, &failure);
+	mounts_fini(&mounts);
+	return error ? command_failed(&failure) : EXIT_SUCCESS;
+}
+
 static int prepare(const struct invocation *invocation, struct options *options, char **directory)
 {
 	bool is_helper = !strcmp(invocation->name, mount_helper_command.name);
@@ -69,6 +115,12 @@ static int prepare(const struct invocation *invocation, struct options *options,
 	if (options_apply_list(options, invocation->options, invocation->flags & FLAG_SLOPPY,
 	                       &failure))
 		return usage_error(invocation->name, "%s", failure.text);
+	if (options->remount)
+		return run_remount(invocation, &options->mount);
+	if (!strcmp(invocation->name, FUSE_HELPER_NAME))
+		return usage_error(invocation->name,
+		                   "to mount %s, use plaitfs mount, or the type plaitfs",
+		                   invocation->operands[0]);
 	options->mount.read_only |= stays_read_only;
 	if (find_directory(invocation->operands[1], invocation->flags & FLAG_FAKE, directory,
 	                   &failure))
@@ -115,6 +167,7 @@ static const char details[] =
 	"  path=URL             rdma://HOST[:PORT] or tcp://HOST[:PORT]; repeatable\n"
 	"                       (default: HOST over TCP, and the addresses that it names)\n"
 	"  key_file=FILE        the export's key\n"
+	"  encrypt=yes          insist on encryption, whatever the server requires\n"
 	"  policy=NAME          round-robin, min-inflight (default) or min-latency\n"
 	"  lanes=N              threads, each with a connection on each path\n"
 	"  heartbeat=TIME       how often to test an idle path (default: 200ms)\n"

@@ -38,6 +38,7 @@ static int try_small(struct client *client, void *buffer, struct probe *probe)
 		memcpy(probe->offered, reply.data.at, MIN(reply.data.length, INLINE_DATA_MAX));
 	session_get_status(client_session(client), &status);
 	memcpy(probe->device, status.paths[0].device, sizeof(probe->device));
+	snprintf(probe->cipher, sizeof(probe->cipher), "%s", status.paths[0].cipher);
 	return error;
 }
 

@@ -14,7 +14,7 @@ struct probe {
 	enum probe_stage reached;
 	int error; /* of the next stage; -ETIMEDOUT if it hung */
 	struct failure failure;
-	char device[LINK_DEVICE_MAX];
+	char device[LINK_DEVICE_MAX], cipher[32];
 	uint64_t small_us, bulk_us, bulk_bytes;
 	char offered[INLINE_DATA_MAX + 1]; /* the URLs that the server names, a line each */
 };

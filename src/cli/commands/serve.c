@@ -66,6 +66,9 @@ static int start(struct agent *agent, int guard, struct failure *failure)
 	error = mount_start(agent->mount, failure);
 	if (!error)
 		guard_arm(guard, mount_device(agent->mount));
+	/* libfuse knows neither, and the second works without the kernel. */
+	if (!error && (agent->config->nosymfollow || (agent->config->nodiratime && !geteuid())))
+		error = mount_apply_flags(agent->config, mount_is_read_only(agent->mount), failure);
 	error = error ? error : agent_start(agent, failure);
 	return !error && interrupted ? fail(failure, -EINTR, "interrupted") : error;
 }
@@ -91,7 +94,7 @@ static int finish(struct agent *agent, int error)
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int serve_mount(const struct mount_config *config, int report_fd)
+int serve_mount(struct mount_config *config, int report_fd)
 {
 	struct agent agent = {.config = config, .program = realpath("/proc/self/exe", NULL)};
 	struct failure message;

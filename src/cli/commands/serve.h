@@ -4,6 +4,6 @@
 #include "fuse/mount.h"
 
 /* `report_fd` is -1 in the foreground. */
-int serve_mount(const struct mount_config *config, int report_fd);
+int serve_mount(struct mount_config *config, int report_fd);
 /* In the program that an upgrade has started. */
 int serve_inherited_mount(void);

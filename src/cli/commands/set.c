@@ -55,6 +55,7 @@ static int try_key(const struct mounted *mounted, const struct key *key, struct 
 		    url_parse(&url, json_get_text(path, "url"), failure) ||
 		    url_resolve(&url, failure))
 			continue;
+		config.encrypt = *json_get_text(path, "cipher");
 		probe_path(&config, &url, PROBE_CONNECTED, &probe);
 		if (!probe.error || probe.error == -EACCES)
 			break;

@@ -1,12 +1,15 @@
 #include "cli/commands/command.h"
 #include "cli/control/mounts.h"
 #include "cli/view/page.h"
+#include "cli/view/rates.h"
 #include "util/text/units.h"
+
+#define SLOW_CALL_US 1000000
 
 static void print_paths(struct page *page, const json_t *paths)
 {
-	struct table table = table_of("lllrrrrr", "PATH", "DEVICE", "STATE", "RTT", "INFLIGHT",
-	                              "READ", "WRITTEN", "FAILOVERS");
+	struct table table = table_of("lllrrrrrl", "PATH", "DEVICE", "STATE", "RTT", "INFLIGHT",
+	                              "READ", "WRITTEN", "FAILOVERS", cipher_heading(paths));
 	const json_t *path;
 	size_t i;
 
@@ -19,12 +22,21 @@ static void print_paths(struct page *page, const json_t *paths)
 		table_add_size(&table, (double)json_get_count(path, "read_bytes"));
 		table_add_size(&table, (double)json_get_count(path, "written_bytes"));
 		table_add_count(&table, (double)json_get_count(path, "failovers"));
+		table_add(&table, STYLE_PLAIN, "%s", json_get_text(path, "cipher"));
 	}
 	table_print(&table, page);
-	json_array_foreach(paths, i, path)
+	json_array_foreach(paths, i, path) {
+		const char *url = json_get_text(path, "url");
+		uintmax_t damaged = json_get_count(path, "integrity_errors");
+
 		if (*json_get_text(path, "reason"))
-			page_line(page, STYLE_WARNING, "%s: %s", json_get_text(path, "url"),
+			page_line(page, STYLE_WARNING, "%s: %s", url,
 			          json_get_text(path, "reason"));
+		if (damaged)
+			page_line(page, STYLE_WARNING,
+			          "%s: data was changed on its way %ju time%s, and sent again", url,
+			          damaged, damaged == 1 ? "" : "s");
+	}
 }
 
 static void print_rings(struct page *page, const json_t *status)
@@ -38,6 +50,28 @@ static void print_rings(struct page *page, const json_t *status)
 			format_count((double)json_get_count(status, "ring_calls"), calls),
 			format_size((double)json_get_count(status, "ring_read_bytes"), read),
 			format_size((double)json_get_count(status, "ring_written_bytes"), written));
+}
+
+static void print_slow_calls(struct page *page, const json_t *running)
+{
+	char age[UNITS_TEXT_MAX];
+	const json_t *call;
+	size_t i;
+
+	json_array_foreach(running, i, call) {
+		if (json_get_count(call, "age_us") < SLOW_CALL_US)
+			continue;
+
+		json_t *who = identify_thread(call);
+		const char *name = json_get_text(call, "name");
+
+		page_line(page, STYLE_WARNING, "%s %ju of %s has waited %s for %s%s%s",
+		          json_get_text(who, "process"), (uintmax_t)json_get_count(who, "pid"),
+		          json_get_text(who, "user"),
+		          format_time((double)json_get_count(call, "age_us"), age),
+		          json_get_text(call, "op"), *name ? " of " : "", name);
+		json_decref(who);
+	}
 }
 
 static void print_status(struct page *page, const json_t *status)
@@ -54,10 +88,12 @@ static void print_status(struct page *page, const json_t *status)
 		return;
 	}
 	page_line(page, STYLE_PLAIN,
-	          "version %s, policy %s, lanes %ju, queue depth %ju, cache %s%s",
+	          "version %s, policy %s, lanes %ju, queue depth %ju, cache %s%s%s%s",
 	          json_object_get(status, "version") ? json_get_text(status, "version") : "0.1.0",
 	          json_get_text(status, "policy"), (uintmax_t)json_get_count(status, "lanes"),
 	          (uintmax_t)json_get_count(status, "queue_depth"), json_get_text(status, "cache"),
+	          json_object_get(status, "key_fingerprint") ? ", key " : "",
+	          json_get_text(status, "key_fingerprint"),
 	          json_is_true(json_object_get(status, "read_only")) ? ", read-only" : "");
 	print_paths(page, json_object_get(status, "paths"));
 	print_rings(page, status);
@@ -69,6 +105,7 @@ static void print_status(struct page *page, const json_t *status)
 	else if (*json_get_text(status, "rdma_problem"))
 		page_line(page, STYLE_WARNING, "RDMA is not in use: %s",
 		          json_get_text(status, "rdma_problem"));
+	print_slow_calls(page, json_object_get(status, "running"));
 	if (*json_get_text(status, "cache_fallback"))
 		page_line(page, STYLE_WARNING, "Caching has fallen back to 1 s: %s",
 		          json_get_text(status, "cache_fallback"));

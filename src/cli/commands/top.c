@@ -10,6 +10,7 @@
 
 #include "cli/commands/command.h"
 #include "cli/control/mounts.h"
+#include "cli/control/servers.h"
 #include "cli/view/rates.h"
 #include "cli/view/top.h"
 #include "util/config/config.h"
@@ -18,7 +19,8 @@
 #define LEAVE_SCREEN "\033[?25h\033[?1049l"
 
 struct watched {
-	const struct mounted *mounted;
+	const struct mounted *mounted; /* or else it is the server with this state_dir */
+	const char *state_dir;
 	json_t *status, *history;
 	uint64_t taken_ns;
 };
@@ -27,20 +29,37 @@ struct top {
 	unsigned interval_ms, count; /* a count of 0 has no end */
 	struct watched *watched;
 	size_t watched_count, shown;
-	bool json, full_screen, has_keyboard, done;
+	bool of_servers, json, full_screen, has_keyboard, done;
 	struct termios saved;
 	int signals;
 };
 
+/* A server that restarts has another socket. */
+static json_t *server_usage(const char *state_dir)
+{
+	struct servers servers;
+	json_t *usage = NULL;
+
+	servers_ask(&servers, "usage");
+	for (size_t i = 0; i < servers.count && !usage; i++)
+		if (!strcmp(json_get_text(servers.all[i].reply, "state_dir"), state_dir))
+			usage = json_incref(servers.all[i].reply);
+	servers_fini(&servers);
+	return usage ? usage
+	             : json_pack("{ss ss}", "state_dir", state_dir, "error",
+	                         "plaitfsd has stopped, or does not answer");
+}
+
 static void sample(struct watched *watched)
 {
-	json_t *status = mounted_status(watched->mounted);
+	json_t *status = watched->mounted ? mounted_status(watched->mounted)
+	                                  : server_usage(watched->state_dir);
 	uint64_t now_ns = monotonic_ns();
 	double seconds = (double)(now_ns - watched->taken_ns + 1) / 1e9;
 
-	json_array_append_new(
-		watched->history,
-		rates_between(watched->status ? watched->status : status, status, seconds));
+	json_array_append_new(watched->history,
+	                      (watched->mounted ? rates_between : server_rates_between)(
+				      watched->status ? watched->status : status, status, seconds));
 	if (json_array_size(watched->history) > TOP_HISTORY_MAX)
 		json_array_remove(watched->history, 0);
 	json_decref(watched->status);
@@ -77,8 +96,11 @@ static void draw(const struct top *top)
 	ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
 	page.width = size.ws_col ? size.ws_col : 80;
 	page.height = size.ws_row ? size.ws_row : 24;
-	top_draw(&page, top->watched[top->shown].history,
-	         top->watched_count > 1 ? "(n: next mount, q: quit)" : "(q: quit)");
+	(top->of_servers ? server_top_draw : top_draw)(&page, top->watched[top->shown].history,
+	                                               top->watched_count == 1 ? "(q: quit)"
+	                                               : top->of_servers
+	                                                       ? "(n: next server, q: quit)"
+	                                                       : "(n: next mount, q: quit)");
 	while (page.lines < page.height)
 		page_gap(&page);
 	fflush(stdout);
@@ -95,7 +117,7 @@ static void print(struct top *top)
 		if (top->json)
 			print_json(json_incref(rates));
 		else
-			top_print_line(&page, rates);
+			(top->of_servers ? server_top_print : top_print_line)(&page, rates);
 	}
 	top->done |= fflush(stdout) != 0;
 }
@@ -195,24 +217,47 @@ static int watch(struct top *top)
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int watch_mounts(struct top *top, const struct mounts *mounts, bool named)
+static int watch_mounts(struct top *top, const char *directory)
 {
-	top->watched = xcalloc(mounts->count + 1, sizeof(*top->watched));
-	for (size_t i = 0; i < mounts->count; i++)
-		if (named || mounted_is_ours(&mounts->all[i]))
+	struct failure failure;
+	struct mounts mounts;
+	int error = mounts_select(&mounts, directory, true, &failure);
+
+	top->watched = xcalloc(mounts.count + 1, sizeof(*top->watched));
+	for (size_t i = 0; i < mounts.count; i++)
+		if (directory || mounted_is_usable(&mounts.all[i]))
 			top->watched[top->watched_count++] = (struct watched){
-				.mounted = &mounts->all[i], .history = json_array()};
-	if (!top->watched_count)
-		log_error("%s", mounts->count ? "every mount here is another user's"
-		                              : "nothing is mounted with plaitfs");
+				.mounted = &mounts.all[i], .history = json_array()};
+	if (!error && !top->watched_count)
+		error = fail(
+			&failure, -ENOENT, "%s",
+			mounts.count
+				? "every mount here is another user's"
+				: "nothing is mounted with plaitfs; on a server, use --server");
 
-	int status = top->watched_count ? watch(top) : EXIT_FAILURE;
+	int status = error ? command_failed(&failure) : watch(top);
 
-	for (size_t i = 0; i < top->watched_count; i++) {
-		json_decref(top->watched[i].status);
-		json_decref(top->watched[i].history);
-	}
-	free(top->watched);
+	mounts_fini(&mounts);
+	return status;
+}
+
+static int watch_servers(struct top *top)
+{
+	struct servers servers;
+
+	servers_ask(&servers, "usage");
+	top->watched = xcalloc(servers.count + 1, sizeof(*top->watched));
+	for (size_t i = 0; i < servers.count; i++)
+		top->watched[top->watched_count++] = (struct watched){
+			.state_dir = json_get_text(servers.all[i].reply, "state_dir"),
+			.history = json_array()};
+	if (servers.error == -EREMOTEIO)
+		failure_set(&servers.failure,
+		            "the running plaitfsd is too old for this: restart it");
+
+	int status = servers.count ? watch(top) : command_failed(&servers.failure);
+
+	servers_fini(&servers);
 	return status;
 }
 
@@ -224,13 +269,16 @@ static int run(const struct invocation *invocation)
 		{"--count", config_store_count, offsetof(struct top, count), 1, INT32_MAX, false},
 		{0},
 	};
-	struct top top = {
-		.interval_ms = 1000, .json = invocation->flags & FLAG_JSON, .signals = -1};
+	struct top top = {.interval_ms = 1000,
+	                  .of_servers = invocation->flags & FLAG_SERVER,
+	                  .json = invocation->flags & FLAG_JSON,
+	                  .signals = -1};
 	struct config_filler filler = {.keys = keys, .target = &top};
 	const char *directory = invocation->operands[0], *terminal = getenv("TERM");
 	struct failure failure;
-	struct mounts mounts;
 
+	if (top.of_servers && directory)
+		return usage_error(invocation->name, "--server takes no directory");
 	if ((invocation->interval &&
 	     config_fill(&filler, "--interval", invocation->interval, &failure)) ||
 	    (invocation->count && config_fill(&filler, "--count", invocation->count, &failure)))
@@ -239,22 +287,24 @@ static int run(const struct invocation *invocation)
 	top.full_screen = isatty(STDOUT_FILENO) && !top.json && !top.count &&
 	                  !(terminal && !strcmp(terminal, "dumb"));
 
-	int status = mounts_select(&mounts, directory, true, &failure)
-	                     ? command_failed(&failure)
-	                     : watch_mounts(&top, &mounts, directory);
+	int status = top.of_servers ? watch_servers(&top) : watch_mounts(&top, directory);
 
-	mounts_fini(&mounts);
+	for (size_t i = 0; i < top.watched_count; i++) {
+		json_decref(top.watched[i].status);
+		json_decref(top.watched[i].history);
+	}
+	free(top.watched);
 	return status;
 }
 
 const struct command top_command = {
 	.name = "top",
 	.operands = "[DIR]",
-	.summary = "Watch a mount's traffic, latency and busiest processes",
+	.summary = "Watch the traffic, latency and busiest users of a mount or a server",
 	.details = "q quits, and n shows the next mount. Without a terminal, or with --count, it\n"
-		   "prints a line for each mount and interval.\n",
+		   "prints a line for each mount and interval, or a server's tables.\n",
 	.example = "plaitfs top /mnt/data --interval 500ms",
-	.flags = FLAG_INTERVAL | FLAG_COUNT | FLAG_JSON,
+	.flags = FLAG_INTERVAL | FLAG_COUNT | FLAG_JSON | FLAG_SERVER,
 	.most_operands = 1,
 	.run = run,
 };

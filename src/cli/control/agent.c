@@ -35,6 +35,8 @@ static json_t *describe_path(const struct path_status *status)
 	json_set_count(path, "written_bytes", status->written_bytes);
 	json_set_count(path, "failovers", status->failovers);
 	json_set_count(path, "reconnects", status->reconnects);
+	json_set_text(path, "cipher", status->cipher);
+	json_set_count(path, "integrity_errors", status->integrity_errors);
 	json_set_count(path, "rtt_us", status->rtt_us);
 	return path;
 }
@@ -45,6 +47,7 @@ static void describe_session(json_t *reply, const struct session_status *status)
 
 	json_object_set_new(reply, "session", json_hex(&status->id, sizeof(status->id)));
 	json_set_text(reply, "policy", policy_name(status->policy));
+	json_set_text(reply, "key_fingerprint", status->fingerprint.text);
 	json_set_count(reply, "queue_depth", status->queue_depth);
 	json_set_count(reply, "lanes", status->lane_count);
 	json_set_count(reply, "max_message_size", status->transfer_max);
@@ -96,9 +99,22 @@ static json_t *append_thread(json_t *array, uint32_t tid, uint32_t uid)
 	return item;
 }
 
+static json_t *list_callers(const struct caller_stats *callers, unsigned count)
+{
+	json_t *list = json_array();
+
+	for (unsigned i = 0; i < count; i++) {
+		json_t *item = append_thread(list, callers[i].tid, callers[i].uid);
+
+		json_set_count(item, "requests", callers[i].requests);
+		json_set_count(item, "bytes", callers[i].bytes);
+	}
+	return list;
+}
+
 static void describe_calls(json_t *reply, const struct client_stats *stats)
 {
-	json_t *ops = json_object(), *callers = json_array(), *running = json_array();
+	json_t *ops = json_object(), *running = json_array();
 
 	for (enum op op = 0; op < OP_COUNT; op++) {
 		json_t *item = json_object();
@@ -107,13 +123,6 @@ static void describe_calls(json_t *reply, const struct client_stats *stats)
 		json_set_count(item, "errors", stats->ops[op].errors);
 		json_object_set_new(item, "latency", json_histogram(&stats->ops[op].latency));
 		json_object_set_new(ops, op_table[op].name, item);
-	}
-	for (unsigned i = 0; i < stats->caller_count; i++) {
-		const struct caller_stats *caller = &stats->callers[i];
-		json_t *item = append_thread(callers, caller->tid, caller->uid);
-
-		json_set_count(item, "requests", caller->requests);
-		json_set_count(item, "bytes", caller->bytes);
 	}
 	for (unsigned i = 0; i < stats->running_count; i++) {
 		const struct running_call *call = &stats->running[i];
@@ -124,7 +133,8 @@ static void describe_calls(json_t *reply, const struct client_stats *stats)
 		json_set_count(item, "age_us", call->age_us);
 	}
 	json_object_set_new(reply, "ops", ops);
-	json_object_set_new(reply, "callers", callers);
+	json_object_set_new(reply, "callers", list_callers(stats->callers, stats->caller_count));
+	json_object_set_new(reply, "users", list_callers(stats->users, stats->user_count));
 	json_object_set_new(reply, "running", running);
 }
 
@@ -138,29 +148,49 @@ static void describe_program(json_t *reply, const struct agent *agent)
 	json_set_text(reply, "upgrade_problem", is_upgrading ? "" : agent->upgrade_problem.text);
 }
 
-static int run_status(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+static void describe(json_t *reply, const struct agent *agent, uint32_t viewer)
 {
-	const struct agent *agent = owner;
 	struct client *client = mount_client(agent->mount);
 	struct client_stats stats = {0};
 	struct session_status session;
-	struct failure rdma_problem;
+	struct failure problem, rdma_problem;
 
 	session_get_status(client_session(client), &session);
-	client_get_stats(client, &stats);
+	client_get_stats(client, viewer, &stats);
+	client_problem(client, &problem);
 	client_rdma_problem(client, &rdma_problem);
 	json_set_text(reply, "source", agent->config->source);
 	json_set_text(reply, "directory", agent->config->directory);
 	json_set_count(reply, "pid", (uint64_t)getpid());
-	json_object_set_new(reply, "read_only", json_boolean(agent->config->read_only));
+	json_object_set_new(reply, "read_only",
+	                    json_boolean(agent->config->read_only || stats.export_is_read_only));
+	json_object_set_new(reply, "export_read_only", json_boolean(stats.export_is_read_only));
 	json_set_text(reply, "rdma_problem", rdma_problem.text);
-	json_set_text(reply, "problem", client_problem(client));
+	json_set_text(reply, "problem", problem.text);
 	describe_program(reply, agent);
 	describe_session(reply, &session);
 	describe_cache(reply, &stats);
 	describe_calls(reply, &stats);
 	describe_rings(reply, mount_ring_stats(agent->mount));
 	rdma_report_counts(reply);
+}
+
+static int run_status(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+{
+	describe(reply, owner, STATS_EVERYONE);
+	return 0;
+}
+
+static int answer_others(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+{
+	const struct agent *agent = owner;
+
+	if (agent->config->allow_other) {
+		json_t *status = json_object();
+
+		describe(status, agent, (uint32_t)json_get_count(request, "uid"));
+		json_object_set_new(reply, "status", status);
+	}
 	return 0;
 }
 
@@ -252,6 +282,20 @@ static int run_path(void *owner, const json_t *request, json_t *reply, struct fa
 	return fail(failure, -EINVAL, "the request has no known action");
 }
 
+/* The command has told the kernel. */
+static int run_remount(void *owner, const json_t *request, json_t *reply, struct failure *failure)
+{
+	const struct agent *agent = owner;
+	struct mount_config *config = agent->config;
+
+	config->read_only = json_is_true(json_object_get(request, "read_only"));
+	config->sync = json_is_true(json_object_get(request, "sync"));
+	config->noatime = json_is_true(json_object_get(request, "noatime"));
+	config->nodiratime = json_is_true(json_object_get(request, "nodiratime"));
+	mount_follow_flags(agent->mount, config);
+	return 0;
+}
+
 static int run_quit(void *owner, const json_t *request, json_t *reply, struct failure *failure)
 {
 	const struct agent *agent = owner;
@@ -273,7 +317,8 @@ static int run_upgrade(void *owner, const json_t *request, json_t *reply, struct
 
 const struct control_command agent_commands[] = {
 	{"status", run_status}, {"set", run_set},         {"path", run_path},
-	{"quit", run_quit},     {"upgrade", run_upgrade}, {0},
+	{"quit", run_quit},     {"upgrade", run_upgrade}, {"remount", run_remount},
+	{NULL, answer_others},
 };
 
 int agent_start(struct agent *agent, struct failure *failure)

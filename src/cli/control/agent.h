@@ -1,4 +1,5 @@
-/* The mount's end of its control socket: "status", "set", "path", "upgrade" and "quit". */
+/* The mount's end of its control socket: "status", "set", "path", "remount", "upgrade" and "quit".
+ */
 #pragma once
 
 #include "fuse/mount.h"
@@ -6,7 +7,7 @@
 
 struct agent {
 	struct mount *mount;
-	const struct mount_config *config;
+	struct mount_config *config; /* its generic options are the control thread's */
 	struct control *control;
 
 	/* While `is_upgrading`, the rest is the main thread's. */

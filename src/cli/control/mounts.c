@@ -27,6 +27,10 @@ static void add_mount(struct mounts *mounts, struct libmnt_fs *entry)
 		.source = xstrdup(source ? source : ""),
 		.major = major(device),
 		.minor = minor(device),
+		.default_permissions = !mnt_fs_get_option(entry, "default_permissions", NULL, NULL),
+		.allow_other = !mnt_fs_get_option(entry, "allow_other", NULL, NULL),
+		.suid = mnt_fs_get_option(entry, "nosuid", NULL, NULL) != 0,
+		.dev = mnt_fs_get_option(entry, "nodev", NULL, NULL) != 0,
 		.owner = owner ? (uid_t)strtoul(owner, NULL, 10) : 0,
 	};
 }
@@ -217,6 +221,11 @@ json_t *mounted_status(const struct mounted *mounted)
 bool mounted_is_ours(const struct mounted *mounted)
 {
 	return !geteuid() || mounted->owner == geteuid();
+}
+
+bool mounted_is_usable(const struct mounted *mounted)
+{
+	return mounted->allow_other || mounted_is_ours(mounted);
 }
 
 bool status_is_connected(const json_t *status)

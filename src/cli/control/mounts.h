@@ -8,6 +8,7 @@ struct mounted {
 	char *directory, *source;
 	unsigned major, minor; /* bind mounts of one mount share these */
 	uid_t owner;
+	bool suid, dev, allow_other, default_permissions;
 };
 
 struct mounts {
@@ -34,7 +35,8 @@ int mounted_call(const struct mounted *mounted, json_t *request, json_t **reply,
                  struct failure *failure);
 /* Its status, or an object with `directory`, `source` and `error` alone. */
 json_t *mounted_status(const struct mounted *mounted);
-/* Whether it should answer this user. */
+/* Whether this user may change it, and whether they may use it and see its status. */
 bool mounted_is_ours(const struct mounted *mounted);
+bool mounted_is_usable(const struct mounted *mounted);
 /* Whether a status shows a connected path. */
 bool status_is_connected(const json_t *status);

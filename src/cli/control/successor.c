@@ -46,6 +46,8 @@ static void carry_process(struct archive *archive, struct agent *agent, struct m
 	archive_string(archive, &config->source);
 	archive_string(archive, &config->directory);
 	ARCHIVE(archive, config->read_only);
+	if (archive->version >= 2)
+		ARCHIVE(archive, config->allow_other);
 	if (!archive->is_loading)
 		return;
 	prctl(PR_SET_NAME, name);

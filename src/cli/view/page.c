@@ -182,6 +182,17 @@ void table_add_state(struct table *table, const json_t *path)
 		table_add(table, STYLE_GOOD, "%s", state);
 }
 
+const char *cipher_heading(const json_t *paths)
+{
+	const json_t *path;
+	size_t i;
+
+	json_array_foreach(paths, i, path)
+		if (*json_get_text(path, "cipher"))
+			return "CIPHER";
+	return "";
+}
+
 static void fit_columns(const struct table *table, size_t columns, size_t room, size_t *widths)
 {
 	size_t total = GAP * (columns - 1), length;

@@ -44,5 +44,7 @@ void table_add_time(struct table *table, double us);
 void table_add_count(struct table *table, double count);
 /* A path's state, from its status. */
 void table_add_state(struct table *table, const json_t *path);
+/* Empty, like the whole column, unless one of the paths is encrypted. */
+const char *cipher_heading(const json_t *paths);
 /* Prints it and frees it. On a page too narrow for it, the widest columns give way. */
 void table_print(struct table *table, struct page *page);

@@ -7,6 +7,10 @@
 
 #include "util/files.h"
 
+#define OTHERS "(others)"
+/* A request costs a server about as much as moving this many bytes. */
+#define REQUEST_WEIGHT 65536.0
+
 /* The two statuses, or the parts of them that are about one thing. */
 struct interval {
 	const json_t *before, *after;
@@ -75,6 +79,14 @@ static struct interval interval_of_item(const struct interval *whole, const char
 		item, whole->seconds};
 }
 
+static double load_of(const json_t *item)
+{
+	return rate_of(item, "requests_per_s") + rate_of(item, "running") +
+	       (rate_of(item, "bytes_per_s") + rate_of(item, "read_bytes_per_s") +
+	        rate_of(item, "written_bytes_per_s")) /
+	               REQUEST_WEIGHT;
+}
+
 /* Consumes `items`, and returns those that were busy, the busiest first. */
 static json_t *busiest_first(json_t *items)
 {
@@ -82,12 +94,12 @@ static json_t *busiest_first(json_t *items)
 	size_t i;
 
 	json_array_foreach(items, i, item) {
-		double rate = rate_of(item, "requests_per_s");
+		double load = load_of(item);
 		size_t place = 0;
 
-		while (rate > 0 && rate_of(json_array_get(sorted, place), "requests_per_s") >= rate)
+		while (load > 0 && load_of(json_array_get(sorted, place)) >= load)
 			place++;
-		if (rate > 0)
+		if (load > 0)
 			json_array_insert(sorted, place, item);
 	}
 	json_decref(items);
@@ -153,13 +165,20 @@ static void add_ops(json_t *rates, const struct interval *whole)
 	json_object_set_new(rates, "ops", busiest_first(ops));
 }
 
+json_t *user_name(uint32_t uid)
+{
+	const struct passwd *user = getpwuid(uid);
+
+	return user                ? json_text(user->pw_name)
+	       : uid == UINT32_MAX ? json_string(OTHERS)
+	                           : json_sprintf("%u", uid);
+}
+
 /* The user and process of a thread. /proc/TID/status can be read while the thread hangs in a mount,
  * which its command line cannot. */
-static json_t *identify_thread(const json_t *thread)
+json_t *identify_thread(const json_t *thread)
 {
 	unsigned pid = (unsigned)json_get_count(thread, "tid");
-	uid_t uid = (uid_t)json_get_count(thread, "uid");
-	const struct passwd *user = getpwuid(uid);
 	char path[40], *status = NULL, *name = NULL;
 	json_t *identity = json_object();
 
@@ -171,8 +190,7 @@ static json_t *identify_thread(const json_t *thread)
 		name[strcspn(name, "\n")] = '\0';
 	json_set_count(identity, "pid", pid);
 	json_set_text(identity, "process", name ? name : pid ? "(ended)" : "(kernel)");
-	json_object_set_new(identity, "user",
-	                    user ? json_text(user->pw_name) : json_sprintf("%u", uid));
+	json_object_set_new(identity, "user", user_name((uint32_t)json_get_count(thread, "uid")));
 	free(status);
 	free(name);
 	return identity;
@@ -191,19 +209,65 @@ static void add_to_group(json_t *groups, const char *key, json_t *fresh,
 	json_decref(fresh);
 }
 
+static struct interval interval_of_caller(const struct interval *whole, const char *array,
+                                          const json_t *caller)
+{
+	const json_t *old;
+	size_t i;
+
+	json_array_foreach(json_object_get(whole->before, array), i, old)
+		if (json_get_count(old, "tid") == json_get_count(caller, "tid") &&
+		    json_get_count(old, "uid") == json_get_count(caller, "uid"))
+			return (struct interval){old, caller, whole->seconds};
+	return (struct interval){NULL, caller, whole->seconds};
+}
+
+static double sum_of(const json_t *items, const char *key)
+{
+	const json_t *item;
+	double sum = 0;
+	size_t i;
+
+	json_array_foreach(items, i, item)
+		sum += rate_of(item, key);
+	return sum;
+}
+
+/* For threads that the mount no longer lists, and those that this user may not see. The counts are
+ * not taken at one instant, so a small difference means nothing. */
+static json_t *with_remainder(json_t *groups, const char *key, const json_t *rates)
+{
+	const json_t *paths = json_object_get(rates, "paths");
+	double requests = rate_of(rates, "requests_per_s") - sum_of(groups, "requests_per_s");
+	double bytes = sum_of(paths, "read_bytes_per_s") + sum_of(paths, "written_bytes_per_s") -
+	               sum_of(groups, "bytes_per_s");
+
+	if (requests > rate_of(rates, "requests_per_s") / 100)
+		json_array_append_new(groups, json_pack("{si ss ss sf sf}", key, -1, "process",
+		                                        OTHERS, "user", OTHERS, "requests_per_s",
+		                                        requests, "bytes_per_s", MAX(bytes, 0)));
+	return busiest_first(groups);
+}
+
 static void add_callers(json_t *rates, const struct interval *whole)
 {
+	const char *by_user = json_object_get(whole->after, "users") ? "users" : "callers";
 	json_t *processes = json_array(), *users = json_array(), *running = json_array(), *thread;
 	size_t i;
 
 	json_array_foreach(json_object_get(whole->after, "callers"), i, thread) {
-		struct interval interval = interval_of_item(whole, "callers", "tid", thread);
-		json_t *identity = identify_thread(thread);
+		struct interval interval = interval_of_caller(whole, "callers", thread);
+
+		if (!json_equal(interval.before, thread))
+			add_to_group(processes, "pid", identify_thread(thread), &interval);
+	}
+	json_array_foreach(json_object_get(whole->after, by_user), i, thread) {
+		struct interval interval = interval_of_caller(whole, by_user, thread);
+		uint32_t uid = (uint32_t)json_get_count(thread, "uid");
 
 		add_to_group(users, "user",
-		             json_pack("{sO}", "user", json_object_get(identity, "user")),
+		             json_pack("{so sI}", "user", user_name(uid), "uid", (json_int_t)uid),
 		             &interval);
-		add_to_group(processes, "pid", identity, &interval);
 	}
 	json_array_foreach(json_object_get(whole->after, "running"), i, thread) {
 		json_t *call = identify_thread(thread);
@@ -213,8 +277,8 @@ static void add_callers(json_t *rates, const struct interval *whole)
 		copy_member(call, thread, "age_us");
 		json_array_append_new(running, call);
 	}
-	json_object_set_new(rates, "processes", busiest_first(processes));
-	json_object_set_new(rates, "users", busiest_first(users));
+	json_object_set_new(rates, "processes", with_remainder(processes, "pid", rates));
+	json_object_set_new(rates, "users", with_remainder(users, "uid", rates));
 	json_object_set_new(rates, "running", running);
 }
 
@@ -238,5 +302,88 @@ json_t *rates_between(const json_t *before, const json_t *after, double seconds)
 	add_paths(rates, &whole);
 	add_ops(rates, &whole);
 	add_callers(rates, &whole);
+	return rates;
+}
+
+static void add_usage(json_t *item, const struct interval *interval)
+{
+	static const char *const names[][2] = {
+		{"requests_per_s", "requests"},     {"errors_per_s", "errors"},
+		{"read_bytes_per_s", "read_bytes"}, {"written_bytes_per_s", "written_bytes"},
+		{"queue_us", "queue_ns"},           {"storage_us", "storage_ns"}};
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		add_rate(item, names[i][0], interval, names[i][1]);
+	json_set_count(item, "running",
+	               json_get_count(item, "running") +
+	                       json_get_count(interval->after, "running"));
+}
+
+/* add_usage() leaves the nanoseconds spent in each second. */
+static void take_means(json_t *item)
+{
+	double requests = rate_of(item, "requests_per_s"),
+	       scale = requests > 0 ? 1 / requests / 1000 : 0;
+	double queue_us = rate_of(item, "queue_us") * scale,
+	       storage_us = rate_of(item, "storage_us") * scale;
+
+	json_object_set_new(item, "queue_us", json_real(queue_us));
+	json_object_set_new(item, "storage_us", json_real(storage_us));
+	json_object_set_new(item, "latency_us", json_real(queue_us + storage_us));
+}
+
+static void set_ranking(json_t *rates, const char *key, json_t *items)
+{
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(items, i, item)
+		take_means(item);
+	json_object_set_new(rates, key, busiest_first(items));
+}
+
+json_t *server_rates_between(const json_t *before, const json_t *after, double seconds)
+{
+	static const char *const copied[] = {"id", "label", "address", "export"};
+	struct interval whole = {json_object_get(before, "error") ? after : before, after, seconds};
+	json_t *rates = json_object(), *source;
+	size_t i;
+
+	copy_member(rates, after, "state_dir");
+	copy_member(rates, after, "error");
+	if (json_object_get(after, "error"))
+		return rates;
+
+	json_t *users = json_array(), *clients = json_array(), *exports = json_array();
+
+	json_array_foreach(json_object_get(after, "users"), i, source) {
+		struct interval interval = interval_of_item(&whole, "users", "uid", source);
+		uint32_t uid = (uint32_t)json_get_count(source, "uid");
+		json_t *user = json_pack("{sI so}", "uid", (json_int_t)uid, "user", user_name(uid));
+
+		add_usage(user, &interval);
+		json_array_append_new(users, user);
+	}
+	json_array_foreach(json_object_get(after, "clients"), i, source) {
+		struct interval interval = interval_of_item(&whole, "clients", "id", source);
+		json_t *client = json_object(),
+		       *export = find_item(exports, "name", json_object_get(source, "export"));
+
+		for (size_t j = 0; j < ARRAY_SIZE(copied); j++)
+			copy_member(client, source, copied[j]);
+		if (!export)
+			json_array_append_new(exports,
+			                      export = json_pack("{ss}", "name",
+			                                         json_get_text(source, "export")));
+		add_usage(client, &interval);
+		add_usage(export, &interval);
+		add_usage(rates, &interval);
+		json_array_append_new(clients, client);
+	}
+	add_usage(rates, &(struct interval){.seconds = seconds});
+	take_means(rates);
+	set_ranking(rates, "users", users);
+	set_ranking(rates, "clients", clients);
+	set_ranking(rates, "exports", exports);
 	return rates;
 }

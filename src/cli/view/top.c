@@ -89,8 +89,11 @@ static void add_op(struct table *table, const json_t *op)
 
 static void add_process(struct table *table, const json_t *process)
 {
-	table_add(table, STYLE_PLAIN, "%s %.0f", json_get_text(process, "process"),
-	          rate_of(process, "pid"));
+	if (rate_of(process, "pid") < 0)
+		table_add_text(table, json_get_text(process, "process"));
+	else
+		table_add(table, STYLE_PLAIN, "%s %.0f", json_get_text(process, "process"),
+		          rate_of(process, "pid"));
 }
 
 static void add_load(struct table *table, const json_t *group)
@@ -105,7 +108,7 @@ static void add_blanks(struct table *table, unsigned count)
 		table_add(table, STYLE_PLAIN, "%s", "");
 }
 
-/* Processes on the left, and users on the right. There are never more users. */
+/* Processes on the left, and as many users on the right. */
 static void draw_callers(struct page *page, const json_t *rates, size_t rows)
 {
 	struct table table = table_of("lrrllrr", "PROCESS", "OPS/s", "BYTES/s", "  ", "USER",
@@ -222,10 +225,27 @@ static void print_summary(struct page *page, const char *prefix, const json_t *r
 	free(text);
 }
 
+void share_page(struct page *page, const json_t *rates, top_panel *const *panels)
+{
+	unsigned left = 0;
+
+	while (panels[left])
+		left++;
+	for (; left; left--, panels++) {
+		unsigned share = (page->height - page->lines + left - 1) / left,
+			 end = page->lines + share;
+
+		if (share <= HEADING_LINES)
+			continue;
+		page_gap(page);
+		(*panels)(page, rates, share - HEADING_LINES);
+		while (page->lines < end)
+			page_gap(page);
+	}
+}
+
 void top_draw(struct page *page, const json_t *history, const char *hint)
 {
-	static void (*const panels[])(struct page *, const json_t *,
-	                              size_t) = {draw_ops, draw_callers, draw_running};
 	const json_t *rates = json_array_get(history, json_array_size(history) - 1);
 
 	page_line(page, STYLE_BOLD, "%s on %s  %s  %s", json_get_text(rates, "source"),
@@ -240,19 +260,7 @@ void top_draw(struct page *page, const json_t *history, const char *hint)
 		          json_get_text(rates, "rdma_problem"));
 	draw_paths(page, history, json_object_get(rates, "paths"));
 
-	/* The panels share what is left, and stay in place as their rows come and go. */
-	for (unsigned i = 0; i < ARRAY_SIZE(panels); i++) {
-		unsigned left = (unsigned)ARRAY_SIZE(panels) - i;
-		unsigned share = (page->height - page->lines + left - 1) / left,
-			 end = page->lines + share;
-
-		if (share <= HEADING_LINES)
-			continue;
-		page_gap(page);
-		panels[i](page, rates, share - HEADING_LINES);
-		while (page->lines < end)
-			page_gap(page);
-	}
+	share_page(page, rates, (top_panel *const[]){draw_ops, draw_callers, draw_running, NULL});
 }
 
 void top_print_line(struct page *page, const json_t *rates)

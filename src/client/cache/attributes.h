@@ -4,7 +4,7 @@
 #include "proto/types.h"
 
 struct kept_attributes {
-	uint64_t size, blocks;
+	uint64_t size, blocks, birth_ns;
 	int64_t seconds[3]; /* atime, mtime and ctime */
 	uint32_t nanoseconds[3];
 	uint32_t nlink, uid, gid;
@@ -18,6 +18,7 @@ static inline struct kept_attributes attributes_pack(const struct attributes *fr
 	return (struct kept_attributes){
 		.size = from->size,
 		.blocks = from->blocks,
+		.birth_ns = from->birth_ns,
 		.seconds = {from->atime.tv_sec, from->mtime.tv_sec, from->ctime.tv_sec},
 		.nanoseconds = {(uint32_t)from->atime.tv_nsec, (uint32_t)from->mtime.tv_nsec,
 	                        (uint32_t)from->ctime.tv_nsec},
@@ -36,6 +37,7 @@ static inline struct attributes attributes_unpack(const struct kept_attributes *
 	return (struct attributes){.ino = ino,
 	                           .size = from->size,
 	                           .blocks = from->blocks,
+	                           .birth_ns = from->birth_ns,
 	                           .rdev = from->rdev,
 	                           .atime = {from->seconds[0], from->nanoseconds[0]},
 	                           .mtime = {from->seconds[1], from->nanoseconds[1]},

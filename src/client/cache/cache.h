@@ -19,6 +19,12 @@ struct asked {
 	uint64_t stamp, at_ns;
 };
 
+/* When a walk began that used no cached name, and the last notice that we had then. */
+struct fresh_walk {
+	struct asked asked;
+	uint64_t heard;
+};
+
 /* These three need no lock. */
 void cache_init(struct client *client);
 void cache_fini(struct client *client);
@@ -35,11 +41,15 @@ void cache_get_stats(struct client *client, struct cache_stats *stats);
 bool cache_raced(struct client *client, struct asked asked, uint64_t ino, struct span name);
 /* The size that the server last had, as far as we know. */
 uint64_t cache_server_size(const struct node *node);
+/* The newest known, with no grant. */
+struct attributes cache_attributes(const struct node *node);
 
 /* Replies. These cut the grants to what the kernel may have. */
 
 struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
                                struct entry *entry, struct asked asked);
+/* For one that came by no name. */
+struct node *cache_store_object(struct client_lane *lane, struct entry *entry, struct asked asked);
 /* Returns for how many milliseconds the kernel may remember that. */
 uint32_t cache_name_is_missing(struct client_lane *lane, struct node *parent, struct span name,
                                struct asked asked);
@@ -52,9 +62,12 @@ void cache_set_attributes(struct client_lane *lane, struct node *node,
  * one. Each is offered once, so that a program that insists reaches the server. */
 bool cache_offer_attributes(struct client_lane *lane, struct node *node,
                             struct attributes *attributes);
-/* For a node that the server no longer has. An open directory is still there for fstat, which gets
- * no second try. */
-bool cache_describe_removed(const struct node *node, struct attributes *attributes);
+/* For a node that the server no longer has. One that programs can use without our knowing is still
+ * there for fstat, which gets no second try. */
+bool cache_describe_removed(struct client *client, const struct node *node,
+                            struct attributes *attributes);
+/* Offers the attributes once more, the first time that the kernel wants the birth time. */
+void cache_birth_asked(struct node *node);
 /* The kernel has read something that may change the access time. */
 void cache_accessed(struct node *node);
 
@@ -63,6 +76,8 @@ void cache_accessed(struct node *node);
 struct cache_wait {
 	struct list link;
 	struct node *node; /* NULL to wait for notices */
+	/* Only for a raising of the size that is under way, which would undo a truncation. */
+	bool for_extension;
 	bool invalidation_began;
 	struct loop *loop;
 	struct post *post;
@@ -82,7 +97,7 @@ bool cache_wait(struct client *client, struct cache_wait *wait);
 
 void cache_opened(struct client_lane *lane, struct node *node);
 void cache_closed(struct node *node);
-bool cache_is_open(const struct node *node);
+unsigned cache_open_count(const struct node *node);
 /* An open node whose attributes should be fetched now, or NULL. Report each with cache_refreshed().
  */
 struct node *cache_take_refresh(struct client *client);
@@ -139,6 +154,9 @@ void cache_read_began(struct client_lane *lane, struct file *file, uint32_t tid,
 /* Returns whether to hold the answer back for WAKE_NS. */
 bool cache_read_met_end(struct client *client, struct node *node, struct extent got,
                         struct asked asked);
+/* Before any change of the bytes, at which the server may clear set-id bits that the kernel would
+ * go on showing. Returns whether there are any. */
+bool cache_expect_set_id_change(struct client *client, struct node *node);
 /* Returns whether the kernel must drop these pages before the write is answered. */
 bool cache_write_began(struct client *client, struct file *file, uint32_t tid, struct extent extent,
                        const char *bytes);
@@ -178,6 +196,7 @@ void cache_we_changed(struct client *client, struct node *node);
 void cache_node_changed(struct client *client, struct node *node, unsigned parts);
 void cache_name_changed(struct client *client, struct node *directory, struct span name);
 void cache_all_changed(struct client *client);
+void cache_follow(struct client *client, enum follow what);
 void cache_notice(struct client *client, const struct notice *notice);
 /* Everything up to this notice has been reported. */
 void cache_heard(struct client *client, uint64_t number);

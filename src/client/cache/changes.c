@@ -30,6 +30,7 @@ void cache_name_changed(struct client *client, struct node *directory, struct sp
 	struct node *node = node_at(client, directory, name);
 
 	cache_stamp(client, directory->ino, name);
+	note_possible_move(client, node);
 	if (node && cached(node)->open)
 		open_node_lost_place(client, cached(node)->open);
 	if (node)
@@ -58,6 +59,14 @@ void cache_notice(struct client *client, const struct notice *notice)
 		cache_stamp(client, notice->ino, NO_NAME);
 	node_for_each(node, client, notice->ino)
 		apply_to_node(client, node, notice);
+}
+
+void cache_follow(struct client *client, enum follow what)
+{
+	const struct kernel_ops *kernel = client->cache->kernel;
+
+	if (kernel && kernel->follow)
+		kernel->follow(client->cache->owner, what);
 }
 
 void cache_heard(struct client *client, uint64_t number)

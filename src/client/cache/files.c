@@ -65,7 +65,8 @@ bool cache_may_open(struct client_lane *lane, struct node *node, uint32_t uid)
 		return lane->client->cache_mode == CACHE_STATIC;
 	sweep_catch_up(lane->client, node);
 	/* The kernel lets root read anything, but the server may squash it. */
-	return (uid || known->root_may_read) && node->parent && known->pages_version &&
+	return ((uid && !lane->client->kernel_skips_checks) || known->root_may_read) &&
+	       node->parent && known->pages_version &&
 	       MIN(known->contents_until_ns, known->attributes_until_ns) >
 	               loop_now_ns(lane->loop) &&
 	       known->size_min == size && known->size_max == size && !known->size_is_owed &&
@@ -151,6 +152,7 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	known->open->may_change_unseen |= !reply->version;
 	begin_watching(client, node, attributes->grant_ms, asked);
 	if (open->flags & OPEN_TRUNCATE) {
+		cache_expect_set_id_change(client, node);
 		size_was_set(client, node, 0);
 		known->attributes = attributes_pack(attributes);
 		cache_we_changed(client, node);
@@ -163,7 +165,8 @@ bool cache_file_opened(struct client_lane *lane, struct file *file, const struct
 	known->contents_until_ns =
 		reply->version && attributes->limit == LIMIT_NONE ? known->attributes_until_ns : 0;
 	file->version = reply->version;
-	known->root_may_read = !file->opener.uid && (file->access & OPEN_READ);
+	known->root_may_read =
+		(!file->opener.uid || client->kernel_skips_checks) && (file->access & OPEN_READ);
 	/* Raising the size would cross the question of whoever is owed a smaller one. */
 	if (known->size_max <= attributes->size || known->quiet_until_ns <= now_ns(client))
 		doubt_recent_size(client, node);
@@ -263,6 +266,15 @@ static bool has_crossed_read(struct client *client, struct file *file, uint32_t 
 	                           open->read_ns + LATE_WAKE_NS > now_ns(client)));
 }
 
+bool cache_expect_set_id_change(struct client *client, struct node *node)
+{
+	bool has_set_id = cached(node)->attributes.mode & (S_ISUID | S_ISGID);
+
+	if (has_set_id)
+		invalidate_attributes_now(client, node);
+	return has_set_id;
+}
+
 static void note_write(struct client *client, struct node *node)
 {
 	struct cached *known = cached(node);
@@ -292,9 +304,6 @@ bool cache_write_began(struct client *client, struct file *file, uint32_t tid, s
 		if (!file->bypasses || open->read.start >= open->read.end)
 			open->read = NO_BYTES;
 	}
-	/* The server clears these, and only a write through the cache has the kernel do so. */
-	if (file->direct && (known->attributes.mode & (S_ISUID | S_ISGID)))
-		invalidate_attributes_now(client, file->node);
 	open->grew_directly = file->direct;
 	known->has_pages |= !file->direct;
 	note_write(client, file->node);

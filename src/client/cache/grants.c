@@ -54,6 +54,11 @@ uint64_t cache_server_size(const struct node *node)
 	return cached(node)->attributes.size;
 }
 
+struct attributes cache_attributes(const struct node *node)
+{
+	return attributes_of(node);
+}
+
 uint32_t grant_remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct asked asked,
                             bool raced)
 {
@@ -254,11 +259,20 @@ bool cache_offer_attributes(struct client_lane *lane, struct node *node,
 	return true;
 }
 
-bool cache_describe_removed(const struct node *node, struct attributes *attributes)
+bool cache_describe_removed(struct client *client, const struct node *node,
+                            struct attributes *attributes)
 {
 	*attributes = attributes_of(node);
 	attributes->nlink = 0;
-	return S_ISDIR(node->type) && cached(node)->open;
+	if (S_ISDIR(node->type))
+		return cached(node)->open || (!node->parent && node != client->root);
+	return !S_ISREG(node->type) && !cache_name_is_granted(client, node);
+}
+
+void cache_birth_asked(struct node *node)
+{
+	cached(node)->attributes_on_offer |= !cached(node)->birth_was_asked;
+	cached(node)->birth_was_asked = true;
 }
 
 void cache_accessed(struct node *node)

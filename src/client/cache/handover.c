@@ -17,6 +17,8 @@ static void carry_attributes(struct archive *archive, struct kept_attributes *at
 	ARCHIVE(archive, attributes->mode);
 	ARCHIVE(archive, attributes->limit);
 	ARCHIVE(archive, attributes->flags);
+	if (archive->version >= 2)
+		ARCHIVE(archive, attributes->birth_ns);
 }
 
 /* In the order of their bits. */

@@ -108,10 +108,12 @@ struct cached {
 	struct open_node *open;
 	uint8_t due[WORK_KIND_COUNT]; /* enum invalidation_part */
 	bool is_queued : 1, is_invalidating : 1, is_awaited : 1;
+	bool is_extending : 1;     /* the kernel's size is being raised */
 	bool pages_are_urgent : 1; /* a call waits for them to be dropped */
 	bool name_expiring : 1, child_expiring : 1, has_links_below : 1, is_in_use : 1,
 		link_expiring : 1, links_are_excused : 1;
-	bool attributes_on_offer : 1, changed_by_us : 1, has_pages : 1, size_is_owed : 1;
+	bool birth_was_asked : 1, attributes_on_offer : 1, changed_by_us : 1, has_pages : 1,
+		size_is_owed : 1;
 	bool has_shrunk : 1;         /* since the last invalidation */
 	bool pages_are_exact : 1;    /* all were read since `attributes` were found stable */
 	bool size_may_be_undone : 1; /* it was raised after a forced reply */
@@ -186,6 +188,9 @@ void cache_store_attributes(struct client_lane *lane, struct node *node,
 
 /* names.c */
 
+/* Another has removed or renamed it, so the kernel may have a working directory under a wrong name.
+ */
+void note_possible_move(struct client *client, struct node *node);
 /* The node has just been given its place. */
 void cache_note_place(struct node *node);
 /* Whether it is the placeholder of a missing name. Takes NULL. */

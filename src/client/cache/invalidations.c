@@ -271,11 +271,12 @@ void cache_size_answered(struct client *client, struct node *node)
 
 bool cache_wait(struct client *client, struct cache_wait *wait)
 {
-	if (wait->node && !client->cache->kernel)
+	if (wait->node &&
+	    (!client->cache->kernel || (wait->for_extension && !cached(wait->node)->is_extending)))
 		return false;
-	wait->invalidation_began = !wait->node;
+	wait->invalidation_began = !wait->node || wait->for_extension;
 	list_append(&client->cache->waits, &wait->link);
-	if (wait->node) {
+	if (!wait->invalidation_began) {
 		cached(wait->node)->is_awaited = true;
 		invalidate(client, wait->node, INVALIDATE_DUE);
 	}
@@ -316,6 +317,10 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 	client_unlock(client);
 	if (drops)
 		kernel->drop_pages(owner, node, pages);
+	client_lock(client);
+	size = MIN(size, size_due(node));
+	known->is_extending = size;
+	client_unlock(client);
 
 	bool stored = contents.length && kernel->store(owner, node, contents);
 
@@ -323,6 +328,9 @@ static bool tell_kernel(struct client *client, struct node *node, bool drops, st
 		kernel->extend(owner, node, size);
 	client_lock(client);
 	known->is_invalidating = false;
+	if (known->is_extending)
+		waits_end(client, node);
+	known->is_extending = false;
 	client->cache->dropping -= may_wait;
 	known->size_max = MAX(known->size_max, size);
 	known->size_may_be_undone |= size > known->forced_size;

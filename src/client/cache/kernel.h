@@ -9,11 +9,18 @@
 #define WAKE_NS (40 * NS_PER_MS)
 #define LATE_WAKE_NS NS_PER_S
 
+enum follow {
+	FOLLOW_MOVES = BIT(0), /* of directories that programs work in */
+	FOLLOW_RIGHTS = BIT(1),
+};
+
 struct kernel_ops {
-	/* These two run with the client's lock held, and must not wait. */
+	/* These three run with the client's lock held, and must not wait. */
 	void (*drop_attributes)(void *owner, const struct node *node);
 	/* Asks for one call of client_invalidate(), on a thread that may wait. */
 	void (*wake)(void *owner);
+	/* Optional: asks for work that goes through the mount itself. */
+	void (*follow)(void *owner, enum follow what);
 
 	/* These may wait for a page or a directory, and so for one of our replies. */
 

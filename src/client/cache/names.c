@@ -94,12 +94,21 @@ static bool was_just_granted(const struct node *node, struct asked asked)
 	return node && cached(node)->name_until_ns > asked.at_ns + GRANT_LONG_MS * NS_PER_MS;
 }
 
+void note_possible_move(struct client *client, struct node *node)
+{
+	if (!node || !S_ISDIR(node->type))
+		return;
+	node->may_have_moved = true;
+	cache_follow(client, FOLLOW_MOVES);
+}
+
 /* The kernel drops the name itself, when it wakes with the reply that says so. */
 static void displace(struct client *client, struct node *node)
 {
 	if (!node || !node->parent)
 		return;
 	name_lost_until(client, node, now_ns(client) + WAKE_NS);
+	note_possible_move(client, node);
 	if (cached(node)->open)
 		open_node_lost_place(client, cached(node)->open);
 	node_unplace(client, node);
@@ -177,13 +186,10 @@ void cache_note_place(struct node *node)
 		cached(node)->has_links_below = true;
 }
 
-struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
-                               struct entry *entry, struct asked asked)
+static struct node *look_up(struct client *client, const struct entry *entry, struct span name)
 {
-	struct client *client = lane->client;
 	struct node *node = node_look_up(client, entry, name);
 	struct cached *known = cached(node);
-	bool raced = cache_raced(client, asked, parent->ino, name);
 
 	/* The kernel has no inode yet, so there is nothing that an invalidation could reach. */
 	if (node->lookups == 1) {
@@ -193,11 +199,30 @@ struct node *cache_store_entry(struct client_lane *lane, struct node *parent, st
 	}
 	sweep_catch_up(client, node);
 	sweep_hurry(client, node);
+	return node;
+}
 
+struct node *cache_store_object(struct client_lane *lane, struct entry *entry, struct asked asked)
+{
+	struct node *node = look_up(lane->client, entry, NO_NAME);
+
+	entry->name_grant_ms = 0;
+	entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
+	cache_got_entry(lane, node, &entry->attributes, asked, false);
+	return node;
+}
+
+struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
+                               struct entry *entry, struct asked asked)
+{
+	struct client *client = lane->client;
+	struct node *node = look_up(client, entry, name);
+	bool raced = cache_raced(client, asked, parent->ino, name);
 	bool placed = store_place(client, node, parent, name, asked, raced);
 	bool has_several = S_ISREG(node->type) && entry->attributes.nlink > 1;
 	struct node *holder = placed && !raced ? node : NULL;
 
+	node->may_have_moved &= !holder;
 	if (!S_ISDIR(node->type) && retries_forbid_file_names(client))
 		entry->name_grant_ms = 0;
 	if (has_several && !raced && lane_is_loose(lane) && !node_at(client, parent, name))

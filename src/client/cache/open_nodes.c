@@ -69,9 +69,9 @@ void cache_closed(struct node *node)
 	cached(node)->open = NULL;
 }
 
-bool cache_is_open(const struct node *node)
+unsigned cache_open_count(const struct node *node)
 {
-	return cached(node)->open;
+	return cached(node)->open ? cached(node)->open->count : 0;
 }
 
 static void refresh_soon(struct client *client, struct open_node *open)

@@ -20,7 +20,7 @@ struct retry {
 	 */
 	bool is_unsure, is_expected, was_checked;
 	/* A path through /proc/self/fd leads to the same node again, with no lookup. */
-	uint64_t refused_id, refused_stamp;
+	uint64_t refused_id, refused_stamp, refused_heard;
 	/* The walk's last step. */
 	uint64_t place, found_ino, found_size;
 	uint64_t missed_ns; /* when the name was first found missing */
@@ -121,6 +121,7 @@ void retries_expect(struct client *client, uint32_t tid, struct node *refused, u
 	                            ? refused->id
 	                            : 0;
 	retry->refused_stamp = client->cache->clock;
+	retry->refused_heard = client->cache->heard;
 	retry->place = retry->found_ino = 0;
 	retry->is_missing = retry->may_be_another = retry->has_passed_directory = false;
 }
@@ -183,7 +184,7 @@ static void confirm_size(struct client *client, const struct retry *retry, struc
 }
 
 unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
-                               struct span name, struct asked *since)
+                               struct span name, struct fresh_walk *since)
 {
 	unsigned path = client_takes_grants(client) ? CHECK_PATH | CHECK_UNHEARD : 0;
 	struct retry *retry = find(client, tid);
@@ -213,7 +214,8 @@ unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node 
 		                                                              : place | path;
 		if (retry->may_be_another) {
 			checks |= place | path;
-			since->stamp = retry->refused_stamp;
+			*since = (struct fresh_walk){{.stamp = retry->refused_stamp},
+			                             retry->refused_heard};
 		}
 		if (!name.length)
 			confirm_size(client, retry, node);

@@ -22,7 +22,7 @@ enum name_check {
 /* For a call on this node, or on this name in it. It uses up the thread's second try. It may set
  * *since, if only later changes of the path matter. */
 unsigned retries_choose_checks(struct client *client, uint32_t tid, struct node *node,
-                               struct span name, struct asked *since);
+                               struct span name, struct fresh_walk *since);
 /* The thread is about to be told ESTALE. `refused` is the node of a call that failed its `checks`.
  */
 void retries_expect(struct client *client, uint32_t tid, struct node *refused, unsigned checks);

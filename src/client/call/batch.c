@@ -76,6 +76,8 @@ static struct call *gather(struct call *first)
 
 	call_set_file(batch, OP_WRITE_BATCH, first->file);
 	batch->is_ours = true;
+	batch->tid = first->tid;
+	batch->request.caller.uid = first->request.caller.uid;
 	batch->request.offset = first->request.offset;
 	batch->after = first->after;
 	batch->memory = batch->bulk = memory;

@@ -1,5 +1,6 @@
 /* A call's life: making it, its waits, and its end. send.c has its trip to the server. */
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "client/call/internal.h"
 #include "client/call/order.h"
@@ -41,6 +42,22 @@ static void released(struct call *call)
 	call->lane->client->releases--;
 }
 
+void call_release(struct client_lane *lane, uint64_t file_id, uint32_t uid, bool may_wait)
+{
+	struct call *release = call_new(lane, released, NULL);
+
+	lane->client->releases++;
+	release->is_ours = true;
+	release->request.op = OP_RELEASE;
+	release->request.file = file_id;
+	release->request.caller.uid = uid;
+	release->no_timeout = true;
+	if (may_wait)
+		call_send_with_next(release);
+	else
+		call_send(release);
+}
+
 void file_put(struct client_lane *lane, struct file *file)
 {
 	if (!file)
@@ -50,22 +67,18 @@ void file_put(struct client_lane *lane, struct file *file)
 
 	bool last = atomic_fetch_sub(&file->references, 1) == 1;
 	uint64_t id = last && file->was_sent ? file->id : 0;
+	uint32_t uid = file->opener.uid;
+	/* The server cannot run it until then. */
+	bool is_new_program = id && file->node && (file->access & OPEN_WRITE) &&
+	                      (cache_attributes(file->node).mode & (S_IXUSR | S_IXGRP | S_IXOTH));
 
 	if (last && file->node)
 		cache_closed(file->node);
 	if (last)
 		file_free(lane->client, file);
 	client_unlock(lane->client);
-	if (id) {
-		struct call *release = call_new(lane, released, NULL);
-
-		lane->client->releases++;
-		release->is_ours = true;
-		release->request.op = OP_RELEASE;
-		release->request.file = id;
-		release->no_timeout = true;
-		call_send_with_next(release);
-	}
+	if (id)
+		call_release(lane, id, uid, !is_new_program);
 }
 
 /* Lets go of what an invalidation may be waiting for. */
@@ -123,6 +136,7 @@ struct call *call_new_child(struct call *parent, enum op op, void (*done)(struct
 
 	call_set_caller(child, parent->tid, &parent->request.caller);
 	child->request.op = op;
+	child->hints = parent->hints;
 	child->parent = parent;
 	child->no_timeout = parent->no_timeout;
 	list_append(&parent->children, &child->child_link);
@@ -200,8 +214,11 @@ static void stop_waiting(struct timer *timer)
 bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
                void (*resume)(struct call *))
 {
-	call->wait =
-		(struct cache_wait){.node = node, .loop = call->lane->loop, .post = &call->post};
+	call->wait = (struct cache_wait){.node = node,
+	                                 .for_extension =
+	                                         node && (call->request.change.bits & CHANGE_SIZE),
+	                                 .loop = call->lane->loop,
+	                                 .post = &call->post};
 	call->resume = resume;
 	if (!cache_wait(call->lane->client, &call->wait))
 		return false;
@@ -277,27 +294,8 @@ static bool find_memory(struct call *call)
 	return false;
 }
 
-static void count_caller(struct call *call)
-{
-	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
-
-	if (caller->tid != call->tid)
-		*caller = (struct caller_stats){.tid = call->tid, .uid = call->request.caller.uid};
-	caller->requests++;
-	caller->bytes += call->extent.end - call->extent.start;
-}
-
-void call_count_bytes(struct call *call, uint64_t bytes)
-{
-	struct caller_stats *caller = &call->lane->callers[call->tid % STATS_CALLERS_MAX];
-
-	caller->bytes += caller->tid == call->tid ? bytes : 0;
-}
-
 void call_start(struct call *call)
 {
-	if (call->tid && !call->parent)
-		count_caller(call);
 	if (!call->bulk && call_payload_length(call) > pool_size(call->lane->pool) / 2)
 		call_end(call, -E2BIG);
 	else if (find_memory(call))

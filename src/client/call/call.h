@@ -31,8 +31,9 @@ struct call {
 	void *context;
 	uint32_t tid; /* who is asking, with request.caller */
 	struct file_request request;
-	/* Optional: after a refusal, brings the caller's groups up to date, and says if they
-	 * changed. */
+	uint16_t hints; /* HINT_KEEP_SET_ID and HINT_OWNER */
+	/* Optional: after a refusal, brings the caller's groups and `hints` up to date, and says if
+	 * they changed. */
 	bool (*recheck_caller)(struct call *call);
 	bool is_direct_read; /* straight to the program; a mapping of a direct file is not */
 	bool is_from_ring;   /* the kernel knows nothing of it */
@@ -53,7 +54,7 @@ struct call {
 	bool recovers;   /* part of reopening its file, so it must not wait for that */
 	bool unsure;     /* it may or may not have taken effect */
 	bool is_ours;    /* no program asked for it */
-	bool releases_were_pending, has_waited_for_room;
+	bool releases_were_pending, has_awaited_releases;
 	unsigned recoveries;
 	uint64_t started_ns;
 	struct node *node, *node2; /* referenced, as are the files */
@@ -69,7 +70,7 @@ struct call {
 
 	unsigned checks; /* enum name_check */
 			 /* See checks.c. */
-	struct asked walked;
+	struct fresh_walk walked;
 	uint64_t unheard, refused_ns;
 	struct node *size_asked_of; /* see cache_size_asked() */
 	/* Set by `finish`: whose invalidations `done` waits for, and for how long at most. With no
@@ -104,7 +105,7 @@ struct call {
 
 	struct call *parent;
 	struct list children;
-	struct list lane_link, child_link, order_link, wait_link, behind_link;
+	struct list lane_link, child_link, order_link, wait_link, behind_link, lock_wait_link;
 	struct request net;
 	struct pool_wait memory_wait;
 	struct post post;
@@ -148,10 +149,10 @@ void call_check_names(struct call *call);
 
 /* Drops a reference, and with the last tells the server. Takes NULL, and the lock. */
 void file_put(struct client_lane *lane, struct file *file);
+/* Has the server release a file that has no struct file, or no longer. */
+void call_release(struct client_lane *lane, uint64_t file_id, uint32_t uid, bool may_wait);
 /* request.data need only be valid until call_start() returns. */
 void call_start(struct call *call);
-/* For status, if its extent does not say. */
-void call_count_bytes(struct call *call, uint64_t bytes);
 /* The same, once the writes that are pending on `subject` have reached the server. */
 void call_start_after_writes(struct call *call, struct node *subject);
 /* Waits for the call's turn, and then dispatches it. */

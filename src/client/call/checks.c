@@ -36,8 +36,8 @@ static bool path_is_in_doubt(struct call *call)
 	/* Only a new walk checks the name that it came by. */
 	if (is_strict && !is_on_name(call) && cache_has_second_names(call->node))
 		return true;
-	if (call->walked.stamp)
-		return cache_path_raced(client, call->walked,
+	if (call->walked.asked.stamp)
+		return cache_path_raced(client, call->walked.asked,
 		                        is_on_name(call) ? call->node : call->node->parent);
 	if (cache_links_are_in_doubt(
 		    client,
@@ -64,6 +64,13 @@ bool checks_add(struct call *call)
 
 	request->last_notice = cache_last_heard(client);
 	client_unlock(client);
+	/* A notice since the walk may be of a name that was only made. The server knows if any was
+	 * lost. */
+	if (in_doubt && call->walked.heard && !call->unheard && (checks & CHECK_UNHEARD) &&
+	    (call->lane->features & FEATURE_NAME_CHECKS)) {
+		request->last_notice = call->walked.heard;
+		in_doubt = false;
+	}
 	if (opens)
 		request->flags &= ~(uint32_t)OPEN_CHECK;
 	if (call->lane->features & FEATURE_NAME_CHECKS) {
@@ -157,7 +164,7 @@ void checks_conclude_stale(struct call *call)
 	               call->checks && !is_on_name(call) ? call->node : NULL, call->checks);
 	client_unlock(call->lane->client);
 	call->refused_ns = loop_now_ns(call->lane->loop);
-	call->walked.stamp = 0;
+	call->walked = (struct fresh_walk){0};
 	if (call->checks && !(call->checks & CHECK_FIRST_TRY))
 		await_certainty(call);
 	else

@@ -90,9 +90,11 @@ static void open_again(struct recovery *recovery)
 
 	call_set_node(call, call->request.op, file->node);
 	call->request.ticket = span_of(file->ticket, file->ticket_length);
-	call->request.flags = !file->ticket_length     ? file->access
-	                      : recovery->has_searched ? RECLAIM_SEARCH
-	                                               : 0;
+	call->request.flags =
+		file->ticket_length
+			? (file->access & NO_ATIME) | (recovery->has_searched ? RECLAIM_SEARCH : 0)
+			: file->access;
+	call->hints = file->ticket_length ? 0 : HINT_OWNER; /* The kernel has allowed it. */
 	for (size_t i = 0; i < recovery->lock_count; i++)
 		call->request.flags |= recovery->locks[i].is_doubtful ? 0 : RECLAIM_LOCKED;
 	call_start(call);

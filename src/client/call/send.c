@@ -4,6 +4,9 @@
 
 #define GRACE_RETRY_NS (100 * NS_PER_MS)
 
+_Static_assert(REQUEST_HEAD_MAX + INLINE_DATA_MAX <= NET_BODY_WITH_BULK_MAX,
+               "any head may go with bulk data");
+
 size_t call_payload_length(const struct call *call)
 {
 	if (op_table[call->request.op].reply_fields & HAS_DATA && call->request.op != OP_OPEN)
@@ -26,19 +29,20 @@ static void grace_may_be_over(struct timer *timer)
 	call_dispatch(container_of(timer, struct call, timer));
 }
 
-/* A removed file keeps its room until the server has its release. */
-static bool room_may_come(struct call *call, uint32_t status)
+/* Until the server has its release, a removed file keeps its room, and a program that has ended
+ * cannot be written. */
+static bool release_may_help(struct call *call, uint32_t status)
 {
 	enum op op = call->request.op;
+	bool lacks_room = (status == ENOSPC || status == EDQUOT) && call->releases_were_pending;
 
 	/* These may have failed after the bytes were taken, and a second try would not say so
 	 * again. */
 	if (op == OP_FSYNC || (op == OP_WRITE && (call->request.flags & WRITE_APPEND)))
 		return false;
-	if ((status != ENOSPC && status != EDQUOT) || !call->releases_were_pending ||
-	    call->has_waited_for_room)
+	if ((!lacks_room && status != ETXTBSY) || call->has_awaited_releases)
 		return false;
-	return call->has_waited_for_room = true;
+	return call->has_awaited_releases = true;
 }
 
 /* The request was made for a newer server than the one that got it. */
@@ -62,7 +66,7 @@ static void act_on_status(struct call *call)
 		call_end(call, -EAGAIN);
 	} else if (was_too_new(call, status)) {
 		call_dispatch(call);
-	} else if (status == STATUS_GRACE || room_may_come(call, status)) {
+	} else if (status == STATUS_GRACE || release_may_help(call, status)) {
 		call->state = CALL_AWAITING_GRACE;
 		call->timer.fire = grace_may_be_over;
 		timer_start(call->lane->loop, &call->timer, GRACE_RETRY_NS);
@@ -120,6 +124,17 @@ static int decode(struct call *call, const void *message, size_t length, uint32_
 	return (bounded || call->bulk) && reply->data.length > call->request.length ? -EPROTO : 0;
 }
 
+/* What the kernel writes back from a mapping comes from nobody. */
+static uint32_t user_of(const struct call *call)
+{
+	return call->file && !call->tid ? call->file->opener.uid : call->request.caller.uid;
+}
+
+static uint64_t bytes_moved(const struct call *call)
+{
+	return is_read(call) ? call->reply.data.length : is_write(call) ? call->reply.length : 0;
+}
+
 static void replied(struct request *net, int error, const void *message, size_t length,
                     uint32_t bulk_length)
 {
@@ -133,6 +148,8 @@ static void replied(struct request *net, int error, const void *message, size_t 
 		histogram_add(&stats->latency, loop_now_ns(call->lane->loop) - call->asked.at_ns);
 		if (error || call->reply.status)
 			counter_add(&stats->errors, 1);
+		callers_count(&call->lane->client->callers, call->tid, user_of(call),
+		              error ? 0 : bytes_moved(call));
 	}
 	if (error)
 		end_without_reply(call, error);
@@ -199,8 +216,8 @@ static uint16_t hints_of(const struct call *call)
 	const struct client_lane *lane = call->lane;
 
 	if (!client_takes_grants(lane->client))
-		return 0;
-	return HINT_WATCH | (lane_is_loose(lane) ? HINT_LOOSE : 0) |
+		return call->hints;
+	return call->hints | HINT_WATCH | (lane_is_loose(lane) ? HINT_LOOSE : 0) |
 	       (call->wants_stable && (lane->features & FEATURE_ATTRIBUTE_FLAGS) ? HINT_STABLE : 0);
 }
 
@@ -224,7 +241,7 @@ void call_submit(struct call *call)
 		call_end(call, -STATUS_EARLY);
 		return;
 	}
-	call->releases_were_pending = lane->client->releases;
+	call->releases_were_pending = lane->client->releases || lane->client->hold_count;
 	request_encode(&head, &call->request);
 	if (head.failed) {
 		call_end(call, -ENAMETOOLONG);

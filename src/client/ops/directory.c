@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/state/offsets.h"
+
 #define BATCH_SIZE NET_TRANSFER_MIN
 /* Of directories that are not being read. Past it, the oldest is dropped and fetched again. */
 #define IDLE_BATCHES_MAX 32
@@ -13,18 +15,20 @@ struct directory {
 	struct node *node; /* referenced */
 	void *batch;
 	struct reader rest, after_peek;
-	uint64_t offset; /* of `rest` */
-	bool at_end;     /* nothing follows the batch */
+	uint64_t offset; /* of `rest`, as the user knows it */
+	bool spares_atime;
+	bool at_end; /* nothing follows the batch */
 	struct asked asked;
 };
 
-struct directory *directory_new(struct client_lane *lane, struct node *node,
+struct directory *directory_new(struct client_lane *lane, struct node *node, bool spares_atime,
                                 struct directory_use *use)
 {
 	struct directory *directory = xcalloc(1, sizeof(*directory));
 	struct client *client = lane->client;
 
 	directory->node = node_get(node);
+	directory->spares_atime = spares_atime;
 	client_lock(client);
 	list_append(&client->directories, &directory->link);
 	ids_add(&client->directory_ids, &directory->fh);
@@ -109,6 +113,21 @@ static bool batch_is_sound(const struct file_reply *reply)
 	       (reply->data.length || (reply->flags & READDIR_END));
 }
 
+/* A listed name begins with its offset. */
+static void shorten_offsets(struct client *client, struct directory *directory)
+{
+	struct reader reader = directory->rest;
+	struct listed listed;
+
+	for (void *at = directory->batch; listed_read(&reader, &listed); at = (void *)reader.at) {
+		struct writer writer = writer_of(at, sizeof(uint64_t));
+
+		write_u64(&writer, offset_shorten(client, directory->node, listed.next_offset));
+	}
+	if (directory->at_end)
+		offsets_listing_ended(client, directory->node);
+}
+
 static bool fetched(struct call *call)
 {
 	struct directory *directory = call->directory;
@@ -124,11 +143,11 @@ static bool fetched(struct call *call)
 		return true;
 	directory->batch = xmemdup(reply->data.at, reply->data.length);
 	directory->rest = reader_of(directory->batch, reply->data.length);
-	directory->offset = call->request.offset;
 	directory->at_end = reply->flags & READDIR_END;
 	directory->asked = call->asked;
 
 	client_lock(call->lane->client);
+	shorten_offsets(call->lane->client, directory);
 	cache_listed(call->lane, node, &reply->entry.attributes, call->asked,
 	             !call->request.offset);
 	client_unlock(call->lane->client);
@@ -147,19 +166,24 @@ void client_fetch_names(struct call *call, struct directory *directory, uint64_t
 	bool is_at_hand = offset && offset == directory->offset &&
 	                  (directory->rest.left || directory->at_end);
 
-	if (is_at_hand)
+	if (is_at_hand) {
 		cache_listing_continued(client, node, directory->asked);
-	else
+	} else {
 		drop_batch(client, directory);
+		directory->offset = offset;
+		directory->at_end = false;
+		if (!offset && cache_open_count(node) == 1)
+			offsets_listing_began(client, node);
+		call->request.offset = offset_lengthen(client, node, offset);
+	}
 	client_unlock(client);
 	if (is_at_hand) {
 		call_end(call, 0);
 		return;
 	}
 	call_set_node(call, OP_READDIR, node);
-	call->request.offset = offset;
 	call->request.length = BATCH_SIZE;
-	call->request.flags = plus ? READDIR_PLUS : 0;
+	call->request.flags = (plus ? READDIR_PLUS : 0) | (directory->spares_atime ? NO_ATIME : 0);
 	call->directory = directory;
 	call->finish = fetched;
 	call_start(call);
@@ -214,6 +238,7 @@ void directories_carry(struct archive *archive, struct client *client)
 	if (!archive->is_loading) {
 		list_for_each(directory, &client->directories, struct directory, link) {
 			archive_put(archive, directory->fh);
+			archive_put(archive, directory->spares_atime);
 			node_carry_reference(archive, client, &directory->node);
 		}
 		return;
@@ -222,6 +247,7 @@ void directories_carry(struct archive *archive, struct client *client)
 		struct directory *directory = xcalloc(1, sizeof(*directory));
 
 		directory->fh = archive_get(archive);
+		directory->spares_atime = archive->version >= 2 && archive_get(archive);
 		if (!node_carry_reference(archive, client, &directory->node) ||
 		    !archive_expect(archive, ids_restore(&client->directory_ids, &directory->fh))) {
 			free(directory);

@@ -6,7 +6,7 @@
 struct directory;
 
 /* Asks the server nothing. */
-struct directory *directory_new(struct client_lane *lane, struct node *node,
+struct directory *directory_new(struct client_lane *lane, struct node *node, bool spares_atime,
                                 struct directory_use *use);
 void directory_free(struct client *client, struct directory *directory);
 /* The id by which the user knows an open directory, and the way back. */

@@ -14,6 +14,8 @@
 static void start_in_order(struct call *call, struct file *file, struct extent holds)
 {
 	client_lock(call->lane->client);
+	if (!holds.end || !cache_expect_set_id_change(call->lane->client, file->node))
+		call->hints = 0;
 	order_join(call, file->node, ALL_BYTES, holds);
 	client_unlock(call->lane->client);
 	call_start(call);

@@ -1,5 +1,8 @@
 #include "client/ops/lock.h"
 
+#include <stdio.h>
+#include <sys/stat.h>
+
 #include "client/call/order.h"
 #include "client/ops/refresh.h"
 #include "client/state/held.h"
@@ -9,6 +12,7 @@
 #define RETRY_MAX_NS (200 * NS_PER_MS)
 /* The user tells us of a file's last close only after close() has returned. */
 #define CLOSING_WAIT_NS (100 * NS_PER_MS)
+#define DEADLOCK_STEPS_MAX 10 /* as in Linux */
 
 static bool is_flock(const struct call *call)
 {
@@ -118,6 +122,47 @@ static bool may_wait(const struct call *call)
 	       loop_now_ns(call->lane->loop) < call->started_ns + CLOSING_WAIT_NS;
 }
 
+static const struct held *blocker_of(const struct call *call)
+{
+	return held_conflict(call->file->node->activity, &call->request.lock, false);
+}
+
+/* Nothing tells us which are OFD locks, which another thread may be about to release. */
+static bool is_only_thread(const struct call *call)
+{
+	char path[32];
+	struct stat threads;
+
+	snprintf(path, sizeof(path), "/proc/%u/task", call->tid);
+	return !stat(path, &threads) && threads.st_nlink == 3;
+}
+
+static const struct call *wait_of(struct client *client, uint64_t owner)
+{
+	list_for_each(waiter, &client->lock_waits, struct call, lock_wait_link)
+		if (waiter->request.lock.owner == owner)
+			return waiter;
+	return NULL;
+}
+
+/* With the client's lock held: whether `waiter` waits for `call`'s owner, through others perhaps.
+ */
+static bool waits_for(const struct call *waiter, const struct call *call, unsigned steps)
+{
+	const struct held *held = waiter && steps ? blocker_of(waiter) : NULL;
+
+	return held &&
+	       (held->lock.owner == call->request.lock.owner ||
+	        waits_for(wait_of(call->lane->client, held->lock.owner), call, steps - 1)) &&
+	       is_only_thread(waiter);
+}
+
+static bool would_deadlock(const struct call *call)
+{
+	return !is_flock(call) && (call->request.flags & LOCK_WAITING) &&
+	       waits_for(call, call, DEADLOCK_STEPS_MAX);
+}
+
 static void record(struct call *call)
 {
 	struct file *file = call->file;
@@ -175,9 +220,15 @@ static bool locked(struct call *call)
 	if (call->error == -EAGAIN && client->closing)
 		call->error = -EIO;
 
+	client_lock(client);
+	if (call->error == -EAGAIN && would_deadlock(call))
+		call->error = -EDEADLK;
+
 	bool waits = call->error == -EAGAIN && may_wait(call);
 
-	client_lock(client);
+	list_remove(&call->lock_wait_link);
+	if (waits && !is_flock(call) && (call->request.flags & LOCK_WAITING))
+		list_append(&client->lock_waits, &call->lock_wait_link);
 
 	/* A grant from before a restart is worth nothing: the lock was not among those reclaimed.
 	 */

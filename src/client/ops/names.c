@@ -5,6 +5,7 @@
 
 #include "client/cache/retries.h"
 #include "client/call/order.h"
+#include "client/ops/holds.h"
 #include "client/ops/refresh.h"
 
 static bool begin_on_name(struct call *call, enum op op, struct node *parent, const char *name,
@@ -39,7 +40,8 @@ static bool looked_up(struct call *call)
 	else if (call->error == -ENOENT)
 		entry->name_grant_ms =
 			cache_name_is_missing(call->lane, call->node, name, call->asked);
-	else if ((call->found = retries_defer_error(client, call->tid, call->request.caller.uid,
+	else if (!client->kernel_skips_checks &&
+	         (call->found = retries_defer_error(client, call->tid, call->request.caller.uid,
 	                                            call->node, name, call->error, entry)))
 		call->error = 0;
 	client_unlock(client);
@@ -60,7 +62,7 @@ static bool got_attributes(struct call *call)
 
 	if (call->error == -ESTALE && call->request.op == OP_GETATTR) {
 		client_lock(client);
-		call->error = cache_describe_removed(call->node, attributes) ? 0 : -ESTALE;
+		call->error = cache_describe_removed(client, call->node, attributes) ? 0 : -ESTALE;
 		client_unlock(client);
 		return true;
 	}
@@ -80,8 +82,12 @@ static bool got_attributes(struct call *call)
 		                     call->request.change.bits);
 	else
 		cache_got_attributes(call->lane, call->node, attributes, call->asked);
-	if (cache_size_must_wait(call->node) && !(call->request.change.bits & CHANGE_SIZE))
+	if (cache_size_must_wait(call->node) || (call->request.change.bits & CHANGE_SIZE))
 		call->awaited = call->node;
+	/* A truncation holds up the writing back of pages, which the extension may be waiting for.
+	 */
+	if (call->request.change.bits & CHANGE_SIZE)
+		call->patience_ns = LATE_WAKE_NS;
 	client_unlock(client);
 	return true;
 }
@@ -116,7 +122,7 @@ static void set_attributes_if_open(struct timer *timer)
 
 	client_lock(call->lane->client);
 
-	bool is_open = cache_is_open(call->node);
+	bool is_open = cache_open_count(call->node);
 
 	client_unlock(call->lane->client);
 	call->finish = got_attributes;
@@ -134,7 +140,7 @@ static bool set_attributes_by_name(struct call *call)
 {
 	client_lock(call->lane->client);
 
-	bool waits = call->error == -ESTALE && cache_is_open(call->node);
+	bool waits = call->error == -ESTALE && cache_open_count(call->node);
 
 	client_unlock(call->lane->client);
 	if (!waits)
@@ -196,6 +202,19 @@ void client_readlink(struct call *call, struct node *node)
 void client_statfs(struct call *call, struct node *node)
 {
 	call_set_node(call, OP_STATFS, node);
+	call_start(call);
+}
+
+void client_access(struct call *call, struct node *node, uint32_t mode)
+{
+	call_set_node(call, OP_ACCESS, node);
+	call->request.flags = mode;
+	call_start(call);
+}
+
+void client_quota(struct call *call, struct node *node)
+{
+	call_set_node(call, OP_QUOTA, node);
 	call_start(call);
 }
 
@@ -268,6 +287,7 @@ static bool removed_name(struct call *call)
 
 	client_lock(client);
 	if (!call->error) {
+		holds_note_removal(client, cache_object_at(client, call->node, call->request.name));
 		cache_we_removed(client, call->node, call->request.name);
 		store_changed_directory(call);
 	} else if (call->error == -ENOENT) {
@@ -306,6 +326,8 @@ static bool renamed(struct call *call)
 	if (call->error)
 		return true;
 	client_lock(client);
+	if (!(request->flags & RENAME_EXCHANGE))
+		holds_note_removal(client, cache_object_at(client, call->node2, request->name2));
 	cache_we_renamed(client, call->node, request->name, call->node2, request->name2,
 	                 request->flags & RENAME_EXCHANGE, call->asked);
 	store_changed_directory(call);

@@ -12,6 +12,8 @@ void client_setattr(struct call *call, struct node *node, struct file *file,
                     const struct change *change);
 void client_readlink(struct call *call, struct node *node);
 void client_statfs(struct call *call, struct node *node);
+void client_access(struct call *call, struct node *node, uint32_t mode);
+void client_quota(struct call *call, struct node *node);
 
 void client_mknod(struct call *call, struct node *parent, const char *name, uint32_t mode,
                   uint32_t umask, uint64_t rdev);

@@ -1,8 +1,26 @@
 #include "client/ops/notices.h"
 
 #include "client/ops/lock.h"
+#include "util/log.h"
 
 #define RETRY_NS NS_PER_S
+
+static void note_rights(struct client *client, uint32_t rights)
+{
+	uint32_t changed = (client->attach_flags ^ rights) & RIGHTS_ALL;
+
+	client->attach_flags ^= changed;
+	if ((changed & RIGHTS_ALL_SQUASH) && client->cache_mode != CACHE_STATIC &&
+	    client->kernel_skips_checks == !(rights & RIGHTS_ALL_SQUASH))
+		log_warning(
+			"the server has turned all_squash %s: %s until this is mounted again",
+			client->kernel_skips_checks ? "off" : "on",
+			client->kernel_skips_checks
+				? "nothing is cached, and anyone can open its FIFOs and sockets,"
+				: "users may be refused the files that they make");
+	if (changed & RIGHTS_READ_ONLY)
+		cache_follow(client, FOLLOW_RIGHTS);
+}
 
 static void apply(struct client *client, const struct file_reply *reply)
 {
@@ -17,6 +35,7 @@ static void apply(struct client *client, const struct file_reply *reply)
 			node_for_each(node, client, notice.ino)
 				lock_wake_waiters(node);
 	}
+	note_rights(client, reply->flags & RIGHTS_ALL);
 	if (reader.failed || (reply->flags & NOTICES_MISSED)) {
 		client->notice_overflows++;
 		cache_all_changed(client);

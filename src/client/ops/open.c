@@ -85,7 +85,9 @@ void client_open(struct call *call, struct node *node, uint32_t flags)
 	new_file(call, flags);
 	call_check_names(call);
 
+	/* The server keeps others from writing a program that it knows to be running. */
 	bool asks = (flags & (OPEN_WRITE | OPEN_TRUNCATE)) ||
+	            ((flags & OPEN_EXECUTE) && client->cache_mode != CACHE_STATIC) ||
 	            !cache_may_open(call->lane, node, call->request.caller.uid);
 
 	if (asks) {
@@ -114,7 +116,10 @@ static bool created(struct call *call)
 	if (!file)
 		return true;
 	client_lock(client);
-	names_store_new_entry(call);
+	if (call->request.op == OP_CREATE)
+		names_store_new_entry(call);
+	else
+		call->found = cache_store_object(call->lane, &call->reply.entry, call->asked);
 	attach(call, call->found);
 	if (cache_file_created(call->lane, call->found, &call->request, &call->reply, call->asked))
 		call->awaited = call->found;
@@ -125,15 +130,16 @@ static bool created(struct call *call)
 void client_create(struct call *call, struct node *parent, const char *name, uint32_t flags,
                    uint32_t mode, uint32_t umask)
 {
-	call_set_node(call, OP_CREATE, parent);
-	if (!call_set_name(call, name))
+	call_set_node(call, name ? OP_CREATE : OP_TMPFILE, parent);
+	if (name && !call_set_name(call, name))
 		return;
 	call->request.flags = flags & ~(OPEN_DIRECT | OPEN_MAY_BYPASS);
 	call->request.mode = mode;
 	call->request.umask = umask;
 	call->finish = created;
 	client_lock(call->lane->client);
-	call_check_names(call);
+	if (name)
+		call_check_names(call);
 	new_file(call, flags);
 	client_unlock(call->lane->client);
 	call_start(call);
@@ -141,7 +147,9 @@ void client_create(struct call *call, struct node *parent, const char *name, uin
 
 void client_release(struct client_lane *lane, struct file *file)
 {
+	client_lock(lane->client);
 	file->is_released = true;
+	client_unlock(lane->client);
 	lock_release_file(lane, file);
 	file_put(lane, file);
 }

@@ -11,6 +11,7 @@
 /* Both give call->opened and call->keep_pages, or -ESTALE if the kernel must walk its path again.
  * With OPEN_CONTENTS, a small file may be put in the kernel's cache at once. */
 void client_open(struct call *call, struct node *node, uint32_t flags);
+/* With `name` NULL, the file has none. */
 void client_create(struct call *call, struct node *parent, const char *name, uint32_t flags,
                    uint32_t mode, uint32_t umask);
 /* Drops the file's locks and closes it, in the background, after the calls that are using it. */

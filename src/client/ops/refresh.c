@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "client/call/order.h"
+#include "client/ops/holds.h"
 
 #define REFRESHES_MAX 32
 
@@ -127,6 +128,10 @@ static void keep_up(struct post *post)
 	uint64_t due_ns = cache_do_what_is_due(client);
 
 	client_unlock(client);
+
+	uint64_t holds_due_ns = holds_do_what_is_due(client);
+
+	due_ns = MIN(due_ns, holds_due_ns);
 	if (due_ns == UINT64_MAX)
 		timer_stop(loop, &client->upkeep_timer);
 	else

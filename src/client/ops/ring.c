@@ -102,7 +102,7 @@ static bool has_read_file(struct call *call)
 		call_take_turn(call);
 		return false;
 	}
-	call_count_bytes(call, call->reply.data.length);
+
 	return true;
 }
 

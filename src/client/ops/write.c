@@ -6,6 +6,8 @@
 /* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
 #define BEHIND_BYTES_MAX (8 * MIB)
 #define BEHIND_COUNT_MAX 128
+/* A write that leaves so large a hole may be past the most that the server's files can hold. */
+#define FAR_BEYOND_END (1024 * MIB)
 /* Small writes that come this close together are a stream. */
 #define STREAM_GAP_NS (20 * NS_PER_MS)
 
@@ -118,7 +120,7 @@ static bool defer_if_streaming(struct call *call)
 	struct file *file = call->file;
 	uint64_t now_ns = loop_now_ns(lane->loop);
 
-	if (call->bulk || call->was_deferred || call->was_early || call->moved ||
+	if (call->bulk || call->hints || call->was_deferred || call->was_early || call->moved ||
 	    !(call->is_behind || list_is_linked(&call->behind_link)) || !file->is_buffered ||
 	    !(lane->features & FEATURE_WRITE_BATCH))
 		return false;
@@ -212,12 +214,16 @@ void client_write(struct call *call, struct file *file, uint64_t offset, struct 
 	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
 
 	if (!error && data.length) {
+		if (!cache_expect_set_id_change(client, file->node))
+			call->hints = 0;
 		if (call->is_from_ring)
 			cache_ring_write_began(client, file->node);
 		else
 			note_kernel_write(call, flags);
 		/* This writer holds no page, so it can wait until they have been dropped. */
 		if (file->near_full || (call->crossed_read && file->bypasses))
+			flags &= ~WRITE_BEHIND;
+		if (offset > cache_server_size(file->node) + FAR_BEYOND_END)
 			flags &= ~WRITE_BEHIND;
 		if (flags & WRITE_APPEND)
 			order_join(call, file->node, ALL_BYTES, ALL_BYTES);

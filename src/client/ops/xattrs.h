@@ -9,3 +9,8 @@ void client_listxattr(struct call *call, struct node *node, size_t size);
 void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
                      uint32_t flags);
 void client_removexattr(struct call *call, struct node *node, const char *name);
+
+/* Those of chattr. The first gives call->reply.flags and call->reply.project. */
+void client_get_flags(struct call *call, struct node *node);
+void client_set_flags(struct call *call, struct node *node, uint32_t flags, uint32_t mask,
+                      uint64_t project);

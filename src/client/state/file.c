@@ -4,7 +4,7 @@
 
 #include "client/state/held.h"
 
-#define ACCESS_FLAGS (OPEN_READ | OPEN_WRITE | OPEN_EXECUTE | OPEN_APPEND)
+#define ACCESS_FLAGS (OPEN_READ | OPEN_WRITE | OPEN_EXECUTE | OPEN_APPEND | NO_ATIME)
 
 struct file *file_new(struct client *client, const struct caller *caller, uint32_t flags)
 {

@@ -8,7 +8,7 @@ struct file {
 	uint64_t id; /* for the server */
 	uint64_t fh; /* for the user */
 	struct node *node;
-	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND */
+	uint32_t access; /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE, OPEN_APPEND and NO_ATIME */
 	atomic_uint references;
 	struct list link, node_link;
 	bool direct;      /* its I/O bypasses the kernel's cache */

@@ -35,7 +35,7 @@ void ids_add(struct ids *ids, uint64_t *id)
 		}
 		index = ++ids->count;
 	}
-	*id = (uint64_t)ids->generation++ << 32 | index;
+	*id = (uint64_t)(ids->generation++ & INT32_MAX) << 32 | index;
 	slot_of(ids, index)->id = id;
 }
 

@@ -1,6 +1,7 @@
 /* The numbers by which the kernel knows our objects. An id is an index in a table, with a
  * generation in its upper half, so one that is outdated or made up finds nothing. An object holds
- * its own id, and the table points at that. All zeros is an empty table, whose first id is 1. */
+ * its own id, and the table points at that. All zeros is an empty table, whose first id is 1.
+ * No id has its top bit set. */
 #pragma once
 
 #include "util/archive.h"

@@ -4,8 +4,11 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/state/offsets.h"
+
 /* The C library keeps freed memory unless it is asked not to. */
 #define TRIM_AFTER_FREEING 16384
+#define TAG_MARK BIT(63 - NUMBER_INO_BITS) /* the top bit of a number, which no id has */
 
 static uint64_t name_hash(const struct node *parent, struct span name)
 {
@@ -42,6 +45,8 @@ void node_put(struct client *client, struct node *node)
 		struct node *parent = detach(client, node);
 
 		REQUIRE(!node->activity);
+		if (S_ISDIR(node->type))
+			offsets_drop(client, node);
 		hash_remove(&client->nodes_by_ino, &node->by_ino);
 		ids_remove(&client->node_ids, node->id);
 		free(node_private(node, client->node_private_size));
@@ -71,6 +76,26 @@ void node_prefetch_place(struct client *client, const struct node *parent, struc
 	hash_prefetch(&client->nodes_by_name, name_hash(parent, name));
 }
 
+static uint64_t handle_hash(const struct node *node)
+{
+	return hash_bytes_stable(0, node->handle, node->handle_length);
+}
+
+uint32_t node_generation(const struct node *node)
+{
+	return node->tag ? (uint32_t)(handle_hash(node) >> 32) : id_generation(node->id);
+}
+
+static struct node *find(struct client *client, uint64_t number)
+{
+	if (!(number >> NUMBER_INO_BITS & TAG_MARK))
+		return ids_find(&client->node_ids, number, offsetof(struct node, id));
+	hash_for_each(node, &client->nodes_by_ino, node_ino_hash(number), struct node, by_ino)
+		if (node_number(node) == number)
+			return node;
+	return NULL;
+}
+
 struct node *node_look_up(struct client *client, const struct entry *entry, struct span name)
 {
 	uint64_t ino = entry->attributes.ino;
@@ -86,7 +111,10 @@ struct node *node_look_up(struct client *client, const struct entry *entry, stru
 
 	node->lookups = 1;
 	ids_add(&client->node_ids, &node->id);
-	hash_insert(&client->nodes_by_ino, &node->by_ino, hash_number(ino));
+	node->tag = (uint32_t)(TAG_MARK | handle_hash(node) % TAG_MARK);
+	if (node->id == 1 || !node->handle_length || find(client, node_number(node)))
+		node->tag = 0;
+	hash_insert(&client->nodes_by_ino, &node->by_ino, node_ino_hash(ino));
 	return node;
 }
 
@@ -176,6 +204,8 @@ static void free_node(struct hash_link *link, void *client)
 
 void nodes_free(struct client *client)
 {
+	offsets_free(client);
+	forgotten_fini(&client->forgotten);
 	hash_visit(&client->nodes_by_ino, free_node, client);
 	hash_fini(&client->nodes_by_ino);
 	hash_fini(&client->nodes_by_name);
@@ -191,7 +221,7 @@ struct node *client_get_node(struct client *client, uint64_t id)
 {
 	client_lock(client);
 
-	struct node *node = ids_find(&client->node_ids, id, offsetof(struct node, id));
+	struct node *node = find(client, id);
 
 	if (node)
 		node_get(node);
@@ -212,16 +242,27 @@ void client_put_node(struct client *client, struct node *node)
 	client_unlock(client);
 }
 
+static void node_was_forgotten(struct client *client, struct node *node)
+{
+	if (node->tag && !node->is_removed)
+		forgotten_add(&client->forgotten, node_number(node), node_handle(node));
+	if (node->is_held) {
+		client->holds_have_ended = true;
+		loop_post(client->lanes[0].loop, &client->upkeep);
+	}
+	node_put(client, node);
+}
+
 void client_forget(struct client *client, uint64_t id, uint64_t lookups)
 {
 	client_lock(client);
 
-	struct node *node = ids_find(&client->node_ids, id, offsetof(struct node, id));
+	struct node *node = find(client, id);
 
 	if (node && node->lookups) {
 		node->lookups -= MIN(lookups, node->lookups);
 		if (!node->lookups)
-			node_put(client, node);
+			node_was_forgotten(client, node);
 	}
 
 	bool trim = client->nodes_freed >= MAX(TRIM_AFTER_FREEING, client->nodes_by_ino.count / 4);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "client/config.h"
+#include "client/state/callers.h"
 #include "client/state/counters.h"
+#include "client/state/forgotten.h"
 #include "client/state/ids.h"
 #include "proto/message.h"
 #include "util/hash.h"
@@ -35,7 +37,6 @@ struct client_lane {
 	struct post deferred_awaited;
 
 	struct op_stats ops[OP_COUNT];
-	struct caller_stats callers[STATS_CALLERS_MAX];
 };
 
 struct client {
@@ -44,7 +45,9 @@ struct client {
 	struct client_lane *lanes;
 	unsigned lane_count;
 	enum cache_mode cache_mode;
-	uint32_t attach_flags;
+	_Atomic uint32_t attach_flags; /* with the latest RIGHTS_* */
+	bool kernel_skips_checks; /* of permissions, since the server took everyone for one user */
+	struct callers callers;
 	struct node *root;
 	char no_rdma_path[80]; /* why the mount began with none */
 	bool running;          /* every lane has its thread */
@@ -52,6 +55,7 @@ struct client {
 	atomic_bool is_pausing; /* for an upgrade, so it starts no call of its own accord */
 	_Atomic size_t behind_bytes;
 	atomic_uint releases; /* that the server has yet to answer */
+	atomic_uint hold_count;
 
 	/* Guards what follows, and every node and file.  */
 	pthread_mutex_t lock;
@@ -72,6 +76,11 @@ struct client {
 	struct node **unheld; /* while loading: those with no lookups, each with a reference */
 	size_t unheld_count;
 	struct list files, directories;
+	struct forgotten forgotten;
+	struct hash offsets;
+	struct list lock_waits;    /* calls, from their first refusal to their end */
+	struct list removed, held; /* see ops/holds.h */
+	bool holds_have_ended;
 	struct list idle_batches; /* directories */
 	unsigned idle_batch_count;
 	uint64_t file_count, last_file_id;
@@ -100,12 +109,16 @@ static inline void client_unlock(struct client *client)
 /* Whether the server's grants and notices decide what is cached. */
 static inline bool client_takes_grants(const struct client *client)
 {
+	/* What one user has cached would be open to all. */
+	if (client->kernel_skips_checks && !(client->attach_flags & RIGHTS_ALL_SQUASH))
+		return false;
 	return client->cache_mode == CACHE_AUTO || client->cache_mode == CACHE_LOOSE;
 }
 
 static inline bool lane_is_loose(const struct client_lane *lane)
 {
-	return lane->client->cache_mode == CACHE_LOOSE && (lane->features & FEATURE_LOOSE);
+	return lane->client->cache_mode == CACHE_LOOSE && client_takes_grants(lane->client) &&
+	       (lane->features & FEATURE_LOOSE);
 }
 
 /* Wakes whoever waits on `changed`. Without the lock held. */

@@ -1,4 +1,7 @@
 /* Requests about attributes, plain and extended. */
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include "client/ops/names.h"
 #include "client/ops/xattrs.h"
 #include "fuse/ops/internal.h"
@@ -6,8 +9,6 @@
 /* What programs size their buffers by: enough to make a request worth its cost. */
 #define PREFERRED_IO_SIZE (64 * KIB)
 #define FOR_EVER_S 1e9
-/* The kernel may ask for this before every write. A mount never has it, so we need not ask. */
-#define CAPABILITY_XATTR "security.capability"
 
 double grant_seconds(uint32_t grant_ms)
 {
@@ -34,8 +35,8 @@ void stat_from_attributes(struct stat *stat, const struct attributes *attributes
 
 void entry_to_kernel(struct fuse_entry_param *out, struct node *node, const struct entry *entry)
 {
-	*out = (struct fuse_entry_param){.ino = node->id,
-	                                 .generation = id_generation(node->id),
+	*out = (struct fuse_entry_param){.ino = node_number(node),
+	                                 .generation = node_generation(node),
 	                                 .attr_timeout = grant_seconds(entry->attributes.grant_ms),
 	                                 .entry_timeout = grant_seconds(entry->name_grant_ms)};
 	stat_from_attributes(&out->attr, &entry->attributes);
@@ -53,9 +54,59 @@ static void reply_attributes(struct kernel_request *request, struct call *call)
 	request_end(request);
 }
 
+static struct statx_timestamp timestamp_of(struct timespec time)
+{
+	return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec};
+}
+
+static void reply_statx(struct kernel_request *request, struct call *call)
+{
+	const struct attributes *attributes = &call->reply.entry.attributes;
+	struct statx stat = {
+		.stx_mask = STATX_BASIC_STATS | (attributes->birth_ns ? STATX_BTIME : 0),
+		.stx_blksize = PREFERRED_IO_SIZE,
+		.stx_nlink = attributes->nlink,
+		.stx_uid = attributes->uid,
+		.stx_gid = attributes->gid,
+		.stx_mode = (uint16_t)attributes->mode,
+		.stx_ino = attributes->ino,
+		.stx_size = attributes->size,
+		.stx_blocks = attributes->blocks,
+		.stx_atime = timestamp_of(attributes->atime),
+		.stx_btime = {.tv_sec = (int64_t)(attributes->birth_ns / NS_PER_S),
+	                      .tv_nsec = (uint32_t)(attributes->birth_ns % NS_PER_S)},
+		.stx_ctime = timestamp_of(attributes->ctime),
+		.stx_mtime = timestamp_of(attributes->mtime),
+		.stx_rdev_major = major(attributes->rdev),
+		.stx_rdev_minor = minor(attributes->rdev),
+	};
+
+	/* The kernel's struct fuse_statx_out. */
+	struct {
+		uint64_t valid_s;
+		uint32_t valid_ns, unused[5];
+		struct statx stat;
+	} out = {(uint64_t)grant_seconds(attributes->grant_ms),
+	         attributes->grant_ms % 1000 * NS_PER_MS,
+	         {0},
+	         stat};
+
+	fuse_reply_buf(request->req, (const char *)&out, sizeof(out));
+	request_end(request);
+}
+
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	client_getattr(request_begin(req, reply_attributes, 0), current_node());
+	struct client *client = current_reader->mount->client;
+	bool is_statx = current_reader->opcode == KERNEL_STATX;
+
+	if (is_statx) {
+		client_lock(client);
+		cache_birth_asked(current_node());
+		client_unlock(client);
+	}
+	client_getattr(request_begin(req, is_statx ? reply_statx : reply_attributes, 0),
+	               current_node());
 }
 
 static uint32_t change_bits(int to_set)
@@ -112,6 +163,27 @@ static void on_statfs(fuse_req_t req, fuse_ino_t id)
 	client_statfs(request_begin(req, reply_space, 0), current_node());
 }
 
+static void reply_quota(struct kernel_request *request, struct call *call)
+{
+	struct span quotas = call->reply.data;
+
+	fuse_reply_ioctl(request->req, (int)quotas.length, quotas.at, quotas.length);
+	request_end(request);
+}
+
+void quota_ioctl(fuse_req_t req)
+{
+	client_quota(request_begin(req, reply_quota, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
+	             current_node());
+}
+
+/* Only a kernel that skips its own checks asks. */
+static void on_access(fuse_req_t req, fuse_ino_t id, int mode)
+{
+	client_access(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
+	              (uint32_t)mode);
+}
+
 static void reply_xattr(struct kernel_request *request, struct call *call)
 {
 	if (call->request.length)
@@ -123,11 +195,8 @@ static void reply_xattr(struct kernel_request *request, struct call *call)
 
 static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
-	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(req, ENODATA);
-	else
-		client_getxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), current_node(),
-		                name, size);
+	client_getxattr(request_begin(req, reply_xattr, HANDLE_AS_CALLER), current_node(), name,
+	                size);
 }
 
 static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
@@ -138,21 +207,13 @@ static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
                         size_t size, int flags)
 {
-	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(req, EOPNOTSUPP);
-	else
-		client_setxattr(
-			request_begin(req, reply_done, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
-			current_node(), name, span_of(value, size), (uint32_t)flags);
+	client_setxattr(request_begin(req, reply_done, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
+	                current_node(), name, span_of(value, size), (uint32_t)flags);
 }
 
 static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
-	if (!strcmp(name, CAPABILITY_XATTR))
-		fuse_reply_err(req, ENODATA);
-	else
-		client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
-		                   name);
+	client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(), name);
 }
 
 void attribute_ops_add(struct fuse_lowlevel_ops *ops)
@@ -160,6 +221,7 @@ void attribute_ops_add(struct fuse_lowlevel_ops *ops)
 	ops->getattr = on_getattr;
 	ops->setattr = on_setattr;
 	ops->statfs = on_statfs;
+	ops->access = on_access;
 	ops->getxattr = on_getxattr;
 	ops->listxattr = on_listxattr;
 	ops->setxattr = on_setxattr;

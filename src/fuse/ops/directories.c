@@ -15,7 +15,9 @@ static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 {
 	struct kernel_reader *reader = current_reader;
 	struct directory_use use;
-	struct directory *directory = directory_new(reader->lane, current_node(), &use);
+	struct directory *directory = directory_new(
+		reader->lane, current_node(),
+		(info->flags & O_NOATIME) || reader->mount->spares_directory_atime, &use);
 
 	info->fh = directory_fh(directory);
 	info->cache_readdir = use.may_cache;

@@ -35,6 +35,7 @@ static uint32_t open_flags(int flags)
 
 	return (access != O_WRONLY ? reading : 0) | (access != O_RDONLY ? OPEN_WRITE : 0) |
 	       (flags & O_TRUNC ? OPEN_TRUNCATE : 0) | (flags & O_APPEND ? OPEN_APPEND : 0) |
+	       ((flags & O_NOATIME) || current_reader->mount->spares_atime ? NO_ATIME : 0) |
 	       (bypasses_cache(current_reader->mount, flags) ? OPEN_DIRECT : 0) |
 	       (may_bypass_cache(current_reader->mount, flags) ? OPEN_MAY_BYPASS : 0);
 }
@@ -86,7 +87,8 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	uint32_t flags = open_flags(info->flags) | (info->flags & O_EXCL ? OPEN_EXCLUSIVE : 0);
 
 	request->info = *info;
-	client_create(request_call(request), current_node(), name, flags, mode,
+	client_create(request_call(request), current_node(),
+	              current_reader->opcode == KERNEL_TMPFILE ? NULL : name, flags, mode,
 	              fuse_req_ctx(req)->umask);
 }
 
@@ -146,7 +148,7 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	uint32_t flags = write_flags(fuse_req_userdata(req), file, info);
 	const char *pooled = reader_take_payload(current_reader);
 
-	client_write(request_begin(req, reply_written, 0), file, (uint64_t)offset,
+	client_write(request_begin(req, reply_written, HANDLE_AS_WRITER), file, (uint64_t)offset,
 	             span_of(pooled ? pooled : data, size), pooled, flags);
 }
 
@@ -158,8 +160,8 @@ static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_f
 static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
                          struct fuse_file_info *info)
 {
-	client_fallocate(request_begin(req, reply_done, 0), file_of(info), (uint32_t)mode,
-	                 (uint64_t)offset, (uint64_t)length);
+	client_fallocate(request_begin(req, reply_done, HANDLE_AS_WRITER), file_of(info),
+	                 (uint32_t)mode, (uint64_t)offset, (uint64_t)length);
 }
 
 static void reply_offset(struct kernel_request *request, struct call *call)
@@ -179,8 +181,8 @@ static void on_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
                                struct fuse_file_info *from, fuse_ino_t to_id, off_t to_offset,
                                struct fuse_file_info *to, size_t length, int flags)
 {
-	client_copy(request_begin(req, reply_written, 0), file_of(from), (uint64_t)from_offset,
-	            file_of(to), (uint64_t)to_offset, length);
+	client_copy(request_begin(req, reply_written, HANDLE_AS_WRITER), file_of(from),
+	            (uint64_t)from_offset, file_of(to), (uint64_t)to_offset, length);
 }
 
 void file_ops_add(struct fuse_lowlevel_ops *ops)

@@ -1,5 +1,6 @@
 /* Requests that find, make and remove names. */
 #include "client/ops/names.h"
+#include "client/ops/locate.h"
 #include "fuse/ops/internal.h"
 
 static void reply_entry(struct kernel_request *request, struct call *call)
@@ -29,12 +30,34 @@ static void reply_lookup(struct kernel_request *request, struct call *call)
 	}
 }
 
+/* The walk of follower.c is for whoever works down there, and only finds names that the server
+ * gave.
+ */
+static void act_as_owner(struct call *call, struct node *directory)
+{
+	client_lock(call->lane->client);
+
+	struct attributes attributes = cache_attributes(directory);
+
+	client_unlock(call->lane->client);
+	call_set_caller(call, call->tid,
+	                &(struct caller){.uid = attributes.uid, .gid = attributes.gid});
+}
+
+/* The dots are for file handles. */
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	struct kernel_request *request =
-		request_new(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
+	struct call *call = request_begin(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 
-	client_lookup(request_call(request), current_node(), name);
+	if (!strcmp(name, ".")) {
+		client_find_number(call, parent);
+	} else if (!strcmp(name, "..")) {
+		client_find_parent(call, current_node());
+	} else {
+		if (call->tid && call->tid == (uint32_t)current_reader->mount->follower)
+			act_as_owner(call, current_node());
+		client_lookup(call, current_node(), name);
+	}
 }
 
 static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)

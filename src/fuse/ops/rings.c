@@ -1,6 +1,7 @@
 /* The ioctls by which a program makes a ring, and attaches what it has open. */
 #include "ring/rings.h"
 #include "fuse/ops/internal.h"
+#include "fuse/quota.h"
 
 static void answer_setup(void *req, int64_t result)
 {
@@ -74,8 +75,10 @@ static void on_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 		rings_attach(rings, attach->id,
 		             make_attachment(req, info, flags & FUSE_IOCTL_DIR, attach->flags),
 		             (struct ring_answer){answer_attach, req});
+	else if (command == QUOTA_IOCTL)
+		quota_ioctl(req);
 	else
-		fuse_reply_err(req, ENOTTY);
+		flags_ioctl(req, command, in, in_size);
 }
 
 void ring_ops_add(struct fuse_lowlevel_ops *ops)

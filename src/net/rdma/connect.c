@@ -9,6 +9,7 @@
 #include "net/rdma/internal.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
+#define PEER_SLOWNESS 4
 /* 4.096 us << 16 is 268 ms, so that a lost packet is sent again before a path counts as silent. */
 #define ACK_TIMEOUT 16
 #define RETRY_COUNT 7
@@ -172,9 +173,15 @@ static int dial(struct rdma_link *link)
 	int error;
 
 	if ((error = rdma_id_new(&link->id, link->transport->base.tos, &link->failure)) ||
-	    (error = rdma_memory_check(&link->failure)) || (error = resolve(link)) ||
-	    (error = prepare(link, &offer, greeting)))
+	    (error = rdma_memory_check(&link->failure)) || (error = resolve(link)))
 		return error;
+
+	uint64_t began_ns = monotonic_ns();
+
+	if ((error = prepare(link, &offer, greeting)))
+		return error;
+	/* Where that was slow, as it is when many dial at once, the peer's part will be too. */
+	link->base.asked_ns = began_ns + PEER_SLOWNESS * (monotonic_ns() - began_ns);
 	offer.responder_resources =
 		(uint8_t)MIN(link->device->limits.max_qp_rd_atom, READ_DEPTH_MAX);
 	if ((error = send_request(link, &offer)) ||
@@ -200,6 +207,7 @@ int rdma_link_dial(struct transport *transport, const union address *to, const u
 	struct rdma_link *link = rdma_link_new(rdma_transport_of(transport), events, owner);
 
 	link->dialled = true;
+	link->base.asked_ns = UINT64_MAX;
 	link->intro = *intro;
 	link->base.local = *from;
 	link->base.remote = *to;

@@ -192,7 +192,8 @@ struct rdma_link {
 	/* Its own or the device's. A peer can reach whatever allows that in its domain. */
 	struct ibv_pd *domain;
 	struct ibv_mr *pool_region;
-	bool wants_pool, has_pool;
+	struct pool *exposed_pool; /* a dialler's */
+	bool has_pool;
 	struct list registrations;        /* of regions */
 	struct registration *registering; /* the one that the job has */
 
@@ -307,7 +308,7 @@ void rdma_queue_arm(struct rdma_link *link);
 bool rdma_queue_poll(struct rdma_link *link);
 
 /* region.c */
-int rdma_link_expose_pool(struct link *link);
+int rdma_link_expose_pool(struct link *link, struct pool *pool);
 int rdma_link_expose(struct link *link, struct region *region, void *data, uint32_t tag,
                      struct remote_buffer *remote, struct failure *failure);
 void rdma_region_forget(struct region *region);

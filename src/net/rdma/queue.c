@@ -178,7 +178,7 @@ static void completion_failed(struct rdma_link *link, enum ibv_wc_status status)
 		rdma_link_fail(link, -ETIMEDOUT, "the peer's RDMA device does not answer");
 		break;
 	case IBV_WC_RNR_RETRY_EXC_ERR:
-		rdma_link_fail(link, -EPROTO, "the peer had no receive posted for a message");
+		rdma_link_fail(link, -ENOBUFS, "the peer had no receive posted for a message");
 		break;
 	case IBV_WC_WR_FLUSH_ERR:
 		rdma_link_fail(link, -ECONNRESET, "the RDMA connection broke");

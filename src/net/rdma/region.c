@@ -35,7 +35,7 @@ static void report_registered(struct rdma_link *link)
 
 static int register_pool(struct rdma_link *link)
 {
-	struct pool *pool = link->transport->base.pool;
+	struct pool *pool = link->exposed_pool;
 
 	link->pool_region =
 		rdma_register(link->domain, pool_base(pool), pool_size(pool), RDMA_ACCESS_REMOTE);
@@ -51,11 +51,11 @@ static void pool_is_registered(struct rdma_link *link)
 	report_registered(link);
 }
 
-int rdma_link_expose_pool(struct link *base)
+int rdma_link_expose_pool(struct link *base, struct pool *pool)
 {
 	struct rdma_link *link = rdma_link_of(base);
 
-	link->wants_pool = true;
+	link->exposed_pool = pool;
 	rdma_link_advance(link);
 	return link->has_pool ? 0 : -EINPROGRESS;
 }
@@ -109,7 +109,7 @@ const struct rdma_step *rdma_regions_next_step(struct rdma_link *link)
 	static const struct rdma_step dropping = {deregister, registration_free};
 	bool is_open = link->state == RDMA_LINK_OPEN;
 
-	if (is_open && link->wants_pool && !link->has_pool)
+	if (is_open && link->exposed_pool && !link->has_pool)
 		return &adding_pool;
 	list_for_each(registration, &link->registrations, struct registration, link_link) {
 		link->registering = registration;

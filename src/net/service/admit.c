@@ -57,7 +57,6 @@ void service_admit_end(struct service_conn *conn)
 	unlist(service, conn);
 	conn->displaced = false;
 	pthread_mutex_unlock(&service->lock);
-	explicit_bzero(&conn->admission->key, sizeof(conn->admission->key));
 	free(conn->admission);
 	conn->admission = NULL;
 }
@@ -86,6 +85,56 @@ static bool send_step(struct service_conn *conn, enum frame_type type, const str
 	return true;
 }
 
+static int refuse_key(struct failure *refusal, const char *target)
+{
+	return fail(refusal, -EACCES,
+	            "wrong key for %.100s: the client needs a copy of the server's key file",
+	            target);
+}
+
+static int find_hinted_key(struct service_conn *conn, struct key *key, struct failure *refusal)
+{
+	const struct service_config *config = &conn->thread->service->config;
+	const struct hello *hello = &conn->admission->hello;
+	struct key keys[NET_KEYS_MAX];
+	int count = config->ops->keys(config->owner, hello->target, &conn->address.remote, keys,
+	                              refusal);
+	bool found = false;
+
+	if (count < 0)
+		return count;
+	for (int i = 0; i < count && !found; i++) {
+		uint8_t hint[MAC_SIZE];
+
+		*key = keys[i];
+		handshake_hint_key(key, hello, hint);
+		found = secret_equal(hint, hello->key_hint, MAC_SIZE);
+	}
+	explicit_bzero(keys, (size_t)count * sizeof(*keys));
+	return found ? 0 : refuse_key(refusal, hello->target);
+}
+
+static int must_encrypt(const struct service_conn *conn, const char *target, const struct key *key)
+{
+	const struct service_config *config = &conn->thread->service->config;
+
+	return config->ops->must_encrypt(config->owner, target, &conn->address.remote, key);
+}
+
+/* The hint only saves the client a second dial. What it has proved is checked afterwards. */
+static bool chooses_encryption(struct service_conn *conn)
+{
+	struct failure ignored;
+	struct key key;
+	bool encrypts = conn->net_features & NET_FEATURE_ENCRYPTION &&
+	                (conn->net_features & NET_FEATURE_INSISTS ||
+	                 (!find_hinted_key(conn, &key, &ignored) &&
+	                  must_encrypt(conn, conn->admission->hello.target, &key) > 0));
+
+	explicit_bzero(&key, sizeof(key));
+	return encrypts;
+}
+
 static void receive_hello(struct service_conn *conn, struct reader reader)
 {
 	struct service_admission *admission = conn->admission;
@@ -106,10 +155,38 @@ static void receive_hello(struct service_conn *conn, struct reader reader)
 	} else if (error || hello->newest_version < NET_VERSION) {
 		service_conn_close(conn);
 	} else {
+		conn->net_features = hello->net_features;
+		challenge.encrypts = chooses_encryption(conn);
 		loop_random(conn->thread->loop, challenge.nonce, sizeof(challenge.nonce));
 		handshake_write_challenge(&admission->handshake, &writer, &challenge);
-		send_step(conn, FRAME_CHALLENGE, &writer, CONN_CHALLENGED);
+		send_step(conn, FRAME_CHALLENGE, &writer,
+		          challenge.encrypts ? CONN_SECURING : CONN_CHALLENGED);
 	}
+}
+
+static int start_tls(struct service_conn *conn, struct failure *refusal)
+{
+	struct key key;
+	int error = find_hinted_key(conn, &key, refusal);
+
+	if (!error) {
+		key = handshake_tls_key(&conn->admission->handshake, &key);
+		conn->channel.tls = tls_new(&key, true);
+	}
+	explicit_bzero(&key, sizeof(key));
+	return error;
+}
+
+static void receive_tls(struct service_conn *conn, struct reader flight)
+{
+	struct failure refusal;
+
+	if (!conn->channel.tls && start_tls(conn, &refusal))
+		refuse(conn, refusal.text);
+	else if (!channel_step_tls(&conn->channel, flight))
+		service_conn_drop(conn, channel_damage);
+	else if (conn->channel.cipher)
+		service_conn_enter(conn, CONN_CHALLENGED);
 }
 
 static int check_proof(struct service_conn *conn, struct reader reader, struct failure *refusal)
@@ -127,13 +204,10 @@ static int check_proof(struct service_conn *conn, struct reader reader, struct f
 		handshake_read_proof(&admission->handshake, reader, keys, (unsigned)count, &token);
 
 	if (proved >= 0)
-		admission->key = keys[proved];
+		conn->key = keys[proved];
 	explicit_bzero(keys, (size_t)count * sizeof(*keys));
 	if (proved < 0)
-		return fail(
-			refusal, proved,
-			"wrong key for %.100s: the client needs a copy of the server's key file",
-			target);
+		return refuse_key(refusal, target);
 
 	struct net_id owned = handshake_session_id(&token, target);
 
@@ -159,14 +233,51 @@ static void welcome(struct service_conn *conn)
 		.session_timeout_ms = service->config.session_timeout_ms,
 	};
 
-	handshake_write_welcome(&admission->handshake, &writer, &admission->key, &terms);
+	handshake_write_welcome(&admission->handshake, &writer, &conn->key, &terms);
 	service_admit_end(conn);
 	if (send_step(conn, FRAME_WELCOME, &writer, CONN_READY))
 		channel_open(&conn->channel);
 }
 
+/* Returns false, having refused the connection or told it to dial again. */
+static bool check_encryption(struct service_conn *conn, const char *target)
+{
+	int wanted = conn->net_features & NET_FEATURE_INSISTS
+	                     ? 1
+	                     : must_encrypt(conn, target, &conn->key);
+	struct failure refusal;
+
+	/* A key that has gone is refused or evicted for that. */
+	if (wanted < 0 || wanted == (conn->channel.cipher != NULL))
+		return true;
+	service_calls_orphan(conn);
+	failure_set(&refusal,
+	            "%.100s has encrypt = yes, and this client cannot encrypt: upgrade it to 0.2.0 "
+	            "or later",
+	            target);
+	if (conn->net_features & NET_FEATURE_ENCRYPTION)
+		service_conn_refuse(conn, "");
+	else
+		refuse(conn, refusal.text);
+	return false;
+}
+
+void service_admit_review_encryption(struct service_conn *conn)
+{
+	const struct service_peer *peer = conn->lane->peer;
+
+	/* Its session lives on under another key. */
+	if (peer->state == PEER_LIVE && must_encrypt(conn, peer->target, &conn->key) < 0)
+		service_conn_close(conn);
+	else
+		check_encryption(conn, peer->target);
+}
+
 void service_admit_resume(struct service_conn *conn)
 {
+	if (!check_encryption(conn, conn->admission->hello.target))
+		return;
+
 	struct failure refusal = {"the server refused the session"};
 	int error = service_peer_attach(conn, &refusal);
 
@@ -196,6 +307,8 @@ void service_admit_receive(struct service_conn *conn, const struct frame *frame)
 
 	if (conn->state == CONN_ACCEPTED && frame->type == FRAME_HELLO)
 		receive_hello(conn, reader);
+	else if (conn->state == CONN_SECURING && frame->type == FRAME_TLS)
+		receive_tls(conn, reader);
 	else if (conn->state == CONN_CHALLENGED && frame->type == FRAME_PROOF)
 		receive_proof(conn, reader);
 	else

@@ -3,16 +3,20 @@
  * Until it runs it is nothing but a copy of a message, and dies with its connection: the client's
  * repeat starts afresh. While it runs it outlives connections, and a repeat picks it up. Afterwards
  * the reply cache answers for it if it was a mutation, and otherwise a repeat simply runs again. */
+#include <sched.h>
 #include <stdlib.h>
 
 #include "net/service/internal.h"
 
 #define SPARE_CALLS_MAX 512u
+/* Of large calls to start before the loop looks for other requests again. */
+#define BYTES_PER_TURN (256 * KIB)
+#define SMALL_CALLS_NS (20 * NS_PER_MS)
 
 enum call_state {
 	CALL_NEW,
 	CALL_BEHIND,     /* an older request, which the client gave up, is running in its slot */
-	CALL_THROTTLED,  /* its connection has its share of the pool */
+	CALL_THROTTLED,  /* its connection or its group has its share of the pool */
 	CALL_ALLOCATING, /* the pool is empty */
 	CALL_FETCHING,   /* the client's bytes */
 	CALL_RUNNING,
@@ -27,9 +31,11 @@ struct inbound_call {
 	struct service_lane *lane;
 	struct service_conn *conn; /* NULL if it is running with nobody to answer */
 	struct list conn_link;
-	struct list queue_link; /* in conn->throttled or conn->replies, or among the spares */
-	struct frame reply;     /* names the request from the start */
-	size_t held;            /* of its connection's share */
+	struct list queue_link; /* in a share or conn->replies, or among the spares */
+	struct frame reply;     /* names the request from the start, with its number */
+	uint8_t fetched_tag[CIPHER_TAG_SIZE];
+	size_t held;        /* of its connection's share */
+	size_t *group_held; /* which counts it until its buffer is back */
 	struct pool_wait wait;
 	struct transfer transfer;
 	bool transferring;
@@ -49,22 +55,42 @@ static size_t buffer_size(const struct inbound_call *call)
 	return ROUND_UP((size_t)call->public.bulk_length, POOL_UNIT);
 }
 
+static enum size_class class_of(const struct inbound_call *call)
+{
+	return call->public.bulk_length <= call->thread->service->transfer_max / 16 ? SIZE_SMALL
+	                                                                            : SIZE_LARGE;
+}
+
+static struct share *share_of(const struct inbound_call *call)
+{
+	return &call->conn->shares[class_of(call)];
+}
+
+static size_t *group_of(const struct inbound_call *call)
+{
+	return &call->thread->held_by_group[call->public.peer->group % GROUPS_TOLD_APART];
+}
+
+static void review_throttled(struct service_thread *thread)
+{
+	if (!list_is_empty(&thread->throttled))
+		loop_defer(thread->loop, &thread->unthrottle);
+}
+
 static void hold_share(struct inbound_call *call)
 {
 	call->held = buffer_size(call);
-	call->conn->held += call->held;
+	share_of(call)->held += call->held;
 }
 
 static void release_share(struct inbound_call *call)
 {
-	struct service_conn *conn = call->conn;
-
-	if (!conn)
+	if (!call->held)
 		return;
-	conn->held -= call->held;
+	share_of(call)->held -= call->held;
+
 	call->held = 0;
-	if (!list_is_empty(&conn->throttled))
-		loop_defer(call->thread->loop, &conn->unthrottle);
+	review_throttled(call->thread);
 }
 
 static void release_buffer(struct inbound_call *call)
@@ -72,7 +98,30 @@ static void release_buffer(struct inbound_call *call)
 	if (call->public.bulk)
 		pool_put(call->thread->pool, call->public.bulk, buffer_size(call));
 	call->public.bulk = NULL;
+	if (call->group_held) {
+		*call->group_held -= buffer_size(call);
+		call->thread->held -= buffer_size(call);
+		review_throttled(call->thread);
+	}
+	call->group_held = NULL;
 	release_share(call);
+}
+
+static void throttle(struct inbound_call *call)
+{
+	struct share *share = share_of(call);
+
+	call->state = CALL_THROTTLED;
+	if (list_is_empty(&share->waiting))
+		list_append(&call->thread->throttled, &share->link);
+	list_append(&share->waiting, &call->queue_link);
+}
+
+static void leave_queue(struct inbound_call *call)
+{
+	list_remove(&call->queue_link);
+	if (call->state == CALL_THROTTLED && list_is_empty(&share_of(call)->waiting))
+		list_remove(&share_of(call)->link);
 }
 
 static void attach(struct inbound_call *call, struct service_conn *conn,
@@ -81,6 +130,8 @@ static void attach(struct inbound_call *call, struct service_conn *conn,
 	call->conn = conn;
 	list_append(&conn->calls, &call->conn_link);
 	call->reply.attempt = request->attempt;
+	call->reply.number = request->number;
+	memcpy(call->fetched_tag, request->transfer_tag, CIPHER_TAG_SIZE);
 	call->transfer.remote = request->buffer;
 }
 
@@ -118,7 +169,7 @@ static void discard(struct inbound_call *call)
 		slot_of(call)->call = NULL;
 	if (call->state == CALL_ALLOCATING)
 		pool_cancel_wait(call->thread->pool, &call->wait);
-	list_remove(&call->queue_link);
+	leave_queue(call);
 	call->state = CALL_DRAINING;
 	if (!call->transferring)
 		call_free(call);
@@ -140,6 +191,19 @@ static void run(struct inbound_call *call)
 	config->ops->serve(config->owner, &call->public);
 }
 
+/* No peer can reach the pool, so the bytes are decrypted and encrypted where they lie. */
+static void run_fetched(struct inbound_call *call)
+{
+	struct cipher *cipher = call->conn->channel.cipher;
+	void *bulk = call->public.bulk;
+
+	if (!cipher || cipher_open(&cipher->in.transfers, call->reply.number, bulk, bulk,
+	                           call->public.bulk_length, call->fetched_tag))
+		run(call);
+	else
+		service_conn_drop(call->conn, channel_damage);
+}
+
 static void transfer_done(struct transfer *transfer, int error)
 {
 	struct inbound_call *call = container_of(transfer, struct inbound_call, transfer);
@@ -149,7 +213,7 @@ static void transfer_done(struct transfer *transfer, int error)
 	call->conn->transfer_stall_ms = 0;
 	REQUIRE(!error || call->state == CALL_DRAINING);
 	if (call->state == CALL_FETCHING)
-		run(call);
+		run_fetched(call);
 	else if (call->state == CALL_DRAINING)
 		call_free(call);
 	else
@@ -159,7 +223,11 @@ static void transfer_done(struct transfer *transfer, int error)
 static void start_transfer(struct inbound_call *call, uint32_t length)
 {
 	struct link *link = call->conn->channel.link;
+	struct cipher *cipher = call->conn->channel.cipher;
 
+	if (cipher && call->public.direction == BULK_TO_CLIENT)
+		cipher_seal(&cipher->out.transfers, call->reply.number, call->public.bulk,
+		            call->public.bulk, length, call->reply.transfer_tag);
 	call->transfer.done = transfer_done;
 	call->transfer.direction = call->public.direction;
 	call->transfer.data = call->public.bulk;
@@ -185,10 +253,18 @@ static void buffer_granted(struct pool_wait *wait, void *buffer)
 static void start(struct inbound_call *call)
 {
 	if (call->public.direction == BULK_NONE) {
+		call->thread->bulkless_ns = call->public.received_ns;
 		run(call);
 		return;
 	}
 	hold_share(call);
+	call->group_held = group_of(call);
+	*call->group_held += buffer_size(call);
+	call->thread->held += buffer_size(call);
+	if (class_of(call) == SIZE_LARGE) {
+		call->thread->started_bytes += buffer_size(call);
+		loop_post(call->thread->loop, &call->thread->next_turn);
+	}
 	call->state = CALL_ALLOCATING;
 	call->wait.granted = buffer_granted;
 
@@ -200,27 +276,74 @@ static void start(struct inbound_call *call)
 		local_counter_add(&call->thread->buffer_waits, 1);
 }
 
+/* A connection gets a quarter of the pool for large calls, and an eighth for small ones. A group
+ * gets three times what is free, so that one whose disk hangs leaves some; and seven times for a
+ * connection's first call of a size. */
 static bool fits_share(const struct inbound_call *call)
 {
-	return call->conn->held + buffer_size(call) <= pool_size(call->thread->pool) / 4;
+	size_t size = pool_size(call->thread->pool), held = share_of(call)->held;
+	size_t free_size = size - MIN(call->thread->held, size);
+
+	if (call->public.direction == BULK_NONE)
+		return true;
+	if (class_of(call) == SIZE_LARGE && call->thread->started_bytes >= BYTES_PER_TURN)
+		return false;
+	if (held && held + buffer_size(call) > size / (class_of(call) == SIZE_LARGE ? 4 : 8))
+		return false;
+	return !*group_of(call) || *group_of(call) < free_size * (held ? 3 : 7);
 }
 
-static void throttle(struct inbound_call *call)
+static size_t held_by(const struct service_lane *lane)
 {
-	call->state = CALL_THROTTLED;
-	list_append(&call->conn->throttled, &call->queue_link);
+	size_t held = 0;
+
+	for (unsigned path = 0; path < NET_PATHS_MAX; path++)
+		for (size_t i = 0; lane->conns[path] && i < SIZE_CLASS_COUNT; i++)
+			held += lane->conns[path]->shares[i].held;
+	return held;
+}
+
+/* The client that has least goes first. */
+static struct inbound_call *next_throttled(struct service_thread *thread)
+{
+	struct inbound_call *next = NULL;
+
+	list_for_each(share, &thread->throttled, struct share, link) {
+		struct inbound_call *call =
+			list_first(&share->waiting, struct inbound_call, queue_link);
+
+		if ((!next || held_by(call->lane) < held_by(next->lane)) && fits_share(call))
+			next = call;
+	}
+	return next;
 }
 
 void service_calls_unthrottle(struct task *task)
 {
-	struct service_conn *conn = container_of(task, struct service_conn, unthrottle);
-	struct inbound_call *call;
+	struct service_thread *thread = container_of(task, struct service_thread, unthrottle);
 
-	while ((call = list_first(&conn->throttled, struct inbound_call, queue_link)) &&
-	       fits_share(call)) {
-		list_remove(&call->queue_link);
+	for (struct inbound_call *call; (call = next_throttled(thread));) {
+		struct share *share = share_of(call);
+
+		leave_queue(call);
+		if (list_is_linked(&share->link)) {
+			list_remove(&share->link);
+			list_append(&thread->throttled, &share->link);
+		}
 		start(call);
 	}
+}
+
+void service_calls_begin_turn(struct post *post)
+{
+	struct service_thread *thread = container_of(post, struct service_thread, next_turn);
+
+	/* A flood keeps the loop running, and on a busy core that delays all who answer small
+	 * calls. */
+	if (thread->bulkless_ns + SMALL_CALLS_NS > loop_now_ns(thread->loop))
+		sched_yield();
+	thread->started_bytes = 0;
+	review_throttled(thread);
 }
 
 void service_calls_send_replies(struct service_conn *conn)
@@ -257,7 +380,8 @@ void service_reply(struct service_call *public, size_t length, size_t kept_lengt
 	struct service_lane *lane = call->lane;
 	struct service_slot *slot = slot_of(call);
 
-	REQUIRE(call->state == CALL_RUNNING && length <= NET_BODY_MAX);
+	REQUIRE(call->state == CALL_RUNNING &&
+	        length <= (bulk_length ? NET_BODY_WITH_BULK_MAX : NET_BODY_MAX));
 	REQUIRE(bulk_length <= (public->direction == BULK_TO_CLIENT ? public->bulk_length : 0));
 	if (public->keep)
 		reply_cache_finish(lane->reply_cache, call->reply.slot, call->reply_body,
@@ -267,7 +391,7 @@ void service_reply(struct service_call *public, size_t length, size_t kept_lengt
 		loop_post(thread->loop, &thread->wake);
 	if (slot->call && slot->call->state == CALL_BEHIND) {
 		throttle(slot->call);
-		loop_defer(thread->loop, &slot->call->conn->unthrottle);
+		review_throttled(thread);
 	}
 
 	if (!call->conn) {
@@ -298,6 +422,7 @@ static struct inbound_call *call_new(struct service_conn *conn, const struct fra
 	call->public = (struct service_call){
 		.peer = &conn->lane->peer->public,
 		.thread = thread->index,
+		.received_ns = loop_now_ns(thread->loop),
 		.request = call->request_body,
 		.request_length = (uint32_t)request->body_length,
 		.keep = request->flags & FRAME_KEEP,
@@ -334,7 +459,7 @@ static void dispatch(struct inbound_call *call, bool repeat)
 	} else if (slot_of(call)->running) {
 		call->state = CALL_BEHIND;
 	} else if (call->public.direction == BULK_NONE ||
-	           (list_is_empty(&call->conn->throttled) && fits_share(call))) {
+	           (list_is_empty(&share_of(call)->waiting) && fits_share(call))) {
 		start(call);
 	} else {
 		local_counter_add(&call->thread->buffer_waits, 1);

@@ -10,7 +10,8 @@
 
 static const unsigned conn_moves[CONN_STATE_COUNT] = {
 	[CONN_ACCEPTING] = BIT(CONN_ACCEPTED),
-	[CONN_ACCEPTED] = BIT(CONN_CHALLENGED) | BIT(CONN_REFUSED),
+	[CONN_ACCEPTED] = BIT(CONN_SECURING) | BIT(CONN_CHALLENGED) | BIT(CONN_REFUSED),
+	[CONN_SECURING] = BIT(CONN_CHALLENGED) | BIT(CONN_REFUSED),
 	[CONN_CHALLENGED] = BIT(CONN_PROVED) | BIT(CONN_REFUSED),
 	[CONN_PROVED] = BIT(CONN_READY) | BIT(CONN_REFUSED),
 	[CONN_READY] = BIT(CONN_REFUSED),
@@ -33,6 +34,7 @@ static void fenced(struct fence *fence)
 	if (conn->state == CONN_ACCEPTING)
 		service_end_accepting(thread);
 	free(conn->refusal);
+	explicit_bzero(&conn->key, sizeof(conn->key));
 	free(conn);
 	service_release(thread->service);
 }
@@ -40,7 +42,6 @@ static void fenced(struct fence *fence)
 void service_conn_close(struct service_conn *conn)
 {
 	service_calls_orphan(conn);
-	task_cancel(&conn->unthrottle);
 	service_admit_end(conn);
 	if (conn->lane)
 		service_peer_detach(conn);
@@ -51,8 +52,9 @@ void service_conn_close(struct service_conn *conn)
 
 void service_conn_drop(struct service_conn *conn, const char *violation)
 {
-	/* Anyone can send garbage, so only peers that proved a key are logged. */
-	if (conn->lane)
+	local_counter_add(&conn->thread->integrity_errors, violation == channel_damage);
+	/* Anyone can send garbage, so only peers that knew of a key are logged. */
+	if (conn->lane || violation == channel_damage)
 		service_log_client(conn->thread, &conn->address.remote, "dropped, since it",
 		                   violation);
 	service_conn_close(conn);
@@ -93,7 +95,8 @@ static void receive_in_session(struct service_conn *conn, const struct frame *fr
 	heard(conn);
 	switch (frame->type) {
 	case FRAME_REQUEST:
-		violation = service_call_receive(conn, frame);
+		if (conn->state == CONN_READY)
+			violation = service_call_receive(conn, frame);
 		break;
 	case FRAME_PING:
 		conn->owes_pong = true;
@@ -117,7 +120,8 @@ static void link_received(void *owner, const void *message, size_t length)
 {
 	struct service_conn *conn = owner;
 	struct frame frame;
-	const char *violation = channel_receive(&conn->channel, message, length, &frame);
+	uint8_t plain[NET_MESSAGE_MAX];
+	const char *violation = channel_receive(&conn->channel, message, length, plain, &frame);
 
 	if (violation)
 		service_conn_drop(conn, violation);
@@ -168,6 +172,11 @@ static void link_failed(void *owner, int error, const char *reason)
 	struct service_conn *conn = owner;
 	char host[ADDRESS_TEXT_MAX];
 
+	/* The transport's own headers have no tag. */
+	if (conn->channel.cipher && error == -EPROTO) {
+		service_conn_drop(conn, channel_damage);
+		return;
+	}
 	service_admit_end(conn);
 	if (conn->state == CONN_ACCEPTING && error != -ECONNRESET)
 		report_not_accepted(conn, error, reason);
@@ -194,9 +203,9 @@ void service_conn_accept(struct service_thread *thread, struct connect_request *
 	conn->thread = thread;
 	conn->address.scheme = connect_request->scheme;
 	conn->address.remote = connect_request->remote;
-	conn->unthrottle.run = service_calls_unthrottle;
 	list_init(&conn->calls);
-	list_init(&conn->throttled);
+	for (size_t i = 0; i < ARRAY_SIZE(conn->shares); i++)
+		list_init(&conn->shares[i].waiting);
 	list_init(&conn->replies);
 
 	int error = transport->ops->accept(transport, connect_request, &conn_events, conn,

@@ -23,6 +23,14 @@
 
 #define REFUSAL_MAX 256u
 #define WARNINGS_MAX 32u
+#define GROUPS_TOLD_APART 1024u
+
+/* Each has its own share of the pool, so that small calls pass large ones. */
+enum size_class {
+	SIZE_SMALL,
+	SIZE_LARGE,
+	SIZE_CLASS_COUNT
+};
 
 struct service_thread {
 	struct service *service;
@@ -37,15 +45,22 @@ struct service_thread {
 	struct list conns, lanes;
 	struct list spare_calls;
 	unsigned spare_count;
-	struct post wake;
+	size_t held, held_by_group[GROUPS_TOLD_APART]; /* of the pool */
+	struct list throttled;                         /* shares that calls are waiting for */
+	struct task unthrottle;
+	size_t started_bytes; /* by large calls, in this turn of the loop */
+	struct post next_turn;
+	uint64_t bulkless_ns; /* when a call without bulk data last came */
+	struct post wake, review_encryption;
 	/* Deadlines are counted in sweeps, so time that the process spent stopped is not. */
 	struct timer sweep;
-	struct local_counter repeats, credit_waits, buffer_waits;
+	struct local_counter repeats, credit_waits, buffer_waits, integrity_errors;
 };
 
 enum service_conn_state {
 	CONN_ACCEPTING,  /* waiting for the transport */
 	CONN_ACCEPTED,   /* waiting for HELLO */
+	CONN_SECURING,   /* waiting for TLS */
 	CONN_CHALLENGED, /* waiting for PROOF */
 	CONN_PROVED,     /* waiting for its session to finish beginning, or ending */
 	CONN_READY,
@@ -58,8 +73,14 @@ struct service_admission {
 	struct handshake handshake;
 	struct net_id session;
 	unsigned lane;
-	struct key key;
 	struct hello hello;
+};
+
+/* A connection's part of the pool, for one size of call. */
+struct share {
+	size_t held;
+	struct list waiting;
+	struct list link;
 };
 
 struct service_conn {
@@ -70,6 +91,8 @@ struct service_conn {
 	struct fence fence;
 	struct peer_path_status address;
 
+	struct key key;        /* that it has proved */
+	uint64_t net_features; /* that it offered */
 	struct service_admission *admission;
 	struct list handshake_link; /* under the lock */
 	atomic_bool displaced;      /* by newer handshakes */
@@ -78,10 +101,8 @@ struct service_conn {
 	unsigned path;
 	uint64_t dial;
 	struct list calls;
-	struct list throttled; /* calls waiting for its share of the pool */
-	struct list replies;   /* calls waiting for a credit */
-	struct task unthrottle;
-	size_t held;
+	struct list replies; /* calls waiting for a credit */
+	struct share shares[SIZE_CLASS_COUNT];
 	unsigned transfers;
 	bool owes_pong;
 	char *refusal; /* not yet sent */
@@ -206,6 +227,8 @@ void service_admit_begin(struct service_conn *conn, const struct link_intro *int
 void service_admit_receive(struct service_conn *conn, const struct frame *frame);
 /* Tries to give a CONN_PROVED connection to its session. */
 void service_admit_resume(struct service_conn *conn);
+/* Ends a CONN_READY connection if its key has gone, or it is not encrypted as that requires. */
+void service_admit_review_encryption(struct service_conn *conn);
 /* It no longer counts as a handshake. Harmless if it did not. */
 void service_admit_end(struct service_conn *conn);
 /* Closes the oldest handshake, if there is one, to free what it holds. */
@@ -235,9 +258,11 @@ void service_lane_sweep(struct service_lane *lane, unsigned elapsed_ms);
 /* Returns NULL, or what the client did wrong. */
 const char *service_call_receive(struct service_conn *conn, const struct frame *frame);
 void service_calls_unthrottle(struct task *task);
+void service_calls_begin_turn(struct post *post);
 void service_calls_send_replies(struct service_conn *conn);
 /* Drops the connection's calls that have not started. */
 void service_calls_drop_unstarted(struct service_conn *conn);
-/* Before its link is closed. Running calls go on, and a repeat may pick them up. */
+/* Before its link is closed, or once it takes no more. Running calls go on, and a repeat may pick
+ * them up. */
 void service_calls_orphan(struct service_conn *conn);
 void service_calls_free_spares(struct service_thread *thread);

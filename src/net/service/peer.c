@@ -216,8 +216,8 @@ static struct service_lane *begin(struct service_conn *conn, struct service_peer
 	struct service *service = conn->thread->service;
 	const struct service_config *config = &service->config;
 
-	if (config->ops->begin(config->owner, &peer->public, &conn->admission->key,
-	                       &conn->address.remote, refusal)) {
+	if (config->ops->begin(config->owner, &peer->public, &conn->key, &conn->address.remote,
+	                       refusal)) {
 		peer_free(service, peer);
 		return NULL;
 	}
@@ -245,8 +245,8 @@ static struct service_lane *join(struct service_conn *conn, struct service_lane 
 {
 	const struct service_config *config = &conn->thread->service->config;
 
-	if (config->ops->join(config->owner, &lane->peer->public, &conn->admission->key,
-	                      &conn->address.remote, refusal))
+	if (config->ops->join(config->owner, &lane->peer->public, &conn->key, &conn->address.remote,
+	                      refusal))
 		return NULL;
 	return lane->reply_cache || !open_reply_cache(lane, refusal) ? lane : NULL;
 }

@@ -53,6 +53,22 @@ static void thread_woken(struct post *post)
 	}
 }
 
+static void review_encryption(struct post *post)
+{
+	struct service_thread *thread =
+		container_of(post, struct service_thread, review_encryption);
+
+	list_for_each(conn, &thread->conns, struct service_conn, link)
+		if (conn->state == CONN_READY)
+			service_admit_review_encryption(conn);
+}
+
+void service_review_encryption(struct service *service)
+{
+	for (unsigned i = 0; i < service->config.thread_count; i++)
+		loop_post(service->threads[i].loop, &service->threads[i].review_encryption);
+}
+
 static void thread_sweep(struct timer *timer)
 {
 	struct service_thread *thread = container_of(timer, struct service_thread, sweep);
@@ -81,11 +97,15 @@ static int thread_init(struct service *service, unsigned index, struct failure *
 	thread->index = index;
 	thread->loop = config->loops[index];
 	thread->wake.run = thread_woken;
+	thread->review_encryption.run = review_encryption;
 	thread->sweep.fire = thread_sweep;
 	list_init(&thread->pending_accepts);
 	list_init(&thread->conns);
 	list_init(&thread->lanes);
 	list_init(&thread->spare_calls);
+	list_init(&thread->throttled);
+	thread->unthrottle.run = service_calls_unthrottle;
+	thread->next_turn.run = service_calls_begin_turn;
 
 	int error = pool_new(thread->loop, config->pool_size, &thread->pool);
 
@@ -103,6 +123,7 @@ static void thread_fini(struct service_thread *thread)
 		return;
 	timer_stop(thread->loop, &thread->sweep);
 	timer_stop(thread->loop, &thread->accept_pause);
+	task_cancel(&thread->unthrottle);
 	service_calls_free_spares(thread);
 	transports_free(thread->transports);
 	pool_free(thread->pool);
@@ -198,12 +219,14 @@ static void describe_peer(const struct service_peer *peer, struct peer_status *s
 	}
 	for (unsigned path = 0; path < NET_PATHS_MAX; path++) {
 		struct peer_path_status *entry = &status->paths[status->path_count];
-		unsigned connections = 0;
+		unsigned connections = 0, encrypted = 0;
 
 		for (unsigned i = 0; i < NET_LANES_MAX; i++) {
 			if (peer->lanes[i] && peer->lanes[i]->conns[path]) {
 				*entry = peer->lanes[i]->conns[path]->address;
 				entry->connections = ++connections;
+				encrypted += peer->lanes[i]->conns[path]->channel.cipher != NULL;
+				entry->cipher = encrypted == connections ? CIPHER_NAME : "";
 			}
 		}
 		status->path_count += connections > 0;
@@ -240,5 +263,7 @@ void service_get_status(struct service *service, struct service_status *status)
 		status->repeats += local_counter_get(&service->threads[i].repeats);
 		status->credit_waits += local_counter_get(&service->threads[i].credit_waits);
 		status->buffer_waits += local_counter_get(&service->threads[i].buffer_waits);
+		status->integrity_errors +=
+			local_counter_get(&service->threads[i].integrity_errors);
 	}
 }

@@ -14,6 +14,7 @@ struct peer {
 	const char *label; /* the client's own words */
 	uint64_t features; /* the file protocol's bits that both sides know */
 	void *context;     /* the owner's */
+	uint64_t group;    /* set by `begin`: peers whose calls may hang together share one */
 };
 
 /* One request, from `serve` until service_reply(). Until then its memory stays put, and any thread
@@ -21,6 +22,7 @@ struct peer {
 struct service_call {
 	struct peer *peer;
 	unsigned thread;
+	uint64_t received_ns;
 	const uint8_t *request;
 	uint32_t request_length;
 	/* What the client asked for. The owner must refuse a mutation that lacks `keep`. */
@@ -46,6 +48,10 @@ struct service_ops {
 	 * NET_KEYS_MAX, or an error with the words to refuse the client with. */
 	int (*keys)(void *owner, const char *target, const union address *from, struct key *keys,
 	            struct failure *refusal);
+	/* Whether a connection with this key must be encrypted: 1, 0, or -ENOENT if the key is no
+	 * longer among those. */
+	int (*must_encrypt)(void *owner, const char *target, const union address *from,
+	                    const struct key *key);
 	/* A session that this process does not know has proved a key. */
 	int (*begin)(void *owner, struct peer *peer, const struct key *key,
 	             const union address *from, struct failure *refusal);
@@ -114,11 +120,16 @@ void service_reply(struct service_call *call, size_t length, size_t kept_length,
  * one. */
 int service_evict(struct service *service, const struct net_id *id, const char *reason, bool ban);
 
+/* From any thread, after `must_encrypt` has changed its answers. Connections that no longer agree
+ * with it are told to dial again, or refused. */
+void service_review_encryption(struct service *service);
+
 struct peer_path_status {
 	enum scheme scheme;
 	union address local, remote;
 	char device[LINK_DEVICE_MAX];
 	unsigned connections;
+	const char *cipher; /* empty unless all of them are encrypted */
 };
 
 struct peer_status {
@@ -131,7 +142,7 @@ struct peer_status {
 
 struct service_status {
 	uint64_t sessions, connections, handshakes;
-	uint64_t refusals, repeats, credit_waits, buffer_waits;
+	uint64_t refusals, repeats, credit_waits, buffer_waits, integrity_errors;
 };
 
 /* From any thread. `visit` runs with a lock held that keeps each peer from ending, so it must not

@@ -4,6 +4,7 @@
  *	path.c       what the lanes share: the paths, their states, and who the server is
  *	lane.c       a request's life: slot, path, reply, failover
  *	route.c      one lane's connection on one path: dialling, the handshake, frames
+ *	bulk.c       the memory that the server reaches for a request's data
  *	heartbeat.c  pings, and when silence costs a connection its requests
  *
  * Commands change the shared paths under the session's lock and wake the lanes, which then bring
@@ -24,7 +25,7 @@ struct path {
 	uint64_t generation; /* a change makes every lane hang up and, if in use, dial again */
 	struct url url;
 	enum path_state state;
-	uint64_t up_lanes; /* a bit for each */
+	uint64_t up_lanes, encrypted_lanes; /* a bit for each */
 	bool tentative, was_connected, adopts_depth;
 	bool met_server; /* `server` has proved the key here */
 	struct net_id server;
@@ -50,6 +51,7 @@ enum route_state {
 	ROUTE_BACKOFF, /* until the next attempt */
 	ROUTE_DIALING,
 	ROUTE_GREETING,    /* HELLO is out */
+	ROUTE_SECURING,    /* TLS is running */
 	ROUTE_PROVING,     /* PROOF is out */
 	ROUTE_REGISTERING, /* the server has proved the key, so it may reach the pool */
 	ROUTE_READY,
@@ -58,7 +60,7 @@ enum route_state {
 
 struct route_counters {
 	struct local_counter inflight, requests, read_bytes, written_bytes, failovers, rtt_ns;
-	struct local_counter silent;
+	struct local_counter silent, integrity_errors;
 };
 
 struct heartbeat {
@@ -119,6 +121,10 @@ struct lane {
 	unsigned index;
 	struct loop *loop;
 	struct pool *pool;
+	/* All that encrypted routes expose, and private room for one transfer. Made at first use.
+	 */
+	struct pool *ciphertext_pool;
+	void *plaintext;
 	struct transport *transports[SCHEME_COUNT];
 	struct post wake;
 
@@ -206,7 +212,23 @@ void lane_reclaim(struct lane *lane, struct route *route);
 void lane_give_up_requests(struct lane *lane);
 /* Returns NULL, or what the server did wrong. */
 const char *lane_receive_reply(struct route *route, const struct frame *frame);
-void *lane_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t length,
+
+/* bulk.c */
+static inline bool request_has_bulk(const struct request *request)
+{
+	return request->direction != BULK_NONE && request->bulk_length > 0;
+}
+
+/* Returns 0, -EINPROGRESS until the route's link says `registered`, or why there is no pool. */
+int bulk_expose_pool(struct route *route);
+/* Completes the request's frame, which must then be sent at once. -EAGAIN means that the route is
+ * blocked, -EBUSY to wait for another request to leave its route, and -ENOBUFS to fail this one. */
+int bulk_expose(struct route *route, struct request *request, struct frame *frame);
+/* Puts the reply's bytes in the request's own buffer. Returns false if they are not authentic. */
+bool bulk_receive(struct route *route, struct request *request, const struct frame *reply);
+/* Once the server can no longer reach it. */
+void bulk_release(struct lane *lane, struct request *request);
+void *bulk_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t length,
                   enum bulk_direction direction);
 
 /* route.c */

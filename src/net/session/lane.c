@@ -6,28 +6,10 @@
 #include <stdlib.h>
 
 #include "net/session/internal.h"
-#include "util/log.h"
-
-#define TAG_SLOT_BITS 16
 
 static bool is_standing(const struct request *request)
 {
 	return request->flags & REQUEST_STANDING;
-}
-
-static bool has_bulk(const struct request *request)
-{
-	return request->direction != BULK_NONE && request->bulk_length > 0;
-}
-
-static uint32_t tag_of(const struct request *request)
-{
-	return (uint32_t)request->sequence << TAG_SLOT_BITS | request->slot;
-}
-
-static uint8_t *buffer_of(const struct request *request)
-{
-	return request->copy ? request->copy : request->bulk;
 }
 
 static void move(struct request *request, enum request_stage stage, struct list *list)
@@ -58,10 +40,6 @@ static void release_slot(struct lane *lane, struct request *request, bool answer
 {
 	struct slot *slot = &lane->slots[request->slot];
 
-	if (request->copy)
-		pool_put(lane->pool, request->copy, request->bulk_length);
-	request->copy = NULL;
-
 	slot->request = NULL;
 	if (request->slot == STANDING_SLOT || request->slot > lane->depth)
 		return;
@@ -83,6 +61,7 @@ static void leave_route(struct request *request)
 {
 	if (request->stage == STAGE_SENT)
 		count_inflight(request, -1);
+	bulk_release(request->route->lane, request);
 	request->route = NULL;
 	list_remove(&request->link);
 }
@@ -119,31 +98,8 @@ static struct route *choose_route(struct lane *lane, unsigned *next_turn)
 	return choice < 0 ? NULL : lane->usable[choice];
 }
 
-/* Returns false if the request must wait for a registration, or has failed. */
-static bool expose(struct route *route, struct request *request, struct remote_buffer *remote)
-{
-	struct link *link = route->channel.link;
-	struct failure failure;
-	int error = link->ops->expose(link, request->copy ? NULL : request->region,
-	                              buffer_of(request), tag_of(request), remote, &failure);
-
-	route->is_registering = error == -EINPROGRESS;
-	if (!error || route->is_registering)
-		return !error;
-	if (!request->region->was_refused)
-		log_warning("%s", failure.text);
-	request->region->was_refused = true;
-	request->copy = pool_get(route->lane->pool, request->bulk_length);
-	if (!request->copy) {
-		fail_request(route->lane, request, -ENOBUFS);
-		return false;
-	}
-	if (request->direction == BULK_TO_SERVER)
-		memcpy(request->copy, request->bulk, request->bulk_length);
-	return !link->ops->expose(link, NULL, request->copy, tag_of(request), remote, &failure);
-}
-
-static bool send_request(struct route *route, struct request *request)
+/* The errors are those of bulk_expose(). */
+static int send_request(struct route *route, struct request *request)
 {
 	struct frame frame = {
 		.type = FRAME_REQUEST,
@@ -157,15 +113,15 @@ static bool send_request(struct route *route, struct request *request)
 	};
 
 	REQUIRE(route->state == ROUTE_READY);
-	if (has_bulk(request)) {
-		frame.direction = request->direction;
-		frame.bulk_length = request->bulk_length;
-		if (!expose(route, request, &frame.buffer))
-			return false;
-	}
-	if (!channel_send_with(&route->channel, &frame, request->tail, request->tail_length))
-		return false;
 
+	int error = request_has_bulk(request) ? bulk_expose(route, request, &frame) : 0;
+
+	if (error)
+		return error;
+	if (!channel_send_with(&route->channel, &frame, request->tail, request->tail_length)) {
+		bulk_release(route->lane, request);
+		return -EAGAIN;
+	}
 	request->attempt++;
 	request->route = route;
 	move(request, STAGE_SENT, &route->requests);
@@ -174,30 +130,48 @@ static bool send_request(struct route *route, struct request *request)
 		local_counter_add(&route->counters.requests, 1);
 		loop_expect_work(route->lane->loop);
 	}
-	return true;
+	return 0;
+}
+
+static struct request *first_ready(struct lane *lane, bool takes_bulk)
+{
+	list_for_each(request, &lane->ready, struct request, link)
+		if (takes_bulk || !request_has_bulk(request))
+			return request;
+	return NULL;
 }
 
 void lane_send_ready(struct lane *lane)
 {
+	bool has_buffers = true;
+
 	fill_slots(lane);
-	while (!list_is_empty(&lane->ready)) {
+	for (struct request *request; (request = first_ready(lane, has_buffers));) {
 		unsigned next_turn;
 		struct route *route = choose_route(lane, &next_turn);
 
 		if (!route)
 			break;
-		/* A route that turns out to have no room is blocked at the next choice. */
-		if (send_request(route, list_first(&lane->ready, struct request, link)))
+
+		int error = send_request(route, request);
+
+		/* After -EAGAIN, the route is blocked at the next choice. */
+		if (!error)
 			lane->turn = next_turn;
+		else if (error == -ENOBUFS)
+			fail_request(lane, request, error);
+		else if (error == -EBUSY)
+			has_buffers = false;
 	}
 }
 
 void lane_submit(struct lane *lane, struct request *request)
 {
-	REQUIRE((size_t)request->head_length + request->tail_length <= NET_BODY_MAX);
+	REQUIRE((size_t)request->head_length + request->tail_length <=
+	        (request_has_bulk(request) ? NET_BODY_WITH_BULK_MAX : NET_BODY_MAX));
 	list_init(&request->link);
 	request->route = NULL;
-	request->copy = NULL;
+	request->copy = request->ciphertext = NULL;
 	request->canceled = false;
 	request->submitted_ns = loop_now_ns(lane->loop);
 	move(request, STAGE_WAITING, &lane->waiting);
@@ -218,7 +192,7 @@ void lane_cancel(struct lane *lane, struct request *request)
 {
 	if (request->stage == STAGE_FAILED)
 		return;
-	if (!request->route || (is_standing(request) && !has_bulk(request))) {
+	if (!request->route || (is_standing(request) && !request_has_bulk(request))) {
 		fail_request(lane, request, -ECANCELED);
 		return;
 	}
@@ -254,9 +228,9 @@ const char *lane_receive_reply(struct route *route, const struct frame *frame)
 		return "answered a request on the wrong connection";
 	if (frame->bulk_length > (request->direction == BULK_TO_CLIENT ? request->bulk_length : 0))
 		return "claimed more data than was asked for";
+	if (!bulk_receive(route, request, frame))
+		return channel_damage;
 
-	if (request->copy)
-		memcpy(request->bulk, request->copy, frame->bulk_length);
 	leave_route(request);
 	release_slot(lane, request, true);
 	if (frame->outcome == OUTCOME_SERVED) {
@@ -269,20 +243,6 @@ const char *lane_receive_reply(struct route *route, const struct frame *frame)
 		              NULL, 0, 0);
 	}
 	return NULL;
-}
-
-void *lane_locate(struct route *route, uint32_t tag, uint64_t offset, uint32_t length,
-                  enum bulk_direction direction)
-{
-	uint32_t slot = tag & (BIT(TAG_SLOT_BITS) - 1);
-	struct request *request =
-		slot <= NET_QUEUE_DEPTH_MAX ? route->lane->slots[slot].request : NULL;
-
-	if (!request || request->route != route || tag_of(request) != tag || !has_bulk(request) ||
-	    request->direction != direction || offset > request->bulk_length ||
-	    length > request->bulk_length - offset)
-		return NULL;
-	return buffer_of(request) + offset;
 }
 
 void lane_review_routes(struct lane *lane)
@@ -396,7 +356,7 @@ static void give_up_on_route(struct lane *lane, struct route *route)
 		if (!request->canceled && !has_timed_out(lane, request))
 			continue;
 		/* Left on a link that came back to life, a change could undo a later one. */
-		if (has_bulk(request) || (request->flags & REQUEST_KEEP)) {
+		if (request_has_bulk(request) || (request->flags & REQUEST_KEEP)) {
 			route_fail(route, -ETIMEDOUT, "no answer, and a request could not wait");
 			return;
 		}
@@ -510,6 +470,8 @@ void lane_free(struct lane *lane)
 	task_cancel(&lane->deferred);
 	transports_free(lane->transports);
 	pool_free(lane->pool);
+	pool_free(lane->ciphertext_pool);
+	free(lane->plaintext);
 	free(lane);
 }
 

@@ -297,7 +297,7 @@ static int admit(struct session *session, struct path *path, const struct route 
 	    !path->adopts_depth) {
 		failure_set(failure,
 		            "the server's queue_depth changed from %u to %u; "
-		            "`plaitfs path reconnect` adopts it",
+		            "`plaitfs path reconnect DIR` adopts it",
 		            session->queue_depth, welcome->queue_depth);
 		enter(session, path, PATH_HALTED, failure->text, LOG_LEVEL_WARNING);
 		renew(session, path);
@@ -319,12 +319,16 @@ static int admit(struct session *session, struct path *path, const struct route 
 
 static void mark_up(struct session *session, struct path *path, const struct route *route)
 {
+	uint64_t lane = UINT64_C(1) << route->lane->index;
+
 	path->tentative = false;
 	path->met_server = true;
 	path->server = route->server;
 	path->remote = route->channel.link->remote;
 	memcpy(path->device, route->channel.link->device, sizeof(path->device));
-	path->up_lanes |= UINT64_C(1) << route->lane->index;
+	path->up_lanes |= lane;
+	path->encrypted_lanes =
+		(path->encrypted_lanes & ~lane) | (route->channel.cipher ? lane : 0);
 	if ((unsigned)__builtin_popcountll(path->up_lanes) < session->config.lane_count)
 		return;
 
@@ -377,8 +381,9 @@ static void give_up(struct session *session, struct path *path, const char *reas
 
 static void keep_trying(struct session *session, struct path *path, int error, const char *reason)
 {
-	/* A refusal needs someone to act, so it is logged even if the path was down already. */
-	bool refused = error == -EACCES || error == -EXDEV;
+	/* A refusal or damage needs someone to act, so it is logged even if the path was down
+	 * already. */
+	bool refused = error == -EACCES || error == -EXDEV || error == -EBADMSG;
 	uint64_t refusal = refused ? hash_bytes(0, reason, strlen(reason)) : path->refusal_logged;
 
 	if (path->state == PATH_CONNECTED)
@@ -392,6 +397,7 @@ static void keep_trying(struct session *session, struct path *path, int error, c
 bool paths_report_down(struct route *route, int error, const char *reason)
 {
 	struct session *session = route->lane->session;
+	bool was_asked_to_redial = error == -EAGAIN && !route->failed_attempts;
 	int limit = session->config.max_reconnects;
 	struct path *path = lock_path(route);
 
@@ -404,7 +410,8 @@ bool paths_report_down(struct route *route, int error, const char *reason)
 		route->is_guess = path->tentative;
 		if (path->tentative)
 			guess_failed(session, path, error, reason);
-		else if (limit >= 0 && route->failed_attempts >= (unsigned)limit)
+		else if (limit >= 0 && route->failed_attempts >= (unsigned)limit &&
+		         !was_asked_to_redial)
 			give_up(session, path, reason);
 		else
 			keep_trying(session, path, error, reason);

@@ -1,5 +1,6 @@
-/* One lane's connection on one path: dial, HELLO, PROOF, ready. Whatever goes wrong at any step
- * ends in route_fail(), which closes the link. The next is dialled only after that one's fence. */
+/* One lane's connection on one path: dial, HELLO, perhaps TLS, PROOF, ready. Whatever goes wrong at
+ * any step ends in route_fail(), which closes the link. The next is dialled only after that one's
+ * fence. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -12,6 +13,7 @@
 #define TCP_DIAL_NS (5 * NS_PER_S)
 #define SHORT_DIAL_NS (2200 * NS_PER_MS)
 #define LONG_DIAL_NS (8 * NS_PER_S)
+#define SETUP_MAX_NS (120 * NS_PER_S)
 #define HANDSHAKE_NS (10 * NS_PER_S)
 #define GOODBYE_NS NS_PER_S
 #define QUICK_RETRIES 5u
@@ -20,7 +22,8 @@ static const unsigned route_moves[ROUTE_STATE_COUNT] = {
 	[ROUTE_IDLE] = BIT(ROUTE_IDLE) | BIT(ROUTE_BACKOFF) | BIT(ROUTE_DIALING),
 	[ROUTE_BACKOFF] = BIT(ROUTE_IDLE) | BIT(ROUTE_DIALING),
 	[ROUTE_DIALING] = BIT(ROUTE_IDLE) | BIT(ROUTE_GREETING),
-	[ROUTE_GREETING] = BIT(ROUTE_IDLE) | BIT(ROUTE_PROVING),
+	[ROUTE_GREETING] = BIT(ROUTE_IDLE) | BIT(ROUTE_SECURING) | BIT(ROUTE_PROVING),
+	[ROUTE_SECURING] = BIT(ROUTE_IDLE) | BIT(ROUTE_PROVING),
 	[ROUTE_PROVING] = BIT(ROUTE_IDLE) | BIT(ROUTE_REGISTERING),
 	[ROUTE_REGISTERING] = BIT(ROUTE_IDLE) | BIT(ROUTE_READY),
 	[ROUTE_READY] = BIT(ROUTE_IDLE),
@@ -142,7 +145,10 @@ void route_fail(struct route *route, int error, const char *format, ...)
 
 static void fail_protocol(struct route *route, const char *violation)
 {
-	route_fail(route, -EPROTO, "the server %s", violation);
+	bool is_damage = violation == channel_damage;
+
+	local_counter_add(&route->counters.integrity_errors, is_damage);
+	route_fail(route, is_damage ? -EBADMSG : -EPROTO, "the server %s", violation);
 }
 
 static void send_step(struct route *route, enum frame_type type, const struct writer *body,
@@ -164,7 +170,8 @@ static void link_established(void *owner)
 	struct hello hello = {
 		.oldest_version = NET_VERSION,
 		.newest_version = NET_VERSION,
-		.net_features = NET_FEATURES,
+		.net_features = NET_FEATURE_ENCRYPTION |
+	                        (lane->session->config.encrypt ? NET_FEATURE_INSISTS : 0),
 		.features = lane->session->config.features,
 		.path = (uint8_t)route->index,
 		.dial = ++lane->dials,
@@ -173,16 +180,43 @@ static void link_established(void *owner)
 	memcpy(hello.target, lane->session->target, sizeof(hello.target));
 	memcpy(hello.label, lane->session->label, sizeof(hello.label));
 	loop_random(lane->loop, hello.nonce, sizeof(hello.nonce));
+	handshake_hint_key(&route->key, &hello, hello.key_hint);
 	handshake_write_hello(&route->handshake, &writer, &hello);
 	route->heartbeat.ping_ns = now_ns(route);
 	timer_start(lane->loop, &route->timer, HANDSHAKE_NS);
 	send_step(route, FRAME_HELLO, &writer, ROUTE_GREETING);
 }
 
-static void receive_challenge(struct route *route, struct reader reader)
+static void send_proof(struct route *route)
 {
 	uint8_t body[MAC_SIZE + KEY_SIZE];
 	struct writer writer = writer_of(body, sizeof(body));
+
+	handshake_write_proof(&route->handshake, &writer, &route->key,
+	                      &route->lane->session->token);
+	send_step(route, FRAME_PROOF, &writer, ROUTE_PROVING);
+}
+
+static void receive_tls(struct route *route, struct reader flight)
+{
+	if (!channel_step_tls(&route->channel, flight))
+		fail_protocol(route, channel_damage);
+	else if (route->channel.cipher)
+		send_proof(route);
+}
+
+static void start_tls(struct route *route)
+{
+	struct key shared = handshake_tls_key(&route->handshake, &route->key);
+
+	route->channel.tls = tls_new(&shared, false);
+	explicit_bzero(&shared, sizeof(shared));
+	enter(route, ROUTE_SECURING);
+	receive_tls(route, (struct reader){0});
+}
+
+static void receive_challenge(struct route *route, struct reader reader)
+{
 	struct challenge challenge;
 	struct failure failure;
 
@@ -196,13 +230,16 @@ static void receive_challenge(struct route *route, struct reader reader)
 
 	int error = paths_check_server(route, &failure);
 
-	if (error) {
+	if (error)
 		route_fail(route, error, "%s", failure.text);
-		return;
-	}
-	handshake_write_proof(&route->handshake, &writer, &route->key,
-	                      &route->lane->session->token);
-	send_step(route, FRAME_PROOF, &writer, ROUTE_PROVING);
+	else if (challenge.encrypts)
+		start_tls(route);
+	else if (route->lane->session->config.encrypt)
+		route_fail(route, -EACCES,
+		           "the server cannot encrypt, and this mount has encrypt=yes: upgrade the "
+		           "server to 0.2.0 or later");
+	else
+		send_proof(route);
 }
 
 static void become_ready(struct route *route)
@@ -224,14 +261,15 @@ static void become_ready(struct route *route)
 
 static void finish_handshake(struct route *route)
 {
-	struct link *link = route->channel.link;
 	struct failure failure;
+	int error = bulk_expose_pool(route);
 
-	if (link->ops->expose_pool(link) == -EINPROGRESS)
+	if (error == -EINPROGRESS)
 		return;
-
-	int error = paths_admit(route, &route->welcome, &failure);
-
+	if (error)
+		failure_set(&failure, "cannot allocate buffers: %s", error_text(error));
+	else
+		error = paths_admit(route, &route->welcome, &failure);
 	if (!error) {
 		become_ready(route);
 	} else if (error == -EAGAIN || error == -ECANCELED) {
@@ -289,10 +327,13 @@ static void link_received(void *owner, const void *message, size_t length)
 {
 	struct route *route = owner;
 	struct frame frame;
-	const char *violation = channel_receive(&route->channel, message, length, &frame);
+	_Alignas(max_align_t) uint8_t plain[NET_MESSAGE_MAX];
+	const char *violation = channel_receive(&route->channel, message, length, plain, &frame);
 
 	if (violation)
 		fail_protocol(route, violation);
+	else if (frame.type == FRAME_REFUSE && !frame.body_length)
+		route_fail(route, -EAGAIN, "the server's encrypt setting has changed");
 	else if (frame.type == FRAME_REFUSE)
 		route_fail(route, route->state >= ROUTE_REGISTERING ? -ECONNRESET : -EACCES, "%.*s",
 		           (int)frame.body_length, (const char *)frame.body);
@@ -300,6 +341,8 @@ static void link_received(void *owner, const void *message, size_t length)
 		receive_when_ready(route, &frame);
 	else if (route->state == ROUTE_GREETING && frame.type == FRAME_CHALLENGE)
 		receive_challenge(route, reader_of(frame.body, frame.body_length));
+	else if (route->state == ROUTE_SECURING && frame.type == FRAME_TLS)
+		receive_tls(route, reader_of(frame.body, frame.body_length));
 	else if (route->state == ROUTE_PROVING && frame.type == FRAME_WELCOME)
 		receive_welcome(route, reader_of(frame.body, frame.body_length));
 	else
@@ -337,12 +380,18 @@ static void link_progressed(void *owner)
 static void *link_locate(void *owner, uint32_t tag, uint64_t offset, uint32_t length,
                          enum bulk_direction direction)
 {
-	return lane_locate(owner, tag, offset, length, direction);
+	return bulk_locate(owner, tag, offset, length, direction);
 }
 
 static void link_failed(void *owner, int error, const char *reason)
 {
-	route_fail(owner, error, "%s", reason);
+	struct route *route = owner;
+
+	/* The transport's own headers have no tag. */
+	if (route->channel.cipher && error == -EPROTO)
+		fail_protocol(route, channel_damage);
+	else
+		route_fail(route, error, "%s", reason);
 }
 
 static const struct link_events route_events = {
@@ -402,6 +451,19 @@ static void dial(struct route *route)
 	timer_start(lane->loop, &route->timer, dial_timeout_ns(route));
 }
 
+/* Giving up on a slow device or machine would only add to its work. */
+static void check_dial(struct route *route)
+{
+	uint64_t timeout_ns = dial_timeout_ns(route), asked_ns = route->channel.link->asked_ns;
+	uint64_t due_ns = MIN(asked_ns, route->since_ns + SETUP_MAX_NS) + timeout_ns;
+
+	if (asked_ns && now_ns(route) < due_ns)
+		timer_start(route->lane->loop, &route->timer,
+		            MIN(due_ns - now_ns(route), timeout_ns));
+	else
+		route_fail(route, -ETIMEDOUT, "connection timed out");
+}
+
 static void timer_fired(struct timer *timer)
 {
 	struct route *route = container_of(timer, struct route, timer);
@@ -409,7 +471,7 @@ static void timer_fired(struct timer *timer)
 	if (route->state == ROUTE_BACKOFF)
 		dial(route);
 	else if (route->state == ROUTE_DIALING)
-		route_fail(route, -ETIMEDOUT, "connection timed out");
+		check_dial(route);
 	else
 		route_fail(route, -ETIMEDOUT, "the handshake timed out");
 }

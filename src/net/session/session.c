@@ -98,6 +98,10 @@ static void describe_path(const struct session *session, const struct path *path
 		.error = path->error,
 		.failed_attempts = path->failed_attempts,
 		.remote = path->remote,
+		.cipher =
+			path->state == PATH_CONNECTED && !(path->up_lanes & ~path->encrypted_lanes)
+				? CIPHER_NAME
+				: "",
 		.reconnects = path->reconnects,
 	};
 	memcpy(status->reason, path->reason, sizeof(status->reason));
@@ -117,6 +121,7 @@ static void describe_path(const struct session *session, const struct path *path
 		status->read_bytes += local_counter_get(&counters->read_bytes);
 		status->written_bytes += local_counter_get(&counters->written_bytes);
 		status->failovers += local_counter_get(&counters->failovers);
+		status->integrity_errors += local_counter_get(&counters->integrity_errors);
 		if (path->state == PATH_CONNECTED && local_counter_get(&counters->silent))
 			strcpy(status->reason, "no answer: the server is busy, or the path is cut");
 		rtt_ns += lane_rtt_ns;
@@ -154,6 +159,7 @@ void session_get_status(struct session *session, struct session_status *status)
 
 	pthread_mutex_lock(&session->lock);
 	status->queue_depth = session->queue_depth;
+	status->fingerprint = key_fingerprint(&session->config.key);
 	status->transfer_max = session->transfer_max;
 	memcpy(status->rdma_problem, session->rdma_problem, sizeof(status->rdma_problem));
 	for (const struct path *path = path_added_after(session, 0); path;

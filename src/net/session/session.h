@@ -43,6 +43,7 @@ struct session_config {
 	unsigned outage_timeout_ms; /* 0 waits for ever */
 	int max_reconnects;         /* failed attempts in a row; -1 for no limit */
 	uint8_t tos;
+	bool encrypt; /* even if the server does not ask for it */
 
 	unsigned lane_count;
 	struct loop *const *loops; /* one for each lane */
@@ -87,8 +88,8 @@ struct request {
 	void (*done)(struct request *request, int error, const void *reply, size_t reply_length,
 	             uint32_t bulk_length);
 	unsigned flags;
-	/* The message is `head` and then `tail`, NET_BODY_MAX at most in all. These and the bulk
-	 * buffer, which is in the lane's pool or in `region`, are ours until `done`. */
+	/* The message is `head` and then `tail`, within the limits of net/limits.h. These and the
+	 * bulk buffer, which is in the lane's pool or in `region`, are ours until `done`. */
 	const void *head, *tail;
 	uint32_t head_length, tail_length;
 	enum bulk_direction direction;
@@ -105,7 +106,9 @@ struct request {
 	enum request_stage stage;
 	struct route *route;
 	uint64_t sequence, submitted_ns;
-	void *copy; /* in the pool, in place of a bulk buffer whose region a device refused */
+	void *copy;       /* in the pool, in place of a bulk buffer whose region a device refused */
+	void *ciphertext; /* in place of either, while it is on an encrypted route */
+	uint64_t number;  /* of its message there */
 	uint32_t attempt;
 	uint16_t slot;
 	bool canceled;
@@ -169,12 +172,15 @@ struct path_status {
 	unsigned failed_attempts; /* in a row, over all the URL's addresses */
 	bool standby;             /* connected over TCP while RDMA is up */
 	char device[LINK_DEVICE_MAX];
+	const char *cipher; /* empty unless it is connected, and every lane encrypts */
 	union address remote;
 	uint64_t inflight, requests, read_bytes, written_bytes, failovers, reconnects, rtt_us;
+	uint64_t integrity_errors;
 };
 
 struct session_status {
 	struct net_id id;
+	struct fingerprint fingerprint;
 	enum policy policy;
 	unsigned queue_depth, lane_count;
 	uint32_t transfer_max; /* what the server takes in one request; 0 before the first path */

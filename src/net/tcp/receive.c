@@ -6,6 +6,7 @@
 
 #define READS_PER_TURN 4
 #define BYTES_PER_TURN MIB
+#define SERVER_BYTES_PER_TURN (256 * KIB) /* since other clients wait meanwhile */
 /* Payload that lands in the staging buffer must be copied, so little is read while it is likely. */
 #define SHORT_READ (TCP_MESSAGE_FRAME_MAX + TCP_HEADER_SIZE)
 
@@ -186,9 +187,9 @@ static size_t read_socket(struct tcp_link *link)
 
 void tcp_input_ready(struct tcp_link *link)
 {
-	size_t total = 0;
+	size_t total = 0, most = link->dialled ? BYTES_PER_TURN : SERVER_BYTES_PER_TURN;
 
-	for (int i = 0; i < READS_PER_TURN && total < BYTES_PER_TURN; i++) {
+	for (int i = 0; i < READS_PER_TURN && total < most; i++) {
 		size_t length = read_socket(link);
 
 		if (!length || link->state != TCP_LINK_OPEN)

@@ -224,7 +224,7 @@ static void tcp_refuse(struct connect_request *base)
 }
 
 /* The peer reaches only what `locate` gives it. */
-static int tcp_expose_pool(struct link *link)
+static int tcp_expose_pool(struct link *link, struct pool *pool)
 {
 	return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "net/transport.h"
+#include "net/wire/cipher.h"
 #include "util/cursor.h"
 
 #define FRAME_HEADER_MAX (NET_MESSAGE_MAX - NET_BODY_MAX)
@@ -14,7 +15,7 @@ enum frame_type {
 	FRAME_CHALLENGE,
 	FRAME_PROOF,
 	FRAME_WELCOME,
-	/* The server's final message, in the handshake or later. */
+	/* The server's final message, in the handshake or later. An empty one means: dial again. */
 	FRAME_REFUSE,
 	FRAME_REQUEST,
 	FRAME_REPLY,
@@ -22,6 +23,7 @@ enum frame_type {
 	FRAME_PING,
 	FRAME_PONG,
 	FRAME_GOODBYE,
+	FRAME_TLS, /* in the handshake */
 	FRAME_TYPE_END
 };
 
@@ -56,7 +58,18 @@ struct frame {
 	/* What follows the header: NET_BODY_MAX bytes at most. */
 	const void *body;
 	size_t body_length;
+
+	/* On an encrypted connection. The channel sets a received message's number. */
+	uint64_t number;
+	uint8_t transfer_tag[CIPHER_TAG_SIZE];
 };
+
+/* Whether it is the one, of a request and its reply, that vouches for their bulk data. */
+static inline bool frame_has_transfer_tag(const struct frame *frame)
+{
+	return frame->type == FRAME_REPLY ? frame->bulk_length > 0
+	                                  : frame->direction == BULK_TO_SERVER;
+}
 
 /* Writes the header and the body. */
 void frame_write(struct writer *writer, const struct frame *frame);

@@ -9,6 +9,8 @@ enum purpose {
 	PURPOSE_CLIENT = 'C',
 	PURPOSE_SERVER = 'S',
 	PURPOSE_TOKEN = 'T',
+	PURPOSE_HINT = 'H',
+	PURPOSE_TLS = 'P',
 };
 
 struct net_id handshake_session_id(const struct key *token, const char *target)
@@ -61,6 +63,22 @@ static void derive(const struct handshake *handshake, const struct key *key, enu
 
 	memcpy(message + 1, handshake->transcript.bytes, KEY_SIZE);
 	key_mac(key, message, sizeof(message), code);
+}
+
+void handshake_hint_key(const struct key *key, const struct hello *hello, uint8_t hint[MAC_SIZE])
+{
+	uint8_t message[1 + HANDSHAKE_NONCE_SIZE] = {PURPOSE_HINT};
+
+	memcpy(message + 1, hello->nonce, HANDSHAKE_NONCE_SIZE);
+	key_mac(key, message, sizeof(message), hint);
+}
+
+struct key handshake_tls_key(const struct handshake *handshake, const struct key *key)
+{
+	struct key shared;
+
+	derive(handshake, key, PURPOSE_TLS, shared.bytes);
+	return shared;
 }
 
 static bool is_proved(const struct handshake *handshake, const struct key *key,
@@ -118,6 +136,8 @@ void handshake_write_hello(struct handshake *handshake, struct writer *writer,
 	write_u64(writer, hello->dial);
 	write_text(writer, hello->target);
 	write_text(writer, hello->label);
+	if (hello->net_features & NET_FEATURE_ENCRYPTION)
+		write_bytes(writer, hello->key_hint, MAC_SIZE);
 	record(handshake, writer->start, writer->length);
 }
 
@@ -133,6 +153,8 @@ int handshake_read_hello(struct handshake *handshake, struct reader reader, stru
 	hello->dial = read_u64(&reader);
 	read_text(&reader, hello->target, sizeof(hello->target));
 	read_text(&reader, hello->label, sizeof(hello->label));
+	if (hello->net_features & NET_FEATURE_ENCRYPTION)
+		read_bytes(&reader, hello->key_hint, MAC_SIZE);
 	return reader.failed || hello->path >= NET_PATHS_MAX ? -EPROTO : 0;
 }
 
@@ -142,6 +164,8 @@ void handshake_write_challenge(struct handshake *handshake, struct writer *write
 	write_u16(writer, challenge->version);
 	write_bytes(writer, challenge->nonce, sizeof(challenge->nonce));
 	write_bytes(writer, challenge->server.bytes, NET_ID_SIZE);
+	if (challenge->encrypts)
+		write_u64(writer, NET_FEATURE_ENCRYPTION);
 	record(handshake, writer->start, writer->length);
 }
 
@@ -152,6 +176,8 @@ int handshake_read_challenge(struct handshake *handshake, struct reader reader,
 	challenge->version = read_u16(&reader);
 	read_bytes(&reader, challenge->nonce, sizeof(challenge->nonce));
 	read_bytes(&reader, challenge->server.bytes, NET_ID_SIZE);
+	challenge->encrypts =
+		reader.left >= sizeof(uint64_t) && read_u64(&reader) & NET_FEATURE_ENCRYPTION;
 	return reader.failed || challenge->version != NET_VERSION ? -EPROTO : 0;
 }
 

@@ -1,8 +1,9 @@
-/* The four messages that open a connection, and their proofs. No I/O.
+/* The messages that open a connection, and their proofs. No I/O.
  *
  *	client                          server
  *	HELLO      ------------------>
  *	           <------------------  CHALLENGE
+ *	TLS        <----------------->  TLS          with encryption, which covers all that follows
  *	PROOF      ------------------>
  *	           <------------------  WELCOME
  *
@@ -16,7 +17,9 @@
 #include "util/key/key.h"
 
 #define NET_VERSION 1u
-#define NET_FEATURES UINT64_C(0)
+#define NET_FEATURE_ENCRYPTION UINT64_C(1)
+#define NET_FEATURE_INSISTS UINT64_C(2) /* on encryption */
+#define NET_FEATURES (NET_FEATURE_ENCRYPTION | NET_FEATURE_INSISTS)
 #define NET_LABEL_MAX 256u
 #define HANDSHAKE_NONCE_SIZE 16u
 
@@ -33,12 +36,14 @@ struct hello {
 	uint64_t dial;
 	char target[NET_TARGET_MAX];
 	char label[NET_LABEL_MAX];
+	uint8_t key_hint[MAC_SIZE]; /* with NET_FEATURE_ENCRYPTION */
 };
 
 struct challenge {
 	uint16_t version;
 	uint8_t nonce[HANDSHAKE_NONCE_SIZE];
 	struct net_id server;
+	bool encrypts;
 };
 
 struct welcome {
@@ -58,6 +63,11 @@ struct link_intro intro_make(const struct net_id *session, unsigned lane);
 int intro_parse(const struct link_intro *intro, struct net_id *session, unsigned *lane);
 
 void handshake_init(struct handshake *handshake, const struct link_intro *intro);
+
+/* Tells a holder of the key which key the client has, and others nothing. It proves nothing. */
+void handshake_hint_key(const struct key *key, const struct hello *hello, uint8_t hint[MAC_SIZE]);
+/* The key for TLS, after CHALLENGE. It depends on all that was offered and agreed. */
+struct key handshake_tls_key(const struct handshake *handshake, const struct key *key);
 
 /* Each writer must be empty, and each reader holds one frame's body. */
 void handshake_write_hello(struct handshake *handshake, struct writer *writer,

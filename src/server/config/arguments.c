@@ -1,7 +1,6 @@
 /* plaitfsd's command line. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "server/config/internal.h"
 #include "util/log.h"
@@ -18,6 +17,7 @@ static const char help[] =
 	"      --check           check the settings and keys, and exit\n"
 	"      --listen URL      rdma://HOST[:PORT] or tcp://HOST[:PORT]; repeatable\n"
 	"                        (default: TCP and every RDMA device)\n"
+	"      --encrypt         require encryption, for every export\n"
 	"      --state-dir DIR   where to keep what must outlive a restart\n"
 	"      --queue-depth N   requests that each lane of a client may have running\n"
 	"      --threads N       network threads\n"
@@ -38,6 +38,7 @@ static const struct option options[] = {
 	{"config", required_argument, NULL, 'c'},
 	{"check", no_argument, NULL, 'C'},
 	{"listen", required_argument, NULL, 'l'},
+	{"encrypt", no_argument, NULL, 'e'},
 	{"state-dir", required_argument, NULL, 's'},
 	{"queue-depth", required_argument, NULL, 'q'},
 	{"threads", required_argument, NULL, 't'},
@@ -79,6 +80,9 @@ static int take_option(struct arguments *arguments, int option)
 		return GO_ON;
 	case 'C':
 		arguments->check = true;
+		return GO_ON;
+	case 'e':
+		arguments->encrypt = true;
 		return GO_ON;
 	case 'v':
 		arguments->verbose = true;
@@ -128,24 +132,6 @@ static int parse_arguments(int argc, char **argv, struct arguments *arguments)
 	return error ? usage_error("plaitfsd", "%s", failure.text) : GO_ON;
 }
 
-static int check_directories(const struct settings *settings)
-{
-	for (unsigned i = 0; i < settings->export_count; i++) {
-		const struct export_settings *export = &settings->exports[i];
-		struct stat status;
-		int error = stat(export->directory, &status) ? errno : 0;
-
-		if (error || !S_ISDIR(status.st_mode)) {
-			log_error("cannot export %s as /%s: %s", export->directory, export->name,
-			          error_text(error ? error : ENOTDIR));
-			return EXIT_FAILURE;
-		}
-	}
-	printf("The settings are good: %u export%s.\n", settings->export_count,
-	       settings->export_count == 1 ? "" : "s");
-	return usage_finish(EXIT_SUCCESS);
-}
-
 struct settings *settings_from_command_line(int argc, char **argv, struct arguments *arguments,
                                             int *exit_status)
 {
@@ -160,7 +146,7 @@ struct settings *settings_from_command_line(int argc, char **argv, struct argume
 		*exit_status = EXIT_FAILURE;
 		return NULL;
 	}
-	*exit_status = arguments->check ? check_directories(settings) : EXIT_SUCCESS;
+	*exit_status = arguments->check ? settings_check(settings) : EXIT_SUCCESS;
 	if (!arguments->check)
 		return settings;
 	settings_free(settings);

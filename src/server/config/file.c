@@ -108,6 +108,7 @@ const struct config_key settings_server_keys[] = {
 #define RULE_KEYS                                                                           \
 	{"key_file", store_later, 0, 0, 0, true},                                           \
 	{"clients", store_clients, DRAFT(rule), 0, 0, true},                               \
+	{"encrypt", config_store_switch, DRAFT(rule.encrypt), 0, 0, false},                 \
 	{"read_only", config_store_switch, DRAFT(rule.rights.read_only), 0, 0, false},      \
 	{"root_squash", config_store_switch, DRAFT(rule.rights.root_squash), 0, 0, false},  \
 	{"all_squash", config_store_switch, DRAFT(rule.rights.all_squash), 0, 0, false},    \
@@ -285,6 +286,7 @@ static int read_export(const struct config *config, const struct config_section 
 		result = add_section_rules(config, &draft.rule, &draft.export, failure);
 	if (!result)
 		result = add_access_rules(config, section, "", &draft.rule, &draft.export, failure);
+	draft.export.has_only_access_keys = !result && draft.export.rule_count;
 	if (!draft.export.rule_count)
 		settings_add_access_rule(&draft.export, &draft.rule, "", NULL, section->line);
 	free(draft.rule.clients);
@@ -310,9 +312,8 @@ static int check_export_exists(const struct config *config, const struct config_
 	}
 	if (!spelling.nearest)
 		return config_fail(config, entry->line, failure, "there is no [export] section");
-	return config_fail(config, entry->line, failure,
-	                   "there is no export '%.80s'; the nearest is '%.80s'", entry->value,
-	                   spelling.nearest);
+	return config_fail(config, entry->line, failure, "there is no export '%.80s'%s",
+	                   entry->value, spelling_hint(&spelling, "").text);
 }
 
 /* The section takes effect through the exports that it names. */

@@ -16,3 +16,11 @@ void settings_add_access_rule(struct export_settings *export, const struct acces
 /* Lays the command line's values for [server] over the settings. */
 int settings_override(struct settings *settings, const struct arguments *arguments,
                       struct failure *failure);
+/* `export` may be NULL, and `client` NULL for any. */
+bool export_admits(const struct export_settings *export, const char *fingerprint,
+                   const union address *client);
+
+/* check.c: what --check does once the settings are read. Returns the status to exit with. */
+int settings_check(const struct settings *settings);
+/* If [access] sections have taken it from the export. */
+void warn_of_default_key(const struct export_settings *export);

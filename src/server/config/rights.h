@@ -15,3 +15,5 @@ bool rights_equal(const struct rights *a, const struct rights *b);
 /* After squashing. */
 uint32_t rights_uid(const struct rights *rights, uint32_t uid);
 uint32_t rights_gid(const struct rights *rights, uint32_t gid);
+/* RIGHTS_* */
+uint8_t rights_flags(const struct rights *rights);

@@ -40,6 +40,9 @@ int settings_override(struct settings *settings, const struct arguments *argumen
 	for (size_t i = 0; !error && i < ARRAY_SIZE(given); i++)
 		if (given[i][1])
 			error = config_fill(&filler, given[i][0], given[i][1], failure);
+	for (unsigned i = 0; i < settings->export_count; i++)
+		for (unsigned j = 0; j < settings->exports[i].rule_count; j++)
+			settings->exports[i].rules[j].encrypt |= arguments->encrypt;
 	return error;
 }
 
@@ -76,6 +79,7 @@ static int read_keys(struct settings *settings, const struct config *config,
 			if (error)
 				return rule->line ? config_fail_at(config, rule->line, failure)
 				                  : error;
+			rule->fingerprint = key_fingerprint(&rule->key);
 		}
 	}
 	return 0;
@@ -168,6 +172,8 @@ int settings_load(const struct arguments *arguments, const struct settings *runn
 	}
 	if (running)
 		keep_fixed(settings, running);
+	for (unsigned i = 0; running && i < settings->export_count; i++)
+		warn_of_default_key(&settings->exports[i]);
 	*loaded = settings;
 	return 0;
 }
@@ -228,5 +234,25 @@ const struct access_rule *settings_find_access_rule(const struct export_settings
 		if (secret_equal(&rule->key, key, sizeof(*key)) && access_rule_admits(rule, client))
 			return rule;
 	}
+	return NULL;
+}
+
+bool export_admits(const struct export_settings *export, const char *fingerprint,
+                   const union address *client)
+{
+	for (unsigned i = 0; export && i < export->rule_count; i++)
+		if (!strcmp(export->rules[i].fingerprint.text, fingerprint) &&
+		    (!client || access_rule_admits(&export->rules[i], client)))
+			return true;
+	return false;
+}
+
+const struct export_settings *settings_find_export_for_key(const struct settings *settings,
+                                                           const char *fingerprint,
+                                                           const union address *client)
+{
+	for (unsigned i = 0; i < settings->export_count; i++)
+		if (export_admits(&settings->exports[i], fingerprint, client))
+			return &settings->exports[i];
 	return NULL;
 }

@@ -17,15 +17,18 @@ struct access_rule {
 	char *key_file;
 	unsigned line; /* where the config names it, or 0 */
 	struct key key;
+	struct fingerprint fingerprint;
 	struct subnet *clients; /* none admits every address */
 	unsigned client_count;
 	struct rights rights;
+	bool encrypt;
 };
 
 struct export_settings {
 	char *name;      /* one path component, or empty for the export that is "/" itself */
 	char *directory; /* absolute; it may not exist */
 	bool require_mountpoint, direct_io;
+	bool has_only_access_keys; /* [access] sections have taken the place of the default key */
 	struct access_rule *rules; /* from 1 to NET_KEYS_MAX; one key may be in several */
 	unsigned rule_count;
 };
@@ -35,7 +38,7 @@ struct arguments {
 	const char *config_file, *directory, *key_file, *state_dir, *queue_depth, *threads;
 	const char *listen[SETTINGS_LISTEN_MAX];
 	unsigned listen_count;
-	bool read_only, no_root_squash, check, verbose;
+	bool read_only, no_root_squash, encrypt, check, verbose;
 };
 
 struct settings {
@@ -80,3 +83,11 @@ bool access_rule_admits(const struct access_rule *rule, const union address *cli
 const struct access_rule *settings_find_access_rule(const struct export_settings *export,
                                                     const struct key *key,
                                                     const union address *client);
+/* The first export that admits this client with the key of this fingerprint, or NULL. */
+const struct export_settings *settings_find_export_for_key(const struct settings *settings,
+                                                           const char *fingerprint,
+                                                           const union address *client);
+/* Logs that these settings do not admit a client that is mounted now, and why. */
+void settings_warn_of_shutting_out(const struct settings *settings, const char *label,
+                                   const union address *client, const char *target,
+                                   const char *fingerprint);

@@ -13,6 +13,7 @@
 #define CAPS_OF_ANY_SERVER (CAP(IPC_LOCK) | CAP(NET_BIND_SERVICE) | CAP(DAC_READ_SEARCH))
 #define CAPS_OF_ROOT (CAP(CHOWN) | CAP(DAC_OVERRIDE) | CAP(FOWNER) | CAP(MKNOD))
 #define CAPS_TO_SWITCH (CAP(SETUID) | CAP(SETGID) | CAP(FSETID))
+#define CAPS_OF_ADMIN (CAP(SYS_ADMIN) | CAP(SETFCAP) | CAP(LINUX_IMMUTABLE))
 
 /* LeakSanitizer traces the process, which takes privilege once a thread has changed its ids. */
 #if defined __has_feature && !defined __SANITIZE_ADDRESS__
@@ -71,6 +72,9 @@ static int set_uid(uint32_t uid)
 {
 	if (uid == current_uid)
 		return 0;
+	/* Only leaving root ends credentials_override_modes(), which a new thread may inherit. */
+	if (current_uid == NO_ID)
+		setfsuid(0);
 	setfsuid(uid);
 	current_uid = (uint32_t)setfsuid(NO_ID);
 	return current_uid == uid ? 0 : -EPERM;
@@ -114,14 +118,14 @@ int credentials_init(bool keep_admin, struct failure *failure)
 		wanted |= CAPS_OF_ROOT;
 	}
 	if (switches)
-		wanted |= CAPS_TO_SWITCH | (keep_admin ? CAP(SYS_ADMIN) : 0);
+		wanted |= CAPS_TO_SWITCH | (keep_admin ? CAPS_OF_ADMIN : 0);
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 	for (unsigned long capability = 0; capability < 64; capability++)
 		if (!(wanted >> capability & 1))
 			prctl(PR_CAPBSET_DROP, capability, 0, 0, 0);
 	wanted &= get_capabilities().permitted;
 
-	int error = set_capabilities((struct capabilities){wanted, wanted & ~CAP(SYS_ADMIN)});
+	int error = set_capabilities((struct capabilities){wanted, wanted & ~CAPS_OF_ADMIN});
 
 	return error ? fail(failure, error, "cannot drop capabilities: %s", error_text(error)) : 0;
 }
@@ -153,12 +157,12 @@ int credentials_become(const struct caller *caller, const struct rights *rights)
 	               count);
 }
 
-int credentials_become_writer(uint32_t uid, uint32_t gid)
+int credentials_become_writer(uint32_t uid, uint32_t gid, bool keeps_set_id)
 {
 	if (!switches)
 		return 0;
 	REQUIRE(thread_may_block());
-	return set_ids(uid ? uid : NOBODY_ID, gid, (gid_t[1]){0}, 0);
+	return set_ids(uid || keeps_set_id ? uid : NOBODY_ID, gid, (gid_t[1]){0}, 0);
 }
 
 void credentials_become_server(void)
@@ -188,10 +192,23 @@ void credentials_use_admin(bool use)
 
 	struct capabilities set = get_capabilities();
 
-	if (!(set.permitted & CAP(SYS_ADMIN)))
+	if (!(set.permitted & CAPS_OF_ADMIN))
 		return;
-	set.effective = use ? set.effective | CAP(SYS_ADMIN) : set.effective & ~CAP(SYS_ADMIN);
+	set.effective =
+		(set.effective & ~CAPS_OF_ADMIN) | (use ? set.permitted & CAPS_OF_ADMIN : 0);
 	REQUIRE(set_capabilities(set) == 0 || use);
+}
+
+void credentials_override_modes(void)
+{
+	if (!switches)
+		return;
+
+	struct capabilities set = get_capabilities();
+
+	set.effective |= set.permitted & CAP(DAC_OVERRIDE);
+	set_capabilities(set);
+	current_uid = NO_ID;
 }
 
 int credentials_call_as(uint32_t uid, uint32_t gid, int (*function)(void *), void *context)

@@ -19,14 +19,17 @@ bool credentials_in_group(const struct caller *caller, const struct rights *righ
 
 /* The rest are for workers, and cost nothing when they change nothing. */
 int credentials_become(const struct caller *caller, const struct rights *rights);
-/* For writing data: never root, so that set-id bits clear and reserved blocks stay reserved. */
-int credentials_become_writer(uint32_t uid, uint32_t gid);
+/* For writing data. Only with `keeps_set_id` may that be as root, so that set-id bits clear and
+ * reserved blocks stay reserved. */
+int credentials_become_writer(uint32_t uid, uint32_t gid, bool keeps_set_id);
+/* Has no mode stand in the thread's way, until it next becomes anyone. */
+void credentials_override_modes(void);
 /* Harmless on a loop. */
 void credentials_become_server(void);
 /* The same for one step. Give what the first returns to the second. */
 uint32_t credentials_suspend(void);
 void credentials_resume(uint32_t uid);
-/* Turns CAP_SYS_ADMIN on or off for this thread, if the server has kept it. */
+/* Turns on or off what it takes to change privileged attributes, if the server has kept that. */
 void credentials_use_admin(bool use);
 /* Calls `function` with these as the effective ids, which is what reading their quotas takes, and
  * leaves the thread as the server. */

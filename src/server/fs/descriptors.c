@@ -14,7 +14,7 @@ void descriptors_init(struct descriptors *descriptors, unsigned limit)
 
 void descriptors_fini(struct descriptors *descriptors)
 {
-	descriptors_expire(descriptors, UINT64_MAX, UINT64_MAX);
+	descriptors_expire_all(descriptors, UINT64_MAX);
 	hash_fini(&descriptors->table);
 	pthread_mutex_destroy(&descriptors->mutex);
 }
@@ -115,33 +115,64 @@ void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, 
 	descriptor_put(found);
 }
 
-void descriptors_expire(struct descriptors *descriptors, uint64_t directories_ns, uint64_t files_ns)
+void descriptors_expire(struct descriptors *descriptors, enum descriptor_kind kind,
+                        uint64_t since_ns)
 {
 	struct list expired;
 
 	list_init(&expired);
 	pthread_mutex_lock(&descriptors->mutex);
-	for (size_t kind = 0; kind < ARRAY_SIZE(descriptors->by_age); kind++) {
-		list_for_each(descriptor, &descriptors->by_age[kind], struct descriptor, age_link) {
-			if (descriptor->used_ns >=
-			    (kind == DESCRIPTOR_FOUND ? files_ns : directories_ns))
-				break;
-			unlist(descriptors, descriptor);
-			list_append(&expired, &descriptor->age_link);
-		}
+	list_for_each(descriptor, &descriptors->by_age[kind], struct descriptor, age_link) {
+		if (descriptor->used_ns >= since_ns)
+			break;
+		unlist(descriptors, descriptor);
+		list_append(&expired, &descriptor->age_link);
 	}
 	pthread_mutex_unlock(&descriptors->mutex);
 	list_for_each(descriptor, &expired, struct descriptor, age_link)
 		descriptor_put(descriptor);
 }
 
-unsigned descriptors_cached(struct descriptors *descriptors)
+void descriptors_expire_all(struct descriptors *descriptors, uint64_t since_ns)
 {
+	for (enum descriptor_kind kind = 0; kind < DESCRIPTOR_OPEN; kind++)
+		descriptors_expire(descriptors, kind, since_ns);
+}
+
+uint64_t descriptors_last_removal_ns(struct descriptors *descriptors)
+{
+	struct list *removed = &descriptors->by_age[DESCRIPTOR_REMOVED];
+
 	pthread_mutex_lock(&descriptors->mutex);
 
-	unsigned count =
-		descriptors->counts[DESCRIPTOR_DIRECTORY] + descriptors->counts[DESCRIPTOR_FOUND];
+	uint64_t added_ns =
+		list_is_empty(removed)
+			? 0
+			: container_of(removed->previous, struct descriptor, age_link)->used_ns;
 
+	pthread_mutex_unlock(&descriptors->mutex);
+	return added_ns;
+}
+
+bool descriptors_is_running(struct descriptors *descriptors, struct inode_id id, uint64_t session)
+{
+	bool is_running = false;
+
+	pthread_mutex_lock(&descriptors->mutex);
+	hash_for_each(descriptor, &descriptors->table, inode_id_hash(id), struct descriptor, link)
+		is_running |= descriptor->runner && descriptor->runner != session &&
+		              inode_id_equal(descriptor->id, id);
+	pthread_mutex_unlock(&descriptors->mutex);
+	return is_running;
+}
+
+unsigned descriptors_cached(struct descriptors *descriptors)
+{
+	unsigned count = 0;
+
+	pthread_mutex_lock(&descriptors->mutex);
+	for (enum descriptor_kind kind = 0; kind < DESCRIPTOR_OPEN; kind++)
+		count += descriptors->counts[kind];
 	pthread_mutex_unlock(&descriptors->mutex);
 	return count;
 }

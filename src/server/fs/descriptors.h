@@ -12,6 +12,8 @@ enum descriptor_kind {
 	/* A file that was just looked up. It stays openable for a moment even if it is replaced, so
 	 * that the open which follows a lookup cannot lose a race. */
 	DESCRIPTOR_FOUND,
+	/* A large file that has just lost its name, which its remover may yet ask us to hold. */
+	DESCRIPTOR_REMOVED,
 	/* An open file's. It stays until it is withdrawn. */
 	DESCRIPTOR_OPEN,
 };
@@ -24,6 +26,7 @@ struct descriptor {
 	struct volume volume;
 	atomic_uint depth; /* a directory's, from ancestry_check() */
 	uint64_t finder; /* the serial number of the session that looked it up, or 0 for several */
+	uint64_t runner; /* that of the session which has it open to run it, or 0 */
 
 	atomic_uint references;
 	bool listed;
@@ -39,7 +42,7 @@ struct descriptors {
 	unsigned counts[DESCRIPTOR_OPEN], limit;
 };
 
-/* `limit` is for each of the first two kinds. Past it, the oldest goes. */
+/* `limit` is for each kind but the last. Past it, the oldest goes. */
 void descriptors_init(struct descriptors *descriptors, unsigned limit);
 void descriptors_fini(struct descriptors *descriptors);
 
@@ -53,7 +56,12 @@ void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *de
 /* Lets go of a file that was looked up, unless someone besides `finder` may be about to open it. */
 void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, struct inode_id id,
                               uint64_t finder);
-/* Lets go of what has not been used since these times, and is not open. */
-void descriptors_expire(struct descriptors *descriptors, uint64_t directories_ns,
-                        uint64_t files_ns);
+/* Lets go of those of a kind, other than open ones, that have not been used since then. */
+void descriptors_expire(struct descriptors *descriptors, enum descriptor_kind kind,
+                        uint64_t since_ns);
+void descriptors_expire_all(struct descriptors *descriptors, uint64_t since_ns);
+/* When the newest DESCRIPTOR_REMOVED was added, or 0. */
+uint64_t descriptors_last_removal_ns(struct descriptors *descriptors);
+/* Whether any session but this one runs the file, through whichever export. */
+bool descriptors_is_running(struct descriptors *descriptors, struct inode_id id, uint64_t session);
 unsigned descriptors_cached(struct descriptors *descriptors);

@@ -1,6 +1,7 @@
 #include "server/fs/export.h"
 
 #include <stdlib.h>
+#include <sys/statvfs.h>
 
 #include "server/fs/fd.h"
 
@@ -41,6 +42,8 @@ int export_open(const struct export_settings *settings, const struct key *secret
 	export->references = 1;
 	export->serial = ++last_serial;
 	export->name = xstrdup(settings->name);
+	export->path = xasprintf("/%s", settings->name);
+	export->directory = xstrdup(settings->directory);
 	export->descriptors = descriptors;
 	export->name_cache = name_cache;
 
@@ -82,6 +85,8 @@ void export_put(struct export *export)
 		ancestry_fini(&export->ancestry);
 		fd_close(export->fd);
 		free(export->name);
+		free(export->path);
+		free(export->directory);
 		free(export);
 	}
 }
@@ -100,4 +105,27 @@ int export_open_by_handle(const struct export *export, const struct handle *hand
 	kernel.head.handle_bytes = handle->kernel_length;
 	memcpy(kernel.head.f_handle, handle->kernel_bytes, handle->kernel_length);
 	return checked(open_by_handle_at(export->fd, &kernel.head, O_PATH | O_CLOEXEC));
+}
+
+static void measure(struct work *work)
+{
+	struct export *export = container_of(work, struct export, measure);
+	struct statvfs space;
+
+	if (!fstatvfs(export->fd, &space)) {
+		export->size_bytes = (uint64_t)space.f_blocks * space.f_frsize;
+		export->available_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+		export->files = space.f_files;
+		export->available_files = space.f_favail;
+	}
+	export->is_measuring = false;
+	export_put(export);
+}
+
+void export_measure(struct export *export, struct workers *workers)
+{
+	if (atomic_exchange(&export->is_measuring, true))
+		return;
+	export_get(export)->measure = (struct work){.run = measure};
+	workers_submit(workers, &export->measure);
 }

@@ -197,6 +197,31 @@ int object_find_anywhere(struct export *export, const struct handle *handle, str
 	                                         : object_find(export, handle, object);
 }
 
+int object_parent(struct export *export, const struct object *directory, struct object *parent)
+{
+	int fd = checked(openat(directory->fd, "..", PATH_ONLY));
+
+	if (fd < 0)
+		return fd;
+	parent->fd = fd;
+	parent->owns_fd = true;
+	parent->depth = 0;
+
+	int error = stat_fd(fd, &parent->stat);
+
+	if (error)
+		return error;
+	/* Any other volume's id depends on the way to it. */
+	parent->volume = volume_holds(&directory->volume, &parent->stat) ? directory->volume
+	                                                                 : export->volume;
+	if (!volume_holds(&parent->volume, &parent->stat))
+		return -ESTALE;
+	error = volume_identify(&parent->volume, fd, "", &parent->stat, &parent->handle);
+	return error || inode_id_equal(parent->handle.id, export->root.id)
+	               ? error
+	               : confine(export, parent);
+}
+
 void object_remember(struct export *export, const struct object *directory, const char *name,
                      const struct object *object)
 {
@@ -205,16 +230,15 @@ void object_remember(struct export *export, const struct object *directory, cons
 		               &directory->handle, name);
 }
 
-void object_keep(struct export *export, struct object *object, uint64_t finder)
+static void keep(struct export *export, struct object *object, enum descriptor_kind kind,
+                 uint64_t finder)
 {
-	mode_t type = object->handle.type;
-
-	if (!object->owns_fd || !(S_ISDIR(type) || S_ISREG(type)))
+	if (!object->owns_fd)
 		return;
 
 	struct descriptor model = {
 		.fd = object->fd,
-		.kind = S_ISDIR(type) ? DESCRIPTOR_DIRECTORY : DESCRIPTOR_FOUND,
+		.kind = kind,
 		.export = export->serial,
 		.id = object->handle.id,
 		.volume = object->volume,
@@ -224,4 +248,17 @@ void object_keep(struct export *export, struct object *object, uint64_t finder)
 
 	object->descriptor = descriptors_add(export->descriptors, &model);
 	object->owns_fd = false;
+}
+
+void object_keep(struct export *export, struct object *object, uint64_t finder)
+{
+	if (S_ISDIR(object->handle.type))
+		keep(export, object, DESCRIPTOR_DIRECTORY, finder);
+	else if (S_ISREG(object->handle.type))
+		keep(export, object, DESCRIPTOR_FOUND, finder);
+}
+
+void object_keep_removed(struct export *export, struct object *file)
+{
+	keep(export, file, DESCRIPTOR_REMOVED, 0);
 }

@@ -40,6 +40,9 @@ int object_child(const struct object *directory, const char *name, struct object
 /* The same, given a descriptor for it, which it takes over. */
 int object_adopt(const struct object *directory, const char *name, int fd, struct object *child);
 
+/* On a worker that acts as the server. -ESTALE if it is outside the export. */
+int object_parent(struct export *export, const struct object *directory, struct object *parent);
+
 /* A cheaper object_child() for a listed regular file, good only for being described. It may fail,
  * here or in object_stat(), where object_child() would not. */
 int object_child_by_name(const struct object *directory, const char *name, uint64_t listed_ino,
@@ -52,3 +55,5 @@ void object_remember(struct export *export, const struct object *directory, cons
                      const struct object *object);
 /* Keeps a directory's or a regular file's descriptor for a moment. */
 void object_keep(struct export *export, struct object *object, uint64_t finder);
+/* The same for a large file that is about to be removed, until anyone asks about room. */
+void object_keep_removed(struct export *export, struct object *file);

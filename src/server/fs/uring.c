@@ -70,7 +70,7 @@ static void register_writer(struct work *work)
 {
 	struct uring *uring = container_of(work, struct registration, work)->uring;
 
-	uring->writer = credentials_become_writer(NOBODY_ID, NOBODY_ID);
+	uring->writer = credentials_become_writer(NOBODY_ID, NOBODY_ID, false);
 	if (!uring->writer)
 		uring->writer = io_uring_register_personality(&uring->kernel);
 }

@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include "server/fs/inspect.h"
+#include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
+
+#define HOLD_WITHIN_NS (200 * NS_PER_MS)
 
 /* After a restart, only reclaiming the file can bring back an object that has lost its name. */
 static int find_node(struct server_op *op, enum grant_limit *limit)
@@ -72,7 +75,7 @@ static int change_owner(int fd, uid_t uid, gid_t gid)
 	return checked(fchownat(fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
 }
 
-static int clear_set_id_bits(struct server_op *op)
+int drop_privileges_of_file(struct server_op *op)
 {
 	int fd = op->node.fd;
 	int error = change_owner(fd, NO_ID, NO_ID);
@@ -95,8 +98,17 @@ static int change_size(struct server_op *op, off_t size)
 	if (has_writable_file(op))
 		return checked(ftruncate(op->file->fd, size));
 
-	int fd = fd_reopen(op->node.fd, O_WRONLY);
-	int error = fd < 0 ? fd : checked(ftruncate(fd, size));
+	/* Opening may borrow the mode. */
+	access_end_mode_change();
+
+	int fd = reopen_as_caller(op, &op->node, O_WRONLY);
+
+	access_begin_mode_change();
+
+	int error = fd < 0 ? fd : check_not_running(op, &op->node);
+
+	if (!error)
+		error = checked(ftruncate(fd, size));
 
 	fd_close(fd);
 	return error;
@@ -119,7 +131,7 @@ static int apply(struct server_op *op, const struct change *change)
 	int error = 0;
 
 	if (!bits)
-		return clear_set_id_bits(op);
+		return drop_privileges_of_file(op);
 	if (((bits & CHANGE_UID) && change->uid == NO_ID) ||
 	    ((bits & CHANGE_GID) && change->gid == NO_ID))
 		return -EINVAL;
@@ -175,10 +187,23 @@ int serve_readlink(struct server_op *op)
 	return (uint32_t)length < MIN(op->room_size, SYMLINK_TARGET_MAX + 1) ? 0 : -ENAMETOOLONG;
 }
 
+/* Their room should show, but their removers get the time to have them held. */
+static void free_removed_files(struct descriptors *descriptors)
+{
+	uint64_t now_ns = monotonic_ns(),
+		 due_ns = descriptors_last_removal_ns(descriptors) + HOLD_WITHIN_NS;
+
+	if (due_ns > now_ns)
+		usleep((useconds_t)((due_ns - now_ns) / NS_PER_US));
+	descriptors_expire(descriptors, DESCRIPTOR_REMOVED, now_ns);
+}
+
 int serve_statfs(struct server_op *op)
 {
 	struct statfs system;
 	int error = find_object(op, op->request.node, &op->node);
+
+	free_removed_files(op->session->export->descriptors);
 
 	if (error || (error = checked(fstatfs(op->node.fd, &system))))
 		return error;
@@ -191,5 +216,45 @@ int serve_statfs(struct server_op *op)
 		.block_size = (uint32_t)(system.f_frsize ? system.f_frsize : system.f_bsize),
 		.name_max = MIN((uint32_t)system.f_namelen, FILE_NAME_MAX),
 	};
+	return 0;
+}
+
+int serve_access(struct server_op *op)
+{
+	int mode = (int)op->request.flags & (R_OK | W_OK | X_OK);
+	int error = find_object(op, op->request.node, &op->node);
+
+	if (error || (error = act_as_caller(op)))
+		return error;
+	if ((mode & W_OK) && op->rights.read_only)
+		return -EROFS;
+	return checked(faccessat(op->node.fd, "", mode, AT_EMPTY_PATH | AT_EACCESS));
+}
+
+/* A server that acts as itself is charged for everything. */
+int serve_quota(struct server_op *op)
+{
+	const struct caller *caller = &op->request.caller;
+	struct writer writer = writer_of(op->room, op->room_size);
+	bool switches = credentials_switches();
+	uint32_t uid = switches ? rights_uid(&op->rights, caller->uid) : geteuid();
+	uint32_t gid = switches ? rights_gid(&op->rights, caller->gid) : getegid();
+	uint32_t count = switches && !op->rights.all_squash ? caller->group_count : 0;
+	struct quota quota;
+	int error = find_object(op, op->request.node, &op->node);
+
+	if (error)
+		return error;
+	if (!space_get_quota(op->node.fd, uid, gid, false, &quota))
+		quota_write(&writer, &quota);
+	for (uint32_t i = 0; i <= count; i++) {
+		uint32_t group = i ? rights_gid(&op->rights, caller_group(caller, i - 1)) : gid;
+
+		if ((!i || group != gid) &&
+		    !space_get_quota(op->node.fd, uid, group, true, &quota) &&
+		    (quota.bytes.soft || quota.bytes.hard || quota.files.soft || quota.files.hard))
+			quota_write(&writer, &quota);
+	}
+	op->reply.data.length = (uint32_t)writer.length;
 	return 0;
 }

@@ -77,14 +77,35 @@ bool caller_is_root(const struct server_op *op)
 	return rights_uid(&op->rights, op->request.caller.uid) == 0;
 }
 
-int act_as_caller(struct server_op *op)
-{
-	return credentials_become(&op->request.caller, &op->rights);
-}
-
-static bool caller_owns(const struct server_op *op, const struct object *object)
+bool caller_owns(const struct server_op *op, const struct object *object)
 {
 	return rights_uid(&op->rights, op->request.caller.uid) == object->stat.stx_uid;
+}
+
+static bool owner_may_override(const struct server_op *op, struct object *object)
+{
+	return (op->request.hints & HINT_OWNER) && !op->rights.read_only && !object_stat(object) &&
+	       (!credentials_switches() || caller_owns(op, object));
+}
+
+static int become_caller(struct server_op *op, bool overrides)
+{
+	int error = credentials_become(&op->request.caller, &op->rights);
+
+	if (!error && overrides)
+		credentials_override_modes();
+	return error;
+}
+
+int act_as_caller(struct server_op *op)
+{
+	struct object *objects[] = {&op->node, &op->child, &op->child2, &op->node2};
+	bool has_place = op_table[op->request.op].request_fields & HAS_PLACE;
+	bool overrides = op->request.hints & HINT_OWNER;
+
+	for (size_t i = 0; overrides && i < ARRAY_SIZE(objects) - has_place; i++)
+		overrides = objects[i]->fd < 0 || owner_may_override(op, objects[i]);
+	return become_caller(op, overrides);
 }
 
 int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_bits)
@@ -93,7 +114,7 @@ int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_b
 	mode_t bits = owner_bits;
 
 	if (thread_may_block())
-		return act_as_caller(op);
+		return become_caller(op, owner_may_override(op, object));
 	if (!credentials_switches() || caller_is_root(op))
 		return 0;
 	if (object_stat(object))
@@ -110,11 +131,41 @@ int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_b
 	return (stat->stx_mode & bits) == bits ? 0 : WOULD_BLOCK;
 }
 
-int act_as_writer(const struct open_file *file)
+int reopen_as_caller(const struct server_op *op, struct object *object, int flags)
+{
+	int fd = fd_reopen(object->fd, flags);
+
+	/* A server that acts as itself has no capability to override a mode with. */
+	if (fd == -EACCES && thread_may_block() && !credentials_switches() &&
+	    owner_may_override(op, object))
+		return access_reopen(object->fd, flags);
+	return fd;
+}
+
+int act_as_writer(const struct server_op *op, const struct open_file *file)
 {
 	if (!(file->access.flags & OPEN_WRITE))
 		return -EBADF;
-	return credentials_become_writer(file->access.uid, file->access.gid);
+	return credentials_become_writer(file->access.uid, file->access.gid,
+	                                 (op->request.hints & HINT_KEEP_SET_ID) &&
+	                                         !rights_uid(&op->rights, 0));
+}
+
+void spare_access_time(const struct server_op *op, uint32_t uid, int fd)
+{
+	struct statx stat;
+
+	if ((op->request.flags & NO_ATIME) && fd >= 0 &&
+	    (!uid || !credentials_switches() || (!stat_fd(fd, &stat) && stat.stx_uid == uid)))
+		fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NOATIME);
+}
+
+int check_not_running(const struct server_op *op, const struct object *file)
+{
+	return descriptors_is_running(op->session->export->descriptors, file->handle.id,
+	                              op->session->serial)
+	               ? -ETXTBSY
+	               : 0;
 }
 
 mode_t creation_mode(const struct server_op *op, const struct object *directory)
@@ -131,6 +182,16 @@ mode_t creation_mode(const struct server_op *op, const struct object *directory)
 static struct timespec time_of(struct statx_timestamp time)
 {
 	return (struct timespec){time.tv_sec, MIN(time.tv_nsec, NS_PER_S - 1)};
+}
+
+static uint64_t birth_ns(const struct server_op *op, const struct statx *stat)
+{
+	struct timespec time = time_of(stat->stx_btime);
+
+	if (!(op->session->features & FEATURE_BIRTH_TIME) || !(stat->stx_mask & STATX_BTIME) ||
+	    time.tv_sec < 0)
+		return 0;
+	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
 
 static uint32_t grant_ms(enum grant_limit limit)
@@ -203,6 +264,7 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 		.atime = time_of(stat->stx_atime),
 		.mtime = time_of(stat->stx_mtime),
 		.ctime = time_of(stat->stx_ctime),
+		.birth_ns = birth_ns(op, stat),
 		.mode = stat->stx_mode,
 		.nlink = stat->stx_nlink,
 		.uid = stat->stx_uid,
@@ -251,6 +313,7 @@ void notify_change(struct server_op *op, struct inode_id id, enum notice_kind ki
 
 void let_go_of_removed_files(struct server_op *op)
 {
-	descriptors_expire(op->session->export->descriptors, 0, UINT64_MAX);
+	descriptors_expire(op->session->export->descriptors, DESCRIPTOR_FOUND, UINT64_MAX);
+	descriptors_expire(op->session->export->descriptors, DESCRIPTOR_REMOVED, UINT64_MAX);
 	fds_flush();
 }

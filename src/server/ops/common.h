@@ -17,13 +17,20 @@ int watch_object(struct server_op *op, const struct object *object, enum grant_l
 
 /* After squashing. */
 bool caller_is_root(const struct server_op *op);
-/* On a worker. */
+bool caller_owns(const struct server_op *op, const struct object *object);
+/* On a worker. Call it again after finding another object whose mode matters. */
 int act_as_caller(struct server_op *op);
 /* The same, but a loop may go on too, if the mode alone gives the caller what these bits give the
  * owner. */
 int act_as_caller_on(struct server_op *op, struct object *object, mode_t owner_bits);
+/* After that. Returns a descriptor. */
+int reopen_as_caller(const struct server_op *op, struct object *object, int flags);
 /* On a worker: for changing the data of a file that is open. */
-int act_as_writer(const struct open_file *file);
+int act_as_writer(const struct server_op *op, const struct open_file *file);
+/* Heeds NO_ATIME for a descriptor that `uid`, after squashing, has opened. -1 is allowed. */
+void spare_access_time(const struct server_op *op, uint32_t uid, int fd);
+/* -ETXTBSY if another client runs the file. A client's own kernel guards what it runs. */
+int check_not_running(const struct server_op *op, const struct object *file);
 /* The mode to create with: the server's umask is 0, and a default ACL overrides the caller's. */
 mode_t creation_mode(const struct server_op *op, const struct object *directory);
 

@@ -87,8 +87,7 @@ static bool worker_may_do_better(int result)
 static int finish_read(struct server_op *op)
 {
 	op->reply.data.length = op->moved;
-	counter_add(&op->session->read_bytes, op->moved);
-	counter_add(&op->io_thread->read_bytes, op->moved);
+	op->cost.read_bytes = op->moved;
 	return 0;
 }
 
@@ -184,8 +183,7 @@ static int finish_write(struct server_op *op, uint64_t end, int error)
 		return error;
 	op->reply.offset = op->request.offset;
 	op->reply.length = op->moved;
-	counter_add(&op->session->written_bytes, op->moved);
-	counter_add(&op->io_thread->written_bytes, op->moved);
+	op->cost.written_bytes = op->moved;
 	return push_to_cluster(op->file);
 }
 
@@ -235,13 +233,14 @@ int serve_write(struct server_op *op)
 	if (!appends && !fits_in_file(request->offset, request->data.length))
 		return -EFBIG;
 	if (!thread_may_block())
-		return !appends && goes_direct(op) && is_local(op->file) && !write_is_early(op)
+		return !appends && !(request->hints & HINT_KEEP_SET_ID) && goes_direct(op) &&
+		                       is_local(op->file) && !write_is_early(op)
 		               ? start_transfer(op, URING_WRITE, uring_has_written)
 		               : WOULD_BLOCK;
 	if (write_is_early(op))
 		return -STATUS_EARLY;
 
-	int error = act_as_writer(op->file);
+	int error = act_as_writer(op, op->file);
 
 	for (struct iovec part; !error && (part = remaining(op)).iov_len;) {
 		int wrote = write_part(op, part);
@@ -303,7 +302,7 @@ int serve_write_batch(struct server_op *op)
 	if (write_is_early(op))
 		return -STATUS_EARLY;
 
-	int error = act_as_writer(op->file);
+	int error = act_as_writer(op, op->file);
 
 	if (error)
 		return error;
@@ -359,7 +358,7 @@ int serve_fsync(struct server_op *op)
 int serve_fallocate(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
-	int error = act_as_writer(op->file);
+	int error = act_as_writer(op, op->file);
 
 	if (error)
 		return error;
@@ -390,7 +389,7 @@ int serve_copy(struct server_op *op)
 	if (!op->file2)
 		return request->file2 ? -STATUS_NOT_OPEN : -EBADF;
 
-	int copied = act_as_writer(op->file2);
+	int copied = act_as_writer(op, op->file2);
 
 	if (copied)
 		return copied;

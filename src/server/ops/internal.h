@@ -6,6 +6,7 @@
 /* session.c */
 int serve_attach(struct server_op *op);
 int serve_notices(struct server_op *op);
+int serve_exports(struct server_op *op);
 
 /* names.c */
 int serve_lookup(struct server_op *op);
@@ -25,6 +26,17 @@ int serve_getattr(struct server_op *op);
 int serve_setattr(struct server_op *op);
 int serve_readlink(struct server_op *op);
 int serve_statfs(struct server_op *op);
+int serve_access(struct server_op *op);
+int serve_quota(struct server_op *op);
+/* Does to op->node's set-id bits and capabilities what a write would, if the caller may write. */
+int drop_privileges_of_file(struct server_op *op);
+
+/* flags.c */
+int serve_getflags(struct server_op *op);
+int serve_setflags(struct server_op *op);
+
+/* locate.c */
+int serve_locate(struct server_op *op);
 
 /* xattr.c */
 int serve_getxattr(struct server_op *op);
@@ -35,6 +47,7 @@ int serve_removexattr(struct server_op *op);
 /* open.c */
 int serve_open(struct server_op *op);
 int serve_create(struct server_op *op);
+int serve_hold(struct server_op *op);
 int serve_reclaim(struct server_op *op);
 int serve_release(struct server_op *op);
 

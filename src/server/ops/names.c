@@ -145,16 +145,23 @@ static bool leads_on(const struct object *object)
 	                           object->stat.stx_nlink > 1);
 }
 
-/* A client that has it open with no request gets a moment to make one, when it hears of this. */
-static bool keep_if_open(struct server_op *op, struct object *doomed)
+/* A client that has it open with no request gets a moment to make one, when it hears of this. So
+ * does the remover, whose kernel may still use it. */
+static bool keep_if_used(struct server_op *op, struct object *doomed)
 {
+	if (doomed->fd < 0 || !S_ISREG(doomed->handle.type) || !doomed->volume.local)
+		return false;
+
 	bool may_be_open =
-		doomed->fd >= 0 && S_ISREG(doomed->handle.type) && doomed->volume.local &&
 		interest_exists(&op->sessions->interests, doomed->handle.id, INTEREST_OPENS);
 
-	if (may_be_open)
+	if (!may_be_open && !(op->session->features & FEATURE_SYSTEM_TOOLS))
+		return false;
+	if (may_be_open || doomed->stat.stx_blocks <= SMALL_FILE_BLOCKS)
 		object_keep(op->session->export, doomed, 0);
-	return may_be_open;
+	else
+		object_keep_removed(op->session->export, doomed);
+	return true;
 }
 
 /* Holding a doomed file open would hold its space, and on NFS and some FUSE file systems would
@@ -183,7 +190,7 @@ static int remove_name(struct server_op *op, int flags)
 
 	bool is_known = doomed->fd >= 0, moves_paths = leads_on(doomed);
 
-	if (!keep_if_open(op, doomed))
+	if (!keep_if_used(op, doomed))
 		let_go_of(op, doomed);
 	object_put(doomed);
 	if (unlinkat(op->node.fd, op->request.name.at, flags))
@@ -221,7 +228,14 @@ int serve_rename(struct server_op *op)
 		return -EPERM;
 	note_child(from, request->name, moved);
 	note_child(to, request->name2, displaced);
-	keep_if_open(op, displaced);
+	if (moved->fd < 0 && (request->hints & HINT_OWNER))
+		return -ENOENT;
+	keep_if_used(op, displaced);
+	/* A directory's own mode has a say in whether it gets another parent. */
+	if (((moved->fd >= 0 && S_ISDIR(moved->handle.type)) ||
+	     (request->flags & RENAME_EXCHANGE)) &&
+	    (error = act_as_caller(op)))
+		return error;
 	if (renameat2(from->fd, request->name.at, to->fd, request->name2.at, request->flags))
 		return -errno;
 	notify_name(op, from, request->name, leads_on(moved));

@@ -58,6 +58,14 @@ static const struct handler {
 	[OP_TEST_LOCK]   = {serve_test_lock,   NEEDS_FILE},
 	[OP_WRITE_BATCH] = {serve_write_batch, NEEDS_FILE | IN_ORDER},
 	[OP_READ_FILE]   = {serve_read_file,   TRY_ON_LOOP | SLOW},
+	[OP_TMPFILE]     = {serve_create,      0},
+	[OP_HOLD]        = {serve_hold,        0},
+	[OP_GETFLAGS]    = {serve_getflags,    0},
+	[OP_SETFLAGS]    = {serve_setflags,    0},
+	[OP_LOCATE]      = {serve_locate,      0},
+	[OP_ACCESS]      = {serve_access,      0},
+	[OP_QUOTA]       = {serve_quota,       0},
+	[OP_EXPORTS]     = {serve_exports,     TRY_ON_LOOP},
 };
 /* clang-format on */
 
@@ -70,15 +78,39 @@ static uint32_t status_of(int result)
 	return status == KERNEL_ENOTSUPP ? EOPNOTSUPP : EIO;
 }
 
+/* Adds the time since the last call to one of the cost's two. */
+static void charge(struct server_op *op, uint64_t *time_ns)
+{
+	uint64_t now_ns = monotonic_ns();
+
+	*time_ns += now_ns - MIN(op->charged_ns, now_ns);
+	op->charged_ns = now_ns;
+}
+
 static void count(struct server_op *op)
 {
 	struct op_counters *counters = &op->io_thread->ops[op->request.op];
+	struct cost *cost = &op->cost;
 
 	counter_add(&counters->count, 1);
 	if (op->reply.status)
 		counter_add(&counters->errors, 1);
-	if (op->request.op != OP_NOTICES)
-		histogram_add(&counters->latency, monotonic_ns() - op->began_ns);
+	if (op->request.op == OP_NOTICES)
+		return;
+	charge(op, &cost->storage_ns);
+	histogram_add(&counters->latency, op->charged_ns - op->began_ns);
+	cost->failed = op->reply.status;
+	if (cost->read_bytes)
+		counter_add(&op->io_thread->read_bytes, cost->read_bytes);
+	if (cost->written_bytes)
+		counter_add(&op->io_thread->written_bytes, cost->written_bytes);
+	usage_add(&op->session->usage, cost);
+	usage_add(&op->session->account->usage, cost);
+	op->session->usage.running--;
+	if (op->user) {
+		usage_add(op->user, cost);
+		op->user->running--;
+	}
 }
 
 static void reply(struct server_op *op, int result)
@@ -113,6 +145,8 @@ static int run(struct server_op *op)
 
 	for (size_t i = 0; i < ARRAY_SIZE(objects); i++)
 		object_put(objects[i]);
+	if (op->request.hints & HINT_OWNER)
+		credentials_become_server();
 	return result;
 }
 
@@ -120,6 +154,7 @@ static void run_on_worker(struct work *work)
 {
 	struct server_op *op = container_of(work, struct server_op, work);
 
+	charge(op, &op->cost.queue_ns);
 	op->result = run(op);
 	/* Not after bytes were taken: the failure to store them is reported only once. */
 	if ((op->result == -ENOSPC || op->result == -EDQUOT) && op->request.op != OP_FSYNC &&
@@ -132,12 +167,14 @@ static void run_on_worker(struct work *work)
 		open_file_put(op->file);
 		op->file = NULL;
 	}
+	charge(op, &op->cost.storage_ns);
 }
 
 static void return_to_loop(struct post *post)
 {
 	struct server_op *op = container_of(post, struct server_op, work.done);
 
+	charge(op, &op->cost.queue_ns);
 	op_continue(op, op->result == -STATUS_EARLY ? write_await_earlier(op) : op->result);
 }
 
@@ -158,8 +195,10 @@ static void hand_to_worker(struct server_op *op)
 		.loop = op->io_thread->loop,
 		.done.run = return_to_loop,
 		.strand = flags & IN_ORDER ? &op->file->strand : NULL,
+		.queue = &op->session->work_queue,
 		.slow = (flags & SLOW) || !volume->local,
 	};
+	charge(op, &op->cost.storage_ns);
 	counter_add(&op->io_thread->ops[request->op].handed_off, 1);
 	if (!op->work.slow)
 		loop_expect_work(op->io_thread->loop);
@@ -213,8 +252,18 @@ static int admit(struct server_op *op)
 		op->file = files_get(&op->session->files, request->file);
 	if (request->file2)
 		op->file2 = files_get(&op->session->files, request->file2);
+	if (op->file && op->file->access.flags)
+		op->user = ledger_user(&op->sessions->ledger, op->file->access.uid);
+	else if (op_table[request->op].request_fields & HAS_CALLER)
+		op->user = ledger_user(&op->sessions->ledger,
+		                       rights_uid(&op->rights, request->caller.uid));
+	if (op->user)
+		op->user->running++;
 	if ((handlers[request->op].flags & NEEDS_FILE) && !op->file)
 		return request->file ? -STATUS_NOT_OPEN : -EBADF;
+	if (op->file && !op->file->access.flags && request->op != OP_RELEASE &&
+	    request->op != OP_HOLD)
+		return -EBADF;
 	if (request->hints & HINT_CHECK_PATH)
 		op->reply.last_notice = notice_queue_unheard_move(&op->session->subscriber.queue,
 		                                                  request->last_notice);
@@ -236,9 +285,15 @@ void op_serve(struct io_thread *io_thread, struct service_call *net)
 	op->room_size = INLINE_DATA_MAX;
 	op->file = op->file2 = NULL;
 	op->moved = 0;
+	op->user = NULL;
+	op->cost = (struct cost){0};
+	op->charged_ns = net->received_ns;
+	charge(op, &op->cost.queue_ns);
 
 	int result = admit(op);
 
+	if (op->request.op != OP_NOTICES)
+		op->session->usage.running++;
 	if (!result)
 		result = handlers[op->request.op].flags & TRY_ON_LOOP ? run(op) : WOULD_BLOCK;
 	op_continue(op, result);

@@ -24,6 +24,9 @@ struct server_op {
 	struct server_session *session;
 	struct rights rights;
 	uint64_t began_ns;
+	struct cost cost;
+	uint64_t charged_ns; /* up to when its time is in the cost */
+	struct usage *user;  /* NULL if it is for none */
 
 	struct file_request request;
 	struct file_reply reply;

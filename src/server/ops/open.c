@@ -38,7 +38,7 @@ static struct file_access access_asked_for(const struct server_op *op)
 		(request->flags & (OPEN_READ | OPEN_EXECUTE)) || !(request->flags & OPEN_WRITE);
 
 	return (struct file_access){
-		.flags = (reads ? OPEN_READ : 0) | (request->flags & OPEN_WRITE),
+		.flags = (reads ? OPEN_READ : 0) | (request->flags & (OPEN_WRITE | OPEN_EXECUTE)),
 		.uid = rights_uid(&op->rights, request->caller.uid),
 		.gid = rights_gid(&op->rights, request->caller.gid),
 	};
@@ -55,6 +55,7 @@ static int open_direct(struct server_op *op, int fd, struct file_access access)
 	fd = fd_reopen(fd, access_open_flags(access.flags) | O_DIRECT);
 	if (fd < 0)
 		files_refund(files);
+	spare_access_time(op, access.uid, fd);
 	return MAX(fd, -1);
 }
 
@@ -70,7 +71,7 @@ static void install(struct server_op *op, const struct object *object, int fd,
 	    !session->direct_io)
 		op->reply.entry.attributes.flags |= ATTRIBUTE_BUFFERED;
 	files_add(&session->files, op->request.file, object, fd, open_direct(op, fd, access),
-	          access, op->reply.near_full);
+	          access, op->reply.near_full, access.flags & OPEN_EXECUTE ? session->serial : 0);
 	op->reply.ticket =
 		ticket_issue(session->export, &session->id, object->handle.id, access, op->ticket);
 }
@@ -103,13 +104,20 @@ static int open_as_caller(struct server_op *op, struct object *object, struct fi
 {
 	uint32_t asked = op->request.flags;
 	int flags = access_open_flags(access->flags) | (asked & OPEN_TRUNCATE ? O_TRUNC : 0);
-	int fd = act_as_caller_on(op, object, S_IRUSR);
+	int fd = act_as_caller_on(op, object, S_IRUSR | (asked & OPEN_EXECUTE ? S_IXUSR : 0));
 
 	if (fd)
 		return fd;
+	/* Only one who could run it here may keep others from writing it. */
+	if ((asked & OPEN_EXECUTE) &&
+	    (thread_may_block() ? !may_execute(object)
+	                        : !(object->stat.stx_mode & (S_IXUSR | S_IXGRP | S_IXOTH))))
+		access->flags &= (uint8_t)~OPEN_EXECUTE;
 	if (!thread_may_block())
 		return open_on_loop(object);
-	fd = fd_reopen(object->fd, flags);
+	if (flags != O_RDONLY && (fd = check_not_running(op, object)))
+		return fd;
+	fd = reopen_as_caller(op, object, flags);
 	if (fd == -EPERM && (asked & OPEN_APPEND)) {
 		access->flags |= OPEN_APPEND;
 		fd = fd_reopen(object->fd, flags | O_APPEND);
@@ -133,8 +141,7 @@ static int add_contents(struct server_op *op, int fd)
 	if (preadv2(fd, &room, 1, 0, thread_may_block() ? 0 : RWF_NOWAIT) != (ssize_t)size)
 		return thread_may_block() ? 0 : WOULD_BLOCK;
 	op->reply.data.length = (uint32_t)size;
-	counter_add(&op->session->read_bytes, size);
-	counter_add(&op->io_thread->read_bytes, size);
+	op->cost.read_bytes = size;
 	return 0;
 }
 
@@ -166,6 +173,7 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 
 	if (fd < 0)
 		return fd;
+	spare_access_time(op, access.uid, fd);
 	/* Opening is what makes a network file system look again. */
 	if (truncates || !node->volume.local)
 		error = describe(op, node, limit, attributes);
@@ -240,23 +248,42 @@ static int create_or_open(struct server_op *op, struct file_access *access)
 	return -ESTALE;
 }
 
-static int create_child(struct server_op *op, enum grant_limit limit)
+static int create_unnamed(struct server_op *op, const struct file_access *access)
 {
-	struct file_access access = access_asked_for(op);
-	int fd = create_or_open(op, &access);
+	int flags = access_open_flags(access->flags) | O_TMPFILE | O_CLOEXEC |
+	            (op->request.flags & OPEN_EXCLUSIVE ? O_EXCL : 0);
+	int fd = checked(openat(op->node.fd, ".", flags, creation_mode(op, &op->node)));
 
 	if (fd < 0)
 		return fd;
 
-	int error = describe_entry(op, &op->node, op->request.name.at, &op->child, limit,
-	                           &op->reply.entry, op->handle);
+	int error = object_adopt(&op->node, "", fd, &op->child);
+
+	op->reply.flags = CREATED;
+	op->child.owns_fd = error != 0;
+	return error ? error : fd;
+}
+
+static int create_child(struct server_op *op, enum grant_limit limit)
+{
+	struct file_access access = access_asked_for(op);
+	bool has_name = op->request.op == OP_CREATE;
+	int fd = has_name ? create_or_open(op, &access) : create_unnamed(op, &access);
+
+	if (fd < 0)
+		return fd;
+	spare_access_time(op, access.uid, fd);
+
+	int error = describe_entry(op, &op->node, has_name ? op->request.name.at : "", &op->child,
+	                           limit, &op->reply.entry, op->handle);
 
 	if (error) {
 		fd_close(fd);
 		return op->reply.flags & CREATED ? after_change(error) : error;
 	}
 	install(op, &op->child, fd, access);
-	describe_parent(op);
+	if (has_name)
+		describe_parent(op);
 	return 0;
 }
 
@@ -358,15 +385,35 @@ int serve_reclaim(struct server_op *op)
 	/* The file system has been made read-only since. The file's reads can still go on. */
 	if (fd == -EROFS && (access.flags &= OPEN_READ))
 		fd = reopen(op, access);
+	spare_access_time(op, access.uid, fd);
 	if (fd >= 0)
 		install(op, &op->node, fd, access);
 	return settle(op, MIN(fd, 0));
 }
 
+int serve_hold(struct server_op *op)
+{
+	int error = find_object(op, op->request.node, &op->node);
+
+	if (error || (error = check_regular(&op->node)) || (error = reserve(op)))
+		return error;
+
+	int fd = fd_reopen(op->node.fd, O_PATH);
+
+	if (fd >= 0)
+		files_add(&op->session->files, op->request.file, &op->node, fd, -1,
+		          (struct file_access){0}, false, 0);
+	return settle(op, MIN(fd, 0));
+}
+
 int serve_release(struct server_op *op)
 {
-	/* A loop's closes are put off, which other machines of a cluster would notice. */
-	if (op->file && !op->file->descriptor->volume.local && !thread_may_block())
+	const struct open_file *file = op->file;
+
+	/* A loop's closes are put off. Other machines of a cluster would notice that, and nobody
+	 * could run a file that was written. */
+	if (file && !thread_may_block() &&
+	    (!file->descriptor->volume.local || (file->access.flags & OPEN_WRITE)))
 		return WOULD_BLOCK;
 	files_remove(&op->session->files, op->request.file);
 	return 0;

@@ -67,8 +67,7 @@ static int read_contents(struct server_op *op, const struct object *file, int fd
 	op->reply.ino = file->handle.id.shown_ino;
 	op->reply.stamp = file->handle.id.stamp;
 	op->reply.data.length = moved;
-	counter_add(&op->session->read_bytes, moved);
-	counter_add(&op->io_thread->read_bytes, moved);
+	op->cost.read_bytes = moved;
 	return 0;
 }
 
@@ -79,6 +78,9 @@ int serve_read_file(struct server_op *op)
 
 	if (request->length > op->room_size || request->offset > INT64_MAX - request->length)
 		return -EINVAL;
+
+	op->request.hints |=
+		(request->flags & READ_FILE_PRIVILEGED) && !request->caller.uid ? HINT_OWNER : 0;
 
 	int error = find_directory(op, request->node, file);
 
@@ -92,7 +94,7 @@ int serve_read_file(struct server_op *op)
 		return error;
 
 	/* A lease must not hold up the loop. */
-	int fd = fd_reopen(file->fd, O_RDONLY | (thread_may_block() ? 0 : O_NONBLOCK));
+	int fd = reopen_as_caller(op, file, O_RDONLY | (thread_may_block() ? 0 : O_NONBLOCK));
 
 	if (fd < 0)
 		return thread_may_block() ? fd : WOULD_BLOCK;

@@ -99,10 +99,11 @@ int serve_readdir(struct server_op *op)
 	    (result = act_as_caller(op)))
 		return result;
 
-	int fd = fd_reopen(op->node.fd, O_RDONLY | O_DIRECTORY);
+	int fd = reopen_as_caller(op, &op->node, O_RDONLY | O_DIRECTORY);
 
 	if (fd < 0)
 		return fd;
+	spare_access_time(op, rights_uid(&op->rights, request->caller.uid), fd);
 	if (request->offset && lseek(fd, (off_t)request->offset, SEEK_SET) == -1)
 		result = -errno;
 	else

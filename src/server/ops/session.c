@@ -1,4 +1,4 @@
-/* The two operations that concern the session as a whole. */
+/* The operations that concern the session as a whole. */
 #include <stdlib.h>
 
 #include "server/config/addresses.h"
@@ -49,7 +49,8 @@ int serve_attach(struct server_op *op)
 	entry->handle = handle_seal(&op->node.handle, &export->seal, op->handle);
 	entry->name_grant_ms = entry->attributes.grant_ms;
 	/* Squashing can be lifted by a reload, so the groups are wanted even under all_squash. */
-	op->reply.flags = credentials_switches() ? ATTACH_USES_GROUPS : 0;
+	op->reply.flags = (credentials_switches() ? ATTACH_USES_GROUPS : 0) |
+	                  server_session_rights_flags(op->session);
 	credentials_become_server();
 	addresses_advertise(op->io_thread->addresses, op->session->features & FEATURE_ALL_ADDRESSES,
 	                    &urls);
@@ -77,6 +78,7 @@ static void notices_arrived(struct post *wake)
 	}
 	timer_stop(op->io_thread->loop, &op->pause);
 	notice_queue_collect(queue, &notices, &op->reply);
+	op->reply.flags |= server_session_rights_flags(op->session);
 	op->reply.data.length = (uint32_t)notices.length;
 	op_continue(op, 0);
 }
@@ -89,4 +91,30 @@ int serve_notices(struct server_op *op)
 	                       &op->reader))
 		loop_post(op->io_thread->loop, &op->reader.wake);
 	return UNDER_WAY;
+}
+
+int serve_exports(struct server_op *op)
+{
+	struct server_session *session = op->session;
+	struct writer list = writer_of(op->room, op->room_size);
+
+	pthread_mutex_lock(&op->sessions->export_table_mutex);
+
+	const struct settings *settings = op->sessions->export_table->settings;
+
+	for (uint64_t i = op->request.offset; i < settings->export_count && !list.failed; i++) {
+		const struct access_rule *rule = settings_find_access_rule(
+			&settings->exports[i], &session->key, &session->addresses[0]);
+
+		if (!rule)
+			continue;
+		write_u8(&list, rights_flags(&rule->rights));
+		write_text(&list, settings->exports[i].name);
+		if (list.failed)
+			op->reply.offset = i;
+		else
+			op->reply.data.length = (uint32_t)list.length;
+	}
+	pthread_mutex_unlock(&op->sessions->export_table_mutex);
+	return 0;
 }

@@ -1,5 +1,6 @@
 /* Extended attributes, POSIX ACLs among them. */
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
@@ -14,7 +15,7 @@ static bool is_privileged(const char *name)
 	return has_prefix(name, "trusted.") || has_prefix(name, "security.");
 }
 
-/* Runs the system call as the caller, with CAP_SYS_ADMIN if that is root and may need it. */
+/* Runs the system call as the caller, with more capabilities if that is root and may need them. */
 static int with_node(struct server_op *op, bool privileged,
                      ssize_t (*act)(struct server_op *op, const char *path))
 {
@@ -96,8 +97,10 @@ int serve_setxattr(struct server_op *op)
 {
 	const char *name = op->request.name.at;
 
-	/* Clients never ask for file capabilities, so a write there would not know to drop them. */
-	if (!strcmp(name, "security.capability") || (is_privileged(name) && !caller_is_root(op)))
+	/* Other clients cannot read a capability back. */
+	if (is_privileged(name) &&
+	    (!caller_is_root(op) ||
+	     (!strcmp(name, CAPABILITY_XATTR) && !(op->session->features & FEATURE_SYSTEM_TOOLS))))
 		return -EPERM;
 	return change_node(op, set_one);
 }
@@ -107,9 +110,27 @@ static ssize_t remove_one(struct server_op *op, const char *path)
 	return removexattr(path, op->request.name.at);
 }
 
+/* The client's kernel asks for this on behalf of anyone who writes the file. */
+static ssize_t remove_capability(struct server_op *op, const char *path)
+{
+	if (getxattr(path, CAPABILITY_XATTR, NULL, 0) < 0)
+		return -1;
+	if (!object_stat(&op->node) &&
+	    (caller_owns(op, &op->node) ||
+	     !faccessat(op->node.fd, "", W_OK, AT_EMPTY_PATH | AT_EACCESS)))
+		drop_privileges_of_file(op);
+	if (getxattr(path, CAPABILITY_XATTR, NULL, 0) < 0)
+		return 0;
+	errno = EPERM;
+	return -1;
+}
+
 int serve_removexattr(struct server_op *op)
 {
 	const char *name = op->request.name.at;
+
+	if (!strcmp(name, CAPABILITY_XATTR) && (!caller_is_root(op) || !credentials_switches()))
+		return change_node(op, remove_capability);
 
 	if (is_privileged(name) && !caller_is_root(op))
 		return -EPERM;

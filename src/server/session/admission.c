@@ -10,18 +10,33 @@ struct review {
 	size_t count;
 };
 
-static const struct export_settings *export_of(const struct export_table *table, const char *target)
+static bool is_by_key(const char *target)
+{
+	return target[0] == TARGET_BY_KEY;
+}
+
+static const struct export_settings *find_export(const struct export_table *table,
+                                                 const char *target, const union address *from,
+                                                 const char **subdirectory)
+{
+	*subdirectory = target + strlen(target);
+	return is_by_key(target) ? settings_find_export_for_key(table->settings, target + 1, from)
+	                         : settings_find_export(table->settings, target, subdirectory);
+}
+
+static const struct export_settings *export_of(const struct export_table *table, const char *target,
+                                               const union address *from)
 {
 	const char *subdirectory;
 
-	return settings_find_export(table->settings, target, &subdirectory);
+	return find_export(table, target, from, &subdirectory);
 }
 
 static const struct access_rule *find_access_rule(const struct export_table *table,
                                                   const struct server_session *session,
                                                   const struct key *key, const union address *from)
 {
-	const struct export_settings *configured = export_of(table, session->target);
+	const struct export_settings *configured = export_of(table, session->target, from);
 
 	return configured && export_table_get(table, configured) == session->export
 	               ? settings_find_access_rule(configured, key, from)
@@ -42,16 +57,23 @@ static const struct access_rule *access_rule_for(const struct export_table *tabl
 }
 
 static void apply_access_rule(struct server_session *session, const struct export_table *table,
-                              const struct access_rule *rule)
+                              const struct access_rule *rule, const union address *from)
 {
 	const struct settings *settings = table->settings;
 
 	pthread_mutex_lock(&session->mutex);
+
+	bool has_changed = session->access_name &&
+	                   rights_flags(&session->rights) != rights_flags(&rule->rights);
+
+	session->fingerprint = rule->fingerprint;
 	session->rights = rule->rights;
 	free(session->access_name);
 	session->access_name = xstrdup(rule->name);
 	pthread_mutex_unlock(&session->mutex);
-	session->direct_io = export_of(table, session->target)->direct_io;
+	if (has_changed)
+		notice_queue_post_missed(&session->subscriber.queue);
+	session->direct_io = export_of(table, session->target, from)->direct_io;
 	session->files.limit = settings->max_open_files;
 	session->locks.limit = settings->max_locks;
 	session->subscriber.watch_limit = settings->max_watches;
@@ -67,7 +89,12 @@ static int refuse_address(struct failure *refusal, const char *target, const uni
 
 static int refuse_export(struct failure *refusal, const char *target)
 {
-	return fail(refusal, -ENOENT, "the server has no export for %s", target);
+	if (is_by_key(target))
+		return fail(refusal, -EACCES, "no export admits this key from this address");
+	return fail(refusal, -ENOENT,
+	            "the server has no export for %.100s; mount an export's name, not its "
+	            "directory, as plaitfs exports lists them",
+	            target);
 }
 
 static int list_keys(void *owner, const char *target, const union address *from, struct key *keys,
@@ -78,7 +105,7 @@ static int list_keys(void *owner, const char *target, const union address *from,
 
 	pthread_mutex_lock(&sessions->export_table_mutex);
 
-	const struct export_settings *configured = export_of(sessions->export_table, target);
+	const struct export_settings *configured = export_of(sessions->export_table, target, from);
 
 	for (unsigned i = 0; configured && i < configured->rule_count; i++)
 		if (access_rule_admits(&configured->rules[i], from))
@@ -87,6 +114,22 @@ static int list_keys(void *owner, const char *target, const union address *from,
 	if (!configured)
 		return refuse_export(refusal, target);
 	return count ? count : refuse_address(refusal, target, from);
+}
+
+static int must_encrypt(void *owner, const char *target, const union address *from,
+                        const struct key *key)
+{
+	struct sessions *sessions = owner;
+
+	pthread_mutex_lock(&sessions->export_table_mutex);
+
+	const struct export_settings *configured = export_of(sessions->export_table, target, from);
+	const struct access_rule *rule =
+		configured ? settings_find_access_rule(configured, key, from) : NULL;
+	int encrypt = rule ? rule->encrypt : -ENOENT;
+
+	pthread_mutex_unlock(&sessions->export_table_mutex);
+	return encrypt;
 }
 
 static int begin(void *owner, struct peer *peer, const struct key *key, const union address *from,
@@ -100,7 +143,7 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 
 	const struct export_table *table = sessions->export_table;
 	const struct export_settings *configured =
-		settings_find_export(table->settings, peer->target, &subdirectory);
+		find_export(table, peer->target, from, &subdirectory);
 	const struct access_rule *rule =
 		configured ? settings_find_access_rule(configured, key, from) : NULL;
 
@@ -110,15 +153,17 @@ static int begin(void *owner, struct peer *peer, const struct key *key, const un
 		                           strlen(peer->target) - strlen(subdirectory));
 
 		session->addresses[session->address_count++] = *from;
-		apply_access_rule(session, table, rule);
+		apply_access_rule(session, table, rule, from);
 		peer->context = session;
+		peer->group = export_disk(session->export);
 	}
 	pthread_mutex_unlock(&sessions->export_table_mutex);
 	if (!rule)
 		return configured ? refuse_address(refusal, peer->target, from)
 		                  : refuse_export(refusal, peer->target);
-	log_info("client %s at %s mounted %s", peer->label, address_format(from, text),
-	         peer->target);
+	if (!is_by_key(peer->target))
+		log_info("client %s at %s mounted %s", peer->label, address_format(from, text),
+		         peer->target);
 	return 0;
 }
 
@@ -150,7 +195,7 @@ static int join(void *owner, struct peer *peer, const struct key *key, const uni
 	if (rule && !is_same_key) {
 		session->key = *key;
 		session->address_count = 0;
-		apply_access_rule(session, table, rule);
+		apply_access_rule(session, table, rule, from);
 	}
 	if (rule)
 		note_address(session, from);
@@ -175,7 +220,7 @@ static void end(void *owner, struct peer *peer, enum peer_end why)
 		[PEER_EVICTED] = "was evicted from",
 	};
 
-	if (why != PEER_SHUTDOWN)
+	if (why != PEER_SHUTDOWN && !is_by_key(peer->target))
 		log_info("client %s %s %s", peer->label, endings[why], peer->target);
 	server_session_end(peer->context, why == PEER_SHUTDOWN);
 }
@@ -200,6 +245,7 @@ static void close_reply_cache(void *owner, struct peer *peer, unsigned lane, voi
 
 const struct service_ops admission_ops = {
 	.keys = list_keys,
+	.must_encrypt = must_encrypt,
 	.begin = begin,
 	.join = join,
 	.closing = closing,
@@ -218,9 +264,13 @@ static bool review_session(struct subscriber *subscriber, void *context)
 	for (unsigned i = 1; rule && i < session->address_count; i++)
 		rule = access_rule_for(review->table, session, &session->addresses[i]);
 	if (rule) {
-		apply_access_rule(session, review->table, rule);
+		apply_access_rule(session, review->table, rule, &session->addresses[0]);
 		return false;
 	}
+	if (!is_by_key(session->target))
+		settings_warn_of_shutting_out(review->table->settings, session->label,
+		                              &session->addresses[0], session->target,
+		                              session->fingerprint.text);
 	review->to_evict = xrealloc(review->to_evict, (review->count + 1) * sizeof(session->id));
 	review->to_evict[review->count++] = session->id;
 	return false;
@@ -242,6 +292,7 @@ void admission_replace_exports(struct sessions *sessions, struct service *servic
 	for (size_t i = 0; i < review.count; i++)
 		service_evict(service, &review.to_evict[i],
 		              "the server's config no longer allows this mount", false);
+	service_review_encryption(service);
 	free(review.to_evict);
 	export_table_free(old);
 }

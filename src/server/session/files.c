@@ -104,7 +104,7 @@ static void replace(struct files *files, uint64_t id, struct open_file *file)
 }
 
 void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access, bool near_full)
+               struct file_access access, bool near_full, uint64_t runner)
 {
 	struct open_file *file = xmalloc(sizeof(*file));
 	struct descriptor model = {
@@ -113,6 +113,7 @@ void files_add(struct files *files, uint64_t id, const struct object *object, in
 		.export = files->export->serial,
 		.id = object->handle.id,
 		.volume = object->volume,
+		.runner = runner,
 	};
 
 	*file = (struct open_file){

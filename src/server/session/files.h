@@ -6,7 +6,7 @@
 
 /* What was checked at open, and is never checked again. */
 struct file_access {
-	uint8_t flags;     /* OPEN_READ, OPEN_WRITE and OPEN_APPEND */
+	uint8_t flags;     /* OPEN_READ, OPEN_WRITE, OPEN_EXECUTE and OPEN_APPEND; 0 for a hold */
 	uint32_t uid, gid; /* the opener's, after squashing */
 };
 
@@ -60,7 +60,7 @@ void files_unreserve(struct files *files);
 /* Takes over both descriptors, of which the second, if any, has been charged. A file that had this
  * id is closed. */
 void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access, bool near_full);
+               struct file_access access, bool near_full, uint64_t runner);
 void files_remove(struct files *files, uint64_t id);
 
 /* A reference, or NULL. */

@@ -21,6 +21,9 @@ struct server_session *server_session_new(struct sessions *sessions, const struc
 	session->subdirectory = session->target + subdirectory_at;
 	session->key = *key;
 	session->export = export_get(export);
+	session->account = ledger_open_account(&sessions->ledger, export->path, session->label);
+	work_queue_init(&session->work_queue,
+	                &sessions->disks[export_disk(export) % ARRAY_SIZE(sessions->disks)]);
 	pthread_mutex_init(&session->mutex, NULL);
 	files_init(&session->files, export, &sessions->file_budget);
 	locks_init(&session->locks, &session->files);
@@ -49,6 +52,7 @@ static void release(struct work *work)
 	locks_fini(&session->locks, notify_release, session);
 	files_fini(&session->files);
 	subscriber_fini(&session->subscriber);
+	ledger_close_account(&session->sessions->ledger, session->account);
 	export_put(session->export);
 	pthread_mutex_destroy(&session->mutex);
 	free(session->access_name);
@@ -90,6 +94,13 @@ struct rights server_session_rights(struct server_session *session)
 
 	pthread_mutex_unlock(&session->mutex);
 	return rights;
+}
+
+uint32_t server_session_rights_flags(struct server_session *session)
+{
+	struct rights rights = server_session_rights(session);
+
+	return session->features & FEATURE_RIGHTS ? rights_flags(&rights) : 0;
 }
 
 void server_session_warn_of_limit(struct server_session *session, enum session_limit limit)

@@ -6,6 +6,7 @@
 #include "server/session/leftovers.h"
 #include "server/session/lock_queues.h"
 #include "server/session/locks.h"
+#include "server/session/usage.h"
 #include "server/state/grace.h"
 #include "server/state/reply_caches.h"
 
@@ -23,6 +24,8 @@ struct sessions {
 	struct interests interests; /* every session's subscriber is in it */
 	struct watches watches;
 	struct lock_queues lock_queues;
+	struct ledger ledger;
+	struct work_group disks[1024];             /* by export_disk() */
 	_Atomic(struct server_session *) deferred; /* see server_session_end() */
 };
 
@@ -43,9 +46,10 @@ struct server_session {
 	struct export *export;
 
 	/* These follow a reload. */
-	pthread_mutex_t mutex; /* for the next two */
+	pthread_mutex_t mutex; /* for the next three */
 	struct rights rights;
 	char *access_name;
+	struct fingerprint fingerprint;
 	struct key key;
 	union address addresses[NET_PATHS_MAX]; /* that it has connected from */
 	unsigned address_count;
@@ -58,7 +62,9 @@ struct server_session {
 	atomic_bool reads_xattrs;
 	_Atomic uint64_t searched_ns; /* for files to reclaim */
 	atomic_bool warned_of[SESSION_LIMIT_COUNT];
-	_Atomic uint64_t read_bytes, written_bytes;
+	struct usage usage;
+	struct account *account;
+	struct work_queue work_queue;
 
 	struct work release;
 	bool may_return, was_claimant;
@@ -84,5 +90,7 @@ void server_session_end(struct server_session *session, bool may_return);
 void sessions_release_deferred(struct sessions *sessions);
 
 struct rights server_session_rights(struct server_session *session);
+/* RIGHTS_*, if its client knows them. */
+uint32_t server_session_rights_flags(struct server_session *session);
 /* Logs, once for each session and limit, that it has been reached. */
 void server_session_warn_of_limit(struct server_session *session, enum session_limit limit);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/config/nfs.h"
 #include "util/files.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -94,6 +95,11 @@ static const char *take_entry(struct config_entry *entry, char *text)
 {
 	char *equals = strchr(text, '=');
 
+	if (*text == '/' && strchr(text, '('))
+		return "this is a line of /etc/exports; write an [export NAME] section with "
+		       "'directory = PATH'";
+	if (!equals && nfs_advice(trim(text, true), false))
+		return nfs_advice(text, false);
 	if (!equals || equals == text)
 		return "expected 'key = value' or '[section]'";
 	*equals = '\0';

@@ -77,7 +77,9 @@ struct config_filler {
 };
 
 const struct config_key *config_find_key(const struct config_key *keys, const char *name);
-const char *config_nearest_key(const struct config_key *keys, const char *name);
+/* Says that there is no such `what`, with the likely cure. */
+int config_fail_unknown(const struct config_key *keys, const char *what, const char *name,
+                        struct failure *failure);
 int config_fill(struct config_filler *filler, const char *name, const char *text,
                 struct failure *failure);
 int config_apply(const struct config *config, const struct config_section *section,

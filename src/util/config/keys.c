@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "util/config/config.h"
+#include "util/config/nfs.h"
 #include "util/files.h"
 #include "util/text/spelling.h"
 #include "util/text/units.h"
@@ -71,13 +72,18 @@ const struct config_key *config_find_key(const struct config_key *keys, const ch
 	return NULL;
 }
 
-const char *config_nearest_key(const struct config_key *keys, const char *name)
+int config_fail_unknown(const struct config_key *keys, const char *what, const char *name,
+                        struct failure *failure)
 {
 	struct spelling spelling = {.word = name};
+	const char *advice = nfs_advice(name, config_find_key(keys, "path"));
 
+	if (advice)
+		return fail(failure, -EINVAL, "'%s' is an NFS option: %s", name, advice);
 	for (; keys->name; keys++)
 		spelling_consider(&spelling, keys->name);
-	return spelling.nearest;
+	return fail(failure, -EINVAL, "unknown %s '%.80s'%s", what, name,
+	            spelling_hint(&spelling, "").text);
 }
 
 int config_fill(struct config_filler *filler, const char *name, const char *text,
@@ -86,8 +92,7 @@ int config_fill(struct config_filler *filler, const char *name, const char *text
 	const struct config_key *key = config_find_key(filler->keys, name);
 
 	if (!key)
-		return fail(failure, -EINVAL, "unknown key '%.80s'; the nearest is '%s'", name,
-		            config_nearest_key(filler->keys, name));
+		return config_fail_unknown(filler->keys, "key", name, failure);
 	REQUIRE(key - filler->keys < CONFIG_KEYS_MAX);
 
 	uint64_t bit = UINT64_C(1) << (key - filler->keys);

@@ -7,7 +7,9 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct hmac {
 	EVP_MAC_CTX *context;
@@ -57,22 +59,44 @@ static struct hmac *hmac_of_thread(void)
 	return hmac;
 }
 
+static void set_key(struct hmac *hmac, const struct key *key)
+{
+	REQUIRE(EVP_MAC_init(hmac->context, key->bytes, KEY_SIZE, NULL));
+	hmac->key = *key;
+}
+
 void key_mac(const struct key *key, const void *message, size_t length, uint8_t mac[MAC_SIZE])
 {
 	struct hmac *hmac = hmac_of_thread();
 	size_t mac_length;
 
-	if (secret_equal(key, &hmac->key, sizeof(*key))) {
+	if (secret_equal(key, &hmac->key, sizeof(*key)))
 		REQUIRE(EVP_MAC_init(hmac->context, NULL, 0, NULL));
-	} else {
-		REQUIRE(EVP_MAC_init(hmac->context, key->bytes, KEY_SIZE, NULL));
-		hmac->key = *key;
-	}
+	else
+		set_key(hmac, key);
 	REQUIRE(EVP_MAC_update(hmac->context, message, length));
 	REQUIRE(EVP_MAC_final(hmac->context, mac, &mac_length, MAC_SIZE));
+}
+
+void key_mac_once(const struct key *key, const void *message, size_t length, uint8_t mac[MAC_SIZE])
+{
+	key_mac(key, message, length, mac);
+	set_key(hmac_of_thread(), &(struct key){0});
 }
 
 bool secret_equal(const void *a, const void *b, size_t length)
 {
 	return CRYPTO_memcmp(a, b, length) == 0;
+}
+
+struct fingerprint key_fingerprint(const struct key *key)
+{
+	static const char purpose[] = "plaitfs fingerprint";
+	struct fingerprint fingerprint;
+	uint8_t mac[MAC_SIZE];
+
+	key_mac_once(key, purpose, strlen(purpose), mac);
+	for (size_t i = 0; i < sizeof(fingerprint.text) / 2; i++)
+		snprintf(&fingerprint.text[2 * i], 3, "%02x", mac[i]);
+	return fingerprint;
 }

@@ -22,7 +22,8 @@ struct worker {
 
 struct workers {
 	pthread_mutex_t mutex;
-	struct list quick, slow; /* waiting work */
+	struct list turns[2]; /* the backlogs that are not empty, by `slow` */
+	struct work_queue own;
 	struct list all;
 	struct list idle;   /* the most recently busy first */
 	struct list active; /* at ordinary work and not yet stalled, the oldest first */
@@ -50,21 +51,65 @@ static void stop_counting(struct workers *pool, struct worker *worker)
 	}
 }
 
+void work_queue_init(struct work_queue *queue, struct work_group *group)
+{
+	*queue = (struct work_queue){.group = group};
+	for (size_t i = 0; i < ARRAY_SIZE(queue->backlogs); i++)
+		list_init(&queue->backlogs[i].waiting);
+}
+
+static struct work_group *group_of(const struct work *work)
+{
+	return work->queue ? work->queue->group : NULL;
+}
+
 static void enqueue(struct workers *pool, struct work *work)
 {
-	list_append(work->slow ? &pool->slow : &pool->quick, &work->link);
+	struct work_backlog *backlog =
+		&(work->queue ? work->queue : &pool->own)->backlogs[work->slow];
+
+	if (list_is_empty(&backlog->waiting))
+		list_append(&pool->turns[work->slow], &backlog->link);
+	list_append(&backlog->waiting, &work->link);
 }
 
 static bool work_waits(const struct workers *pool)
 {
-	return !list_is_empty(&pool->quick) || !list_is_empty(&pool->slow);
+	return !list_is_empty(&pool->turns[false]) || !list_is_empty(&pool->turns[true]);
 }
 
-static struct list *startable_queue(struct workers *pool)
+static struct work_backlog *first_startable(struct workers *pool, bool slow)
 {
-	if (!list_is_empty(&pool->quick) && pool->active_count < pool->active_limit)
-		return &pool->quick;
-	return list_is_empty(&pool->slow) ? NULL : &pool->slow;
+	unsigned free_count = pool->limit - pool->count + pool->idle_count;
+
+	list_for_each(backlog, &pool->turns[slow], struct work_backlog, link) {
+		const struct work_group *group =
+			group_of(list_first(&backlog->waiting, struct work, link));
+
+		if (!group || group->running < free_count)
+			return backlog;
+	}
+	return NULL;
+}
+
+static struct work_backlog *next_turn(struct workers *pool)
+{
+	struct work_backlog *quick =
+		pool->active_count < pool->active_limit ? first_startable(pool, false) : NULL;
+
+	return quick ? quick : first_startable(pool, true);
+}
+
+static struct work *dequeue(struct workers *pool, struct work_backlog *backlog)
+{
+	struct work *work = list_pop(&backlog->waiting, struct work, link);
+
+	list_remove(&backlog->link);
+	if (!list_is_empty(&backlog->waiting))
+		list_append(&pool->turns[work->slow], &backlog->link);
+	if (group_of(work))
+		group_of(work)->running++;
+	return work;
 }
 
 static void *worker_main(void *context);
@@ -96,8 +141,9 @@ static void dispatch_and_unlock(struct workers *pool)
 {
 	struct worker *sleeper = NULL, *worker;
 
-	for (struct list *queue; (queue = startable_queue(pool)) && (worker = take_worker(pool));) {
-		struct work *work = list_pop(queue, struct work, link);
+	for (struct work_backlog *backlog;
+	     (backlog = next_turn(pool)) && (worker = take_worker(pool));) {
+		struct work *work = dequeue(pool, backlog);
 
 		if (!work->slow) {
 			worker->counted = true;
@@ -137,11 +183,13 @@ void workers_submit(struct workers *pool, struct work *work)
 	dispatch_and_unlock(pool);
 }
 
-static void finish(struct worker *worker, struct strand *strand)
+static void finish(struct worker *worker, struct strand *strand, struct work_group *group)
 {
 	struct workers *pool = worker->pool;
 
 	pthread_mutex_lock(&pool->mutex);
+	if (group)
+		group->running--;
 	if (strand) {
 		struct work *next = list_pop(&strand->waiting, struct work, link);
 
@@ -186,11 +234,12 @@ static void *worker_main(void *context)
 	for (struct work *work; (work = await_work(worker, poll));) {
 		struct strand *strand = work->strand;
 		struct loop *loop = work->loop;
+		struct work_group *group = group_of(work);
 
 		poll = loop && !work->slow;
 		work->run(work);
 		/* Idle before the answer leaves, so that the next request finds this thread. */
-		finish(worker, strand);
+		finish(worker, strand, group);
 		if (loop)
 			loop_post(loop, &work->done);
 	}
@@ -234,8 +283,9 @@ int workers_new(unsigned thread_limit, struct workers **workers)
 
 	pthread_mutex_init(&pool->mutex, NULL);
 	pthread_cond_init(&pool->changed, NULL);
-	list_init(&pool->quick);
-	list_init(&pool->slow);
+	list_init(&pool->turns[false]);
+	list_init(&pool->turns[true]);
+	work_queue_init(&pool->own, NULL);
 	list_init(&pool->all);
 	list_init(&pool->idle);
 	list_init(&pool->active);

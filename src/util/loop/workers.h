@@ -2,7 +2,8 @@
  *
  * Most such calls return within microseconds, and then one warm thread does better than many. So
  * only a few workers take ordinary work at once, and one that has been at its job for a millisecond
- * stops counting as one of them. The pool grows on demand up to its limit, where work waits. */
+ * stops counting as one of them. The pool grows on demand up to its limit, where work waits.
+ * Queues take turns, so nobody's backlog delays another's work. */
 #pragma once
 
 #include "util/loop/loop.h"
@@ -15,6 +16,19 @@ struct strand {
 	struct list waiting;
 };
 
+/* Work that may hang together. It gets a thread only while it has fewer than are free. */
+struct work_group {
+	unsigned running;
+};
+
+/* One party's work, which starts in order. It must outlive that, as must its group. */
+struct work_queue {
+	struct work_group *group; /* may be NULL */
+	struct work_backlog {
+		struct list waiting, link;
+	} backlogs[2]; /* by `slow` */
+};
+
 struct work {
 	/* On a worker. If the work has neither loop nor strand, this may free it. */
 	void (*run)(struct work *work);
@@ -22,7 +36,8 @@ struct work {
 	struct loop *loop;
 	struct post done;
 	struct strand *strand;
-	bool slow; /* likely to block, so it gets a thread at once */
+	struct work_queue *queue; /* NULL for the pool's own; only work with a loop may name one */
+	bool slow;                /* likely to block, so it gets a thread at once */
 	struct list link;
 };
 
@@ -35,6 +50,8 @@ unsigned workers_thread_count(struct workers *workers);
 
 /* Whether this thread is a worker. */
 bool thread_may_block(void);
+
+void work_queue_init(struct work_queue *queue, struct work_group *group);
 
 static inline void strand_init(struct strand *strand)
 {

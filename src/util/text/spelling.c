@@ -31,17 +31,35 @@ static size_t edit_distance(const char *a, const char *b)
 	return cost[rows][columns];
 }
 
+static bool is_part_of(const char *word, const char *whole)
+{
+	return strlen(word) >= 3 && strcasestr(whole, word);
+}
+
 void spelling_consider(struct spelling *spelling, const char *candidate)
 {
 	size_t distance = edit_distance(spelling->word, candidate);
 
 	/* An abbreviation, such as "dir", is nearer than its missing letters make it. */
-	if (strlen(spelling->word) >= 3 && strcasestr(candidate, spelling->word))
+	if (is_part_of(spelling->word, candidate))
 		distance = MIN(distance, 2);
 	if (!spelling->nearest || distance < spelling->distance) {
 		spelling->nearest = candidate;
 		spelling->distance = distance;
 	}
+}
+
+struct spelling_hint spelling_hint(const struct spelling *spelling, const char *prefix)
+{
+	struct spelling_hint hint = {""};
+	const char *quote = *prefix ? "" : "'";
+
+	if (spelling->nearest &&
+	    (spelling->distance <= MIN(MAX(strlen(spelling->word) / 3, 1), 3) ||
+	     is_part_of(spelling->word, spelling->nearest)))
+		snprintf(hint.text, sizeof(hint.text), "; the nearest is %s%s%.80s%s", quote,
+		         prefix, spelling->nearest, quote);
+	return hint;
 }
 
 int spelling_choose(const char *what, const char *word, const char *const *names, size_t count,
@@ -58,6 +76,9 @@ int spelling_choose(const char *what, const char *word, const char *const *names
 		spelling_consider(&spelling, names[i]);
 		snprintf(choices + used, sizeof(choices) - used, "%s%s", i ? ", " : "", names[i]);
 	}
-	return fail(failure, -EINVAL, "unknown %s '%.80s'; the nearest is '%s' (of %s)", what, word,
-	            spelling.nearest, choices);
+
+	struct spelling_hint hint = spelling_hint(&spelling, "");
+
+	return fail(failure, -EINVAL, "unknown %s '%.80s'%s (%s %s)", what, word, hint.text,
+	            *hint.text ? "of" : "use one of", choices);
 }

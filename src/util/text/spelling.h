@@ -11,6 +11,14 @@ struct spelling {
 };
 
 void spelling_consider(struct spelling *spelling, const char *candidate);
+
+struct spelling_hint {
+	char text[160];
+};
+
+/* "; the nearest is ...", to end a message with, or nothing unless that is near. */
+struct spelling_hint spelling_hint(const struct spelling *spelling, const char *prefix);
+
 /* The index of `word`, in any letter case, among `count` names. Otherwise fails as "unknown WHAT
  * 'WORD'; ...", with the choices. */
 int spelling_choose(const char *what, const char *word, const char *const *names, size_t count,

@@ -43,8 +43,8 @@ int usage_next_option(const char *command, int argc, char **argv, const char *le
 
 		for (; options->name; options++)
 			spelling_consider(&spelling, options->name);
-		usage_error(command, "unknown option %s; the nearest is --%s", word,
-		            spelling.nearest);
+		usage_error(command, "unknown option %s%s", word,
+		            spelling_hint(&spelling, "--").text);
 	}
 	return USAGE_BAD;
 }

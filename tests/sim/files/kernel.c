@@ -293,8 +293,12 @@ static void attached(struct call *call)
 
 struct kernel *kernel_new(unsigned index)
 {
-	static const struct kernel_ops ops = {drop_attributes, wake,  drop_pages,
-	                                      extend,          store, expire_name};
+	static const struct kernel_ops ops = {.drop_attributes = drop_attributes,
+	                                      .wake = wake,
+	                                      .drop_pages = drop_pages,
+	                                      .extend = extend,
+	                                      .store = store,
+	                                      .expire_name = expire_name};
 	struct kernel *kernel = xcalloc(1, sizeof(*kernel));
 	struct loop *loops[ARRAY_SIZE(kernel->lanes)];
 	struct client_config config = {.target = SIM_TARGET,

@@ -317,8 +317,8 @@ int sys_opendir(struct thread *thread, enum name directory, struct descriptor *f
 	if (error)
 		return error;
 	*fd = (struct descriptor){.inode = walk.directory};
-	fd->directory =
-		directory_new(client_lane(thread->kernel->client, 0), walk.directory->node, &use);
+	fd->directory = directory_new(client_lane(thread->kernel->client, 0), walk.directory->node,
+	                              false, &use);
 	fd->caches_listing = use.may_cache;
 	fiber_preempt();
 	fd->inode->has_listing &= use.is_current;

@@ -18,10 +18,11 @@ _numbers = itertools.count(1)
 class Lab:
     """old is "server" or "client", to take that side from RELEASE_BIN unless a test chooses."""
 
-    def __init__(self, work: Path, lanes: int | None = None, old: str | None = None) -> None:
+    def __init__(self, work: Path, lanes: int | None = None, old: str | None = None,
+                 encrypt: bool = False) -> None:
         self.path = work / f"lab{next(_numbers)}"
         self.path.mkdir()
-        self.lanes, self.old = lanes, old
+        self.lanes, self.old, self.encrypt = lanes, old, encrypt
         self.rails = (Rail(0), Rail(1))
         self.servers: list[Server] = []
         self.mounts: list[Mount] = []
@@ -42,6 +43,7 @@ class Lab:
     def mount(self, server: Server, start: bool = True, all_paths: bool = True,
               **options: Any) -> Mount:
         options.setdefault("lanes", self.lanes)
+        options.setdefault("encrypt", "yes" if self.encrypt else None)
         if self.old == "client":
             options.setdefault("programs", RELEASE_BIN)
         mount = Mount(self._name("mount"), server, **options)
