@@ -41,21 +41,38 @@ def floor(lab: Lab, store: Path) -> str:
     return f"mount --internal-only -o remount {store} && mount --bind {store}"
 
 
-def plaitfs(lab: Lab, store: Path, cache: str = "auto") -> str:
+def plaitfs(lab: Lab, store: Path, options: str = "cache=auto") -> str:
     url = f"{TRANSPORT}://{HOST}:{7000 + len(lab.servers)}"
     server = lab.server(directory=store, listen=[url])
-    return f"plaitfs mount -o cache={cache},path={url},key_file={server.key_file} {HOST}:/"
+    return f"plaitfs mount -o {options},path={url},key_file={server.key_file} {HOST}:/"
 
 
 def loose(lab: Lab, store: Path) -> str:
-    return plaitfs(lab, store, "loose")
+    return plaitfs(lab, store, "cache=loose")
+
+
+def encrypted(lab: Lab, store: Path) -> str:
+    return plaitfs(lab, store, "encrypt=yes")
 
 
 def sshfs(lab: Lab, store: Path) -> str:
-    """Without ssh's encryption, which plaitfs does not pay for either."""
+    """Without ssh's encryption."""
     lab.spawn(["socat", "-b", 1 << 20, f"TCP-LISTEN:2222,bind={HOST},nodelay,reuseaddr,fork",
                "EXEC:/usr/lib/openssh/sftp-server,nofork"])
     return f"sshfs -o directport=2222,allow_other {HOST}:{store}"
+
+
+def ssh(lab: Lab, store: Path) -> str:
+    """sshfs through a real ssh and sshd, with the cipher that they choose."""
+    home, port = lab.directory(), 2223
+    run(f"ssh-keygen -q -t ed25519 -N '' -f {home}/key; mkdir -p /run/sshd")
+    (home / "config").write_text(
+        f"ListenAddress {HOST}:{port}\nHostKey {home}/key\nAuthorizedKeysFile {home}/key.pub\n"
+        "StrictModes no\nPidFile none\nSubsystem sftp /usr/lib/openssh/sftp-server\n")
+    (home / "hosts").write_text(f"[{HOST}]:{port} {(home / 'key.pub').read_text()}")
+    lab.spawn(["/usr/sbin/sshd", "-D", "-e", "-f", home / "config"])
+    return (f"sshfs -p {port} -F /dev/null -o allow_other,BatchMode=yes,IdentityFile={home}/key,"
+            f"UserKnownHostsFile={home}/hosts {HOST}:{store}")
 
 
 def glusterfs(lab: Lab, store: Path) -> str:
@@ -108,10 +125,12 @@ SYSTEMS = {
     "local": System(local, [], is_peer=False),
     "floor": System(floor, [], is_peer=False),
     "sshfs": System(sshfs, ["sshfs", "socat", "/usr/lib/openssh/sftp-server"]),
+    "ssh": System(ssh, ["sshfs", "/usr/sbin/sshd"]),
     "glusterfs": System(glusterfs, ["glusterd", "gluster", "mount.glusterfs"]),
     "moosefs": System(moosefs, ["mfsmaster", "mfschunkserver", "mfsmount"]),
     "nfs": System(nfs, ["rpc.nfsd", "mount.nfs4"]),
     "plaitfs": System(plaitfs, [], is_peer=False),
     "loose": System(loose, [], is_peer=False),
+    "encrypted": System(encrypted, [], is_peer=False),
 }
 DEFAULT = ["nfs", "plaitfs"] if IN_GUEST else ["sshfs", "glusterfs", "moosefs", "plaitfs"]

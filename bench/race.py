@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from common import MIB, Options, expect_count, fio, make_files, seconds_for, shell
+from common import MIB, Options, expect_count, figure, fio, make_files, seconds_for, shell
 from harness import IN_GUEST, Lab, noise, opened
 from peers import DEFAULT, HOST, SYSTEMS, until_it_works
 
@@ -136,6 +136,19 @@ def race(lab: Lab, options: Options) -> None:
     systems = mounters(lab, options.systems or DEFAULT)
     print_table(measure(Work(lab.directory(), options), systems, options.rounds),
                 [name for name in systems if SYSTEMS[name].is_peer])
+
+
+def encryption(lab: Lab, options: Options) -> None:
+    """The race with encryption, against plaitfs without it and sshfs with it."""
+    systems = mounters(lab, ["plaitfs", "encrypted"] + ([] if IN_GUEST else ["ssh"]))
+    medians = measure(Work(lab.directory(), options), systems, options.rounds)
+    print_table(medians, [])
+    for row, rates in medians.items():
+        figure(f"{row}, of the rate without", 100 * rates["encrypted"] / rates["plaitfs"], "%",
+               at_least=50 if "MiB" in row else 80)
+    for row, rates in medians.items():
+        if "ssh" in rates:
+            figure(f"{row}, against sshfs", rates["encrypted"] / rates["ssh"], "times", at_least=2)
 
 
 def race_at(parent: Path, remount: str | None, options: Options) -> None:
