@@ -67,8 +67,9 @@ def test_cuts_and_restarts_lose_and_repeat_nothing(lab, server, rails):
 
 
 @pytest.mark.also_in_guest
-@pytest.mark.parametrize("outage", [False, True], ids=["busy", "in an outage"])
-def test_program_that_is_killed_leaves_nothing_behind(server, mount, rails, outage):
+@pytest.mark.parametrize("outage, encrypt", [(False, None), (True, None), (True, "yes")],
+                         ids=["busy", "in an outage", "in an outage, encrypted"])
+def test_program_that_is_killed_leaves_nothing_behind(lab, server, rails, outage, encrypt):
     def busy(pause):
         ring = Ring(mount)
         file, top = ring.attach(mount / "file", RW), ring.attach(mount)
@@ -81,11 +82,13 @@ def test_program_that_is_killed_leaves_nothing_behind(server, mount, rails, outa
         ring.wait(0)
         pause()
 
+    mount = lab.mount(server, encrypt=encrypt)
     before, pinned = holdings(mount), mount.proc_status("VmPin")
     with Program(busy) as program:
         program.wait()
         assert holdings(mount) == (1, 1, True)
-        assert (mount.proc_status("VmPin") != pinned) == IN_GUEST  # The server reaches the buffer.
+        # The server reaches the buffer itself, but never on an encrypted connection.
+        assert (mount.proc_status("VmPin") != pinned) == (IN_GUEST and not encrypt)
         for rail in rails if outage else ():
             rail.cut()
         program.finish()
@@ -161,7 +164,7 @@ def test_write_that_stops_short_leaves_nothing_past_its_end(lab):
 
 @pytest.mark.guest_only
 def test_buffer_that_a_device_refuses_is_copied(lab, server):
-    mount = lab.mount(server, prefix=limited_to(64 * MIB))
+    mount = lab.mount(server, prefix=limited_to(64 * MIB), encrypt=None)
     (server.directory / "down").write_bytes(noise(MIB))
     with Ring(mount) as reader, Ring(mount) as writer:
         run(["prlimit", "--pid", mount.pid, "--memlock=65536"])
