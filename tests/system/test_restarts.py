@@ -177,7 +177,8 @@ def test_planned_reboot_keeps_open_files_locks_and_exactly_once(lab, rails):
     assert (server.directory / "log").read_text() == "1\n2\n3\n"
 
 
-def test_power_cut_after_a_planned_reboot_is_still_reported(lab, server, mount):
+def program_that_loses_a_write(mount):
+    """It opens, writes, and expects EIO from fsync, with a pause between each."""
     def work(pause):
         fd = os.open(mount / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         pause()
@@ -185,7 +186,11 @@ def test_power_cut_after_a_planned_reboot_is_still_reported(lab, server, mount):
         pause()
         with fails_with(errno.EIO):
             os.fsync(fd)
-    with Program(work) as program:
+    return Program(work)
+
+
+def test_power_cut_after_a_planned_reboot_is_still_reported(lab, server, mount):
+    with program_that_loses_a_write(mount) as program:
         program.wait()
         reboot(lab, server, planned=True)
         program.finish()
@@ -194,14 +199,7 @@ def test_power_cut_after_a_planned_reboot_is_still_reported(lab, server, mount):
 
 
 def test_backup_of_a_clean_stop_does_not_hide_a_power_cut(lab, server, mount):
-    def work(pause):
-        fd = os.open(mount / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        pause()
-        os.write(fd, b"at risk")
-        pause()
-        with fails_with(errno.EIO):
-            os.fsync(fd)
-    with Program(work) as program:
+    with program_that_loses_a_write(mount) as program:
         program.wait()
         server.stop()
         shutil.copytree(server.state_dir, lab.path / "backup")
