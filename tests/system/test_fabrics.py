@@ -62,16 +62,18 @@ def test_port_that_goes_down_ends_its_path_with_no_timeout(lab):
 @pytest.mark.guest_only
 @pytest.mark.not_on_iwarp("Soft-iWARP fails after a few dozen connections: see docs/limits.md")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("count, lanes_each",
-                         [(3, 8), pytest.param(200, 1, marks=pytest.mark.slow)])
-def test_crowd_returns_after_a_restart_while_a_connected_mount_works(lab, count, lanes_each):
+@pytest.mark.parametrize("count, lanes_each, tcp", [
+    (3, 8, False), pytest.param(200, 1, False, marks=pytest.mark.slow),
+    pytest.param(200, 1, True, marks=pytest.mark.slow, id="200 with TCP standing by")])
+def test_crowd_returns_after_a_restart_while_a_connected_mount_works(lab, count, lanes_each, tcp):
     """The crowd shares the guest's one processor with the server, so it is kept cheap and meek."""
     def join(url):
-        mount = lab.mount(server, start=False, paths=[url], lanes=lanes_each, user=USER,
+        mount = lab.mount(server, start=False, paths=[url, *standby], lanes=lanes_each, user=USER,
                           heartbeat="15s", path_timeout="120s",
                           prefix=["prlimit", f"--memlock={2 * lanes_each << 20}", "nice", "-19"])
         mount.launch([*mount.command(), "-f"], user=USER, env=strict_nic())
         mount.wait_for_log("mounted")
+        mount.wait_for_log(f"{url}: connected")
         mount.pause()
         return mount
 
@@ -80,7 +82,10 @@ def test_crowd_returns_after_a_restart_while_a_connected_mount_works(lab, count,
         away[:] = [mount for mount in away if changes(mount, mount.urls[0]).count("connected") < 2]
         print(len(away), "away")
         return not away
-    server = lab.server(env=strict_nic(), settings={"session_timeout": "1h"})
+    server = lab.server(start=False, env=strict_nic(), settings={"session_timeout": "1h"})
+    standby = [server.url(0, "tcp")] if tcp else []
+    server.listen += standby
+    server.start()
     early = lab.mount(server, env=strict_nic(), lanes=1)
     away = [join(server.url(number % 2)) for number in range(count)]
     server.restart()

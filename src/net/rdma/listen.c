@@ -5,10 +5,13 @@
  * One job at a time owns the ids. It opens them, takes their events in batches, or closes them. */
 #include <stdlib.h>
 
+#include "net/limits.h"
 #include "net/rdma/internal.h"
 #include "util/log.h"
 
-#define BACKLOG 1024
+/* The kernel keeps requests in order, abandoned ones too, and drops those that do not fit. Were its
+ * queue to outlast a dial, a crowd would keep it full of requests that nobody waits for. */
+#define BACKLOG NET_LANES_MAX
 #define BATCH 64u
 #define RETRY_NS (500 * NS_PER_MS)
 #define FIRST_DEVICE_RETRY_NS (2 * NS_PER_S)
