@@ -123,7 +123,7 @@ def runs_here(item):
         return False
     if "no_bystanders" in marks and item.config.option.bystanders:
         return False
-    if "not_on_iwarp" in marks and IWARP:
+    if ("not_on_iwarp" if IWARP else "iwarp_only") in marks:
         return False
     if not all(item.config.getoption(mark.args[0]) for mark in item.iter_markers("only_with")):
         return False

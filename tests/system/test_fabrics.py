@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from harness import (IWARP, USER, assert_same, noise, plaitfs, run, spare_port, 
                      wait_until)
 from harness.faults import changes
 from harness.load import Load
+from sharing import paused
 
 
 @pytest.mark.also_in_guest
@@ -57,6 +59,25 @@ def test_port_that_goes_down_ends_its_path_with_no_timeout(lab):
         wait_until(lambda: changes(mount, url)[-1] == "connected", "the path to return")
         mount.close()
         server.stop()
+
+
+@pytest.mark.guest_only
+@pytest.mark.iwarp_only
+def test_first_mount_waits_for_room_in_the_backlog(lab):
+    """Other fabrics drop a request that does not fit, but iWARP rejects it."""
+    limit = Path("/proc/sys/net/rdma_ucm/max_backlog")
+    usual = limit.read_text()
+    limit.write_text("1")
+    try:
+        server = lab.server()
+    finally:
+        limit.write_text(usual)
+    mount = lab.mount(server, start=False, paths=[server.url()], lanes=2)
+    with paused(server):
+        mount.launch([*mount.command(), "-f"])
+        assert not mount.ends_within(0.5), mount.log
+    mount.wait_for_log("plaitfs: mounted")
+    assert mount.states() == ["connected"]
 
 
 @pytest.mark.guest_only

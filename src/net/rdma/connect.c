@@ -85,6 +85,9 @@ static int explain_rejection(const struct rdma_event_copy *event, struct failure
 	if (event->status == IB_REJECTION_NO_SERVICE || event->status == -ECONNREFUSED)
 		return fail(failure, -ECONNREFUSED,
 		            "connection refused: nothing listens for RDMA on that port");
+	/* iWARP's answer to a request that does not fit in the backlog. Other fabrics give none. */
+	if (event->status == -ECONNRESET && !event->greeting.valid)
+		return fail(failure, -ETIMEDOUT, "the peer is too busy to take a connection");
 	return fail(failure, -ECONNREFUSED, "the peer rejected the connection (reason %d)",
 	            event->status);
 }

@@ -9,7 +9,7 @@
 #include "net/rdma/internal.h"
 #include "util/log.h"
 
-/* The kernel keeps requests in order, abandoned ones too, and drops those that do not fit. Were its
+/* The kernel keeps requests in order, abandoned ones too, and sheds those that do not fit. Were its
  * queue to outlast a dial, a crowd would keep it full of requests that nobody waits for. */
 #define BACKLOG NET_LANES_MAX
 #define BATCH 64u
