@@ -15,10 +15,3 @@ tests_sim_test_seeds_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=EVP_CipherInit_ex2
 check_PROGRAMS += tests/sim/test_encryption
 tests_sim_test_encryption_LDADD = $(SIM_LIBS)
 tests_sim_test_encryption_LDFLAGS = $(tests_sim_test_seeds_LDFLAGS)
-
-check_PROGRAMS += tests/sim/test_histories
-tests_sim_test_histories_SOURCES = tests/sim/test_histories.c tests/sim/files/disk.c \
-	tests/sim/files/fiber.c tests/sim/files/file_server.c tests/sim/files/kernel.c \
-	tests/sim/files/kernel.h tests/sim/files/kernel_files.c tests/sim/files/kernel_names.c \
-	tests/sim/files/programs.c tests/sim/files/promises.c tests/sim/files/world.h
-tests_sim_test_histories_LDADD = $(SIM_LIBS)

@@ -237,8 +237,7 @@ struct sim_server *sim_start_server(struct sim *sim)
 		sim_add_actor(sim, &server->actors[i]);
 		server->loops[i] = server->actors[i].loop;
 	}
-	server->ops = ops;
-	config.ops = &server->ops;
+	config.ops = &ops;
 	config.owner = server;
 	config.features = sim->crashes; /* which tells the client how many came before */
 	config.scratch_size = sizeof(struct job);
@@ -247,8 +246,6 @@ struct sim_server *sim_start_server(struct sim *sim)
 	for (unsigned i = 0; i < SCHEME_COUNT; i++)
 		config.transports[i] =
 			(struct transport_maker){fabric_transport_new, &server->host};
-	if (sim->adapt_server)
-		sim->adapt_server(&config, &server->ops);
 	INSIST(!service_new(&config, &server->service, &failure), "%s", failure.text);
 
 	for (unsigned rail = 0; rail < FABRIC_RAILS; rail++) {

@@ -56,7 +56,6 @@ struct sim_server {
 	struct actor actors[SIM_THREADS_MAX];
 	struct loop *loops[SIM_THREADS_MAX];
 	unsigned thread_count;
-	struct service_ops ops;
 	struct service *service;
 	struct list jobs;
 	bool crashed, stopping, stopped;
@@ -77,8 +76,6 @@ struct sim {
 	struct service_config server_config;
 	unsigned server_window;
 	bool requires_encryption; /* the server; call service_review_encryption() after a change */
-	/* Optional: gives each server another owner than the one in server.c. */
-	void (*adapt_server)(struct service_config *config, struct service_ops *ops);
 
 	struct host client;
 	struct actor lanes[SIM_LANES_MAX];
