@@ -69,7 +69,7 @@ static int open_session(struct client *client, const struct client_config *confi
 	session.target = config->target;
 	session.label = host;
 	session.key = config->key;
-	session.features = PROTO_FEATURES;
+	session.revision = PROTO_REVISION;
 	session.policy = config->policy;
 	session.heartbeat_ms = config->heartbeat_ms;
 	session.path_timeout_ms = config->path_timeout_ms;

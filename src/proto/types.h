@@ -6,6 +6,9 @@
 
 #include "util/cursor.h"
 
+#define PROTO_REVISION 0x3fffu
+#define PROTO_REVISION_OLDEST 0x1fffu /* of a mount that the server admits: release 0.2.0 */
+
 enum proto_feature {
 	FEATURE_NAME_CHECKS = BIT(0),     /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
 	FEATURE_WRITE_ORDER = BIT(1),     /* WRITE_IN_ORDER and STATUS_EARLY */

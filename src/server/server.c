@@ -202,7 +202,8 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	struct service_config config = {
 		.ops = &server->service_ops,
 		.owner = &server->sessions,
-		.features = PROTO_FEATURES,
+		.revision = PROTO_REVISION,
+		.oldest_revision = PROTO_REVISION_OLDEST,
 		.scratch_size = sizeof(struct server_op),
 		.queue_depth = settings->queue_depth,
 		.session_timeout_ms = settings->session_timeout_ms,

@@ -153,7 +153,7 @@ static void greeted(void *owner, unsigned lane, const struct server_identity *id
 
 	INSIST(identity->incarnation != sim->identities[lane].incarnation, "greeted twice");
 	sim->identities[lane] = *identity;
-	sim->crashes_seen[lane] = (unsigned)identity->features;
+	sim->crashes_seen[lane] = (unsigned)(identity->revision - sim->server_config.revision);
 	sim->greetings++;
 }
 
@@ -167,7 +167,6 @@ void sim_start_client(struct sim *sim)
 		sim->lane_loops[i] = sim->lanes[i].loop;
 	}
 	config->loops = sim->lane_loops;
-	config->features = UINT64_MAX;
 	config->greeted = greeted;
 	config->owner = sim;
 	for (unsigned i = 0; i < SCHEME_COUNT; i++)

@@ -239,7 +239,7 @@ struct sim_server *sim_start_server(struct sim *sim)
 	}
 	config.ops = &ops;
 	config.owner = server;
-	config.features = sim->crashes; /* which tells the client how many came before */
+	config.revision += sim->crashes; /* which tells the client how many came before */
 	config.scratch_size = sizeof(struct job);
 	config.loops = server->loops;
 	config.listen_loop = server->loops[0];

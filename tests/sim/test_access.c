@@ -185,6 +185,88 @@ TEST(newer_client_is_told_about_the_version)
 	sim_free(sim);
 }
 
+TEST(client_below_the_oldest_revision_is_refused)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->server_config.revision = 3;
+	sim->server_config.oldest_revision = 2;
+	sim->client_config.revision = 1;
+	sim_start_server(sim);
+
+	struct path_status path = refused(sim);
+
+	ck_assert_holds(path.reason, "unmount and mount again");
+	ck_assert_uint_eq(sim->server->begun, 0);
+	sim_free(sim);
+}
+
+TEST(client_of_the_oldest_revision_is_admitted_and_told_the_servers)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->server_config.revision = 3;
+	sim->server_config.oldest_revision = sim->client_config.revision = 2;
+	sim_start(sim, 1);
+	ck_assert_uint_eq(sim->identities[0].revision, 3);
+	ck_assert(!(sim->identities[0].incarnation & INCARNATION_OF_OLD_SERVER));
+	sim_free(sim);
+}
+
+static void note_revision(void *revision, const struct peer_status *status)
+{
+	*(uint64_t *)revision = status->peer->revision;
+}
+
+TEST(session_takes_the_revision_of_its_latest_connection)
+{
+	struct sim *sim = serving();
+	struct mock *old = mock_log_in(sim, 1, 0), *upgraded = mock_dial(sim, 1, SIM_TARGET);
+	uint64_t revision = 0;
+
+	upgraded->hello.revision = 5;
+	mock_say_hello(upgraded);
+	mock_prove(upgraded, &sim_key);
+	ck_assert_int_eq(mock_receive(upgraded).type, FRAME_WELCOME);
+	service_visit_peers(sim->server->service, note_revision, &revision);
+	ck_assert_uint_eq(revision, 5);
+	ck_assert_uint_eq(sim->server->begun, 1);
+	mock_free(old);
+	mock_free(upgraded);
+	sim_free(sim);
+}
+
+static void restart_with_revision(struct sim *sim, uint64_t revision)
+{
+	sim_stop_server(sim->server);
+	SIM_AWAIT(sim, sim->server->stopped, MS(2000));
+	sim->server_config.revision = revision;
+	sim_start_server(sim);
+}
+
+TEST(requests_wait_while_the_server_is_older_than_the_client)
+{
+	struct sim *sim = sim_new(0);
+
+	sim->server_config.revision = sim->client_config.revision = 3;
+	sim_start(sim, 1);
+	restart_with_revision(sim, 2);
+
+	struct sim_op *op = sim_submit(sim, (struct sim_op){.flags = REQUEST_KEEP});
+
+	sim_run(sim, MS(10000));
+
+	struct path_status path = sim_path(sim, 0);
+
+	ck_assert_int_eq(path.state, PATH_RECONNECTING);
+	ck_assert_holds(path.reason, "upgrade the server first");
+	ck_assert_uint_eq(op->starts, 0);
+	restart_with_revision(sim, 3);
+	SIM_AWAIT(sim, op->done, MS(3000));
+	ck_assert_int_eq(op->error, 0);
+	sim_free(sim);
+}
+
 TEST(server_without_the_key_is_sent_no_request)
 {
 	struct sim *sim = sim_new(0);

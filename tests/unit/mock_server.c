@@ -119,6 +119,7 @@ struct client *mock_start(void)
 
 	struct service_config server = {
 		.ops = &ops,
+		.revision = PROTO_REVISION,
 		.queue_depth = 8,
 		.session_timeout_ms = 60000,
 		.handshake_timeout_ms = 10000,

@@ -6,7 +6,7 @@
 
 static const struct key key = {{1}}, token = {{2, 3, 4, 5, 6, 7, 8, 9}};
 static const struct welcome terms = {
-	.queue_depth = 128, .transfer_max = MIB, .features = 6, .incarnation = 7, .epoch = 8};
+	.queue_depth = 128, .transfer_max = MIB, .revision = 6, .incarnation = 7, .epoch = 8};
 
 /* A whole handshake, in which one byte of one message may be changed on its way. */
 struct exchange {
@@ -93,7 +93,7 @@ TEST(proofs_cover_the_intro)
 TEST(hello_from_a_later_release_may_be_longer)
 {
 	static struct hello hello = {1, 2, .target = "/data"};
-	uint8_t body[128];
+	uint8_t body[256];
 	struct writer writer = writer_of(body, sizeof(body));
 	struct handshake handshake = {0};
 

@@ -1,5 +1,5 @@
 /* Codes must never change: peers check them, and handles outlive a server's upgrade. The expected
- * values here were computed by release 0.1.0. */
+ * values here were computed by release 0.1.0, and the proofs by 0.2.0. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -98,7 +98,7 @@ TEST(seal_of_a_handle_is_that_of_the_first_release)
 	assert_hex(mac, 12, "369421b53a5cfd6308c4941b");
 }
 
-TEST(proofs_are_those_of_the_first_release)
+TEST(proofs_are_those_of_the_last_release)
 {
 	struct net_id id = handshake_session_id(&token, "/data");
 	struct link_intro intro = intro_make(&id, 1);
@@ -108,18 +108,20 @@ TEST(proofs_are_those_of_the_first_release)
 
 	assert_hex(id.bytes, NET_ID_SIZE, "daace7e871a941049efa998bb3485928");
 	handshake_init(&handshake, &intro);
-	handshake_write_hello(&handshake, &writer,
-	                      &(struct hello){1, 1, .target = "/data", .label = "node"});
+	handshake_write_hello(
+		&handshake, &writer,
+		&(struct hello){1, 1, .revision = 0x1fff, .target = "/data", .label = "node"});
 	writer = writer_of(body, sizeof(body));
 	handshake_write_challenge(&handshake, &writer, &(struct challenge){.version = 1});
 	writer = writer_of(body, sizeof(body));
 	handshake_write_proof(&handshake, &writer, &key, &token);
 	assert_hex(body, writer.length,
-	           "201219a284176a2b3dd39e813d2c16e10a79723ed3b586fb11ba40ca7b27fabb"
-	           "0f2273f2773533109b4d1cf959e14dfdf87630abe751ace6cc1ece9cfb749c5f");
+	           "d7ece4c8251ff7f0f95090c67a3135c8831d208ac712601c2ecaa11df3631fb5"
+	           "27947d2c9a7a6e2f63dd66eb83cb6045720cef4afa4d4e857f7a82482aaa3332");
 	writer = writer_of(body, sizeof(body));
-	handshake_write_welcome(&handshake, &writer, &key,
-	                        &(struct welcome){.queue_depth = 128, .transfer_max = MIB});
+	handshake_write_welcome(
+		&handshake, &writer, &key,
+		&(struct welcome){.queue_depth = 128, .transfer_max = MIB, .revision = 0x1fff});
 	assert_hex(body, MAC_SIZE,
-	           "9dbd19cbbc7090cd2af7a90efa45afaa76238ec68ef4b7fcab9fa76ab2a58b1e");
+	           "10680c9e8a333c0d42bed85d19584a74234ba90910c979d7796b233026a0bbb8");
 }

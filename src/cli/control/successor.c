@@ -46,8 +46,7 @@ static void carry_process(struct archive *archive, struct agent *agent, struct m
 	archive_string(archive, &config->source);
 	archive_string(archive, &config->directory);
 	ARCHIVE(archive, config->read_only);
-	if (archive->version >= 2)
-		ARCHIVE(archive, config->allow_other);
+	ARCHIVE(archive, config->allow_other);
 	if (!archive->is_loading)
 		return;
 	prctl(PR_SET_NAME, name);
@@ -126,7 +125,7 @@ static int judge_trial(const char *program, pid_t child, int output, struct fail
 	return fail(failure, -ENOEXEC, "%s cannot take over%s%s", program, *said ? ": " : "", said);
 }
 
-/* A release that knows nothing of upgrades prints its version. */
+/* With --version, a program that knows nothing of upgrades does no harm, and names itself. */
 static int run_trial(const char *program, int fd, const struct archive *archive,
                      struct failure *failure)
 {
@@ -289,6 +288,11 @@ int successor_take_over(struct agent *agent, struct mount_config *config, struct
 		carry_process(&archive, agent, config, &listener);
 		error = mount_load(&archive, &agent->mount, failure);
 	}
+	/* Only in the trial: after it there is no old program to go back to, and waiting for the
+	 * server's upgrade is better than ending the mount. */
+	if (is_trial && !error)
+		error = session_check_saved_server(client_session(mount_client(agent->mount)),
+		                                   failure);
 	if (is_trial) {
 		dprintf(STDOUT_FILENO, "%s\n", error ? failure->text : TRIAL_PASSED);
 		_exit(error ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -126,10 +126,9 @@ static bool chooses_encryption(struct service_conn *conn)
 {
 	struct failure ignored;
 	struct key key;
-	bool encrypts = conn->net_features & NET_FEATURE_ENCRYPTION &&
-	                (conn->net_features & NET_FEATURE_INSISTS ||
-	                 (!find_hinted_key(conn, &key, &ignored) &&
-	                  must_encrypt(conn, conn->admission->hello.target, &key) > 0));
+	bool encrypts =
+		conn->insists || (!find_hinted_key(conn, &key, &ignored) &&
+	                          must_encrypt(conn, conn->admission->hello.target, &key) > 0);
 
 	explicit_bzero(&key, sizeof(key));
 	return encrypts;
@@ -137,9 +136,10 @@ static bool chooses_encryption(struct service_conn *conn)
 
 static void receive_hello(struct service_conn *conn, struct reader reader)
 {
+	const struct service_config *config = &conn->thread->service->config;
 	struct service_admission *admission = conn->admission;
 	struct hello *hello = &admission->hello;
-	struct challenge challenge = {NET_VERSION, .server = conn->thread->service->config.server};
+	struct challenge challenge = {NET_VERSION, .server = config->server};
 	uint8_t body[128];
 	struct writer writer = writer_of(body, sizeof(body));
 	struct failure refusal;
@@ -152,10 +152,15 @@ static void receive_hello(struct service_conn *conn, struct reader reader)
 		            "upgrade the server",
 		            hello->oldest_version, NET_VERSION);
 		refuse(conn, refusal.text);
+	} else if (hello->newest_version >= NET_VERSION &&
+	           hello->revision < config->oldest_revision) {
+		refuse(conn,
+		       "the client's plaitfs is too old for this server: upgrade it on the client, "
+		       "then unmount and mount again");
 	} else if (error || hello->newest_version < NET_VERSION) {
 		service_conn_close(conn);
 	} else {
-		conn->net_features = hello->net_features;
+		conn->insists = hello->insists;
 		challenge.encrypts = chooses_encryption(conn);
 		loop_random(conn->thread->loop, challenge.nonce, sizeof(challenge.nonce));
 		handshake_write_challenge(&admission->handshake, &writer, &challenge);
@@ -225,8 +230,7 @@ static void welcome(struct service_conn *conn)
 	struct welcome terms = {
 		.queue_depth = service->config.queue_depth,
 		.transfer_max = service->transfer_max,
-		.net_features = admission->hello.net_features & NET_FEATURES,
-		.features = conn->lane->peer->public.features,
+		.revision = service->config.revision,
 		.boot = service->config.boot,
 		.incarnation = conn->lane->peer->incarnation,
 		.epoch = reply_cache_epoch(conn->lane->reply_cache),
@@ -239,26 +243,16 @@ static void welcome(struct service_conn *conn)
 		channel_open(&conn->channel);
 }
 
-/* Returns false, having refused the connection or told it to dial again. */
+/* Returns false, having told the client to dial again. */
 static bool check_encryption(struct service_conn *conn, const char *target)
 {
-	int wanted = conn->net_features & NET_FEATURE_INSISTS
-	                     ? 1
-	                     : must_encrypt(conn, target, &conn->key);
-	struct failure refusal;
+	int wanted = conn->insists ? 1 : must_encrypt(conn, target, &conn->key);
 
 	/* A key that has gone is refused or evicted for that. */
 	if (wanted < 0 || wanted == (conn->channel.cipher != NULL))
 		return true;
 	service_calls_orphan(conn);
-	failure_set(&refusal,
-	            "%.100s has encrypt = yes, and this client cannot encrypt: upgrade it to 0.2.0 "
-	            "or later",
-	            target);
-	if (conn->net_features & NET_FEATURE_ENCRYPTION)
-		service_conn_refuse(conn, "");
-	else
-		refuse(conn, refusal.text);
+	service_conn_refuse(conn, "");
 	return false;
 }
 

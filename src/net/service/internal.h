@@ -91,8 +91,8 @@ struct service_conn {
 	struct fence fence;
 	struct peer_path_status address;
 
-	struct key key;        /* that it has proved */
-	uint64_t net_features; /* that it offered */
+	struct key key; /* that it has proved */
+	bool insists;   /* on encryption */
 	struct service_admission *admission;
 	struct list handshake_link; /* under the lock */
 	atomic_bool displaced;      /* by newer handshakes */

@@ -67,9 +67,10 @@ static struct service_peer *peer_new(struct service_thread *thread,
 		.id = admission->session,
 		.target = peer->target,
 		.label = peer->label,
-		.features = hello->features & service->config.features,
+		.features = hello->revision,
 	};
-	peer->incarnation = service_thread_random(thread);
+	/* Even and not 0: see INCARNATION_OF_OLD_SERVER. */
+	peer->incarnation = service_thread_random(thread) << 1;
 	peer->begun_ns = monotonic_ns();
 	hash_insert(&service->peers_by_id, &peer->by_id, service_hash_id(&peer->public.id));
 	list_append(&service->peers, &peer->link);
@@ -207,6 +208,7 @@ static int reserve(struct service_conn *conn, struct service_peer **out, struct 
 		            config->max_sessions);
 	service->connection_count++;
 	*out = peer ? peer : peer_new(conn->thread, admission);
+	(*out)->public.revision = admission->hello.revision;
 	return 0;
 }
 

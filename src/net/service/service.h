@@ -12,7 +12,10 @@ struct peer {
 	struct net_id id;
 	const char *target;
 	const char *label; /* the client's own words */
-	uint64_t features; /* the file protocol's bits that both sides know */
+	/* Of the client's file protocol. It is set before each `begin` and `join`, and rises within
+	 * a session when the mount is upgraded. */
+	_Atomic uint64_t revision;
+	uint64_t features; /* the revision at `begin` */
 	void *context;     /* the owner's */
 	uint64_t group;    /* set by `begin`: peers whose calls may hang together share one */
 };
@@ -80,7 +83,8 @@ struct service_config {
 	const struct service_ops *ops;
 	void *owner;
 	struct net_id server, boot;
-	uint64_t features;
+	/* Of the file protocol: the server's, and the lowest that it admits a client with. */
+	uint64_t revision, oldest_revision;
 	size_t scratch_size;
 
 	unsigned queue_depth;
@@ -121,7 +125,7 @@ void service_reply(struct service_call *call, size_t length, size_t kept_length,
 int service_evict(struct service *service, const struct net_id *id, const char *reason, bool ban);
 
 /* From any thread, after `must_encrypt` has changed its answers. Connections that no longer agree
- * with it are told to dial again, or refused. */
+ * with it are told to dial again. */
 void service_review_encryption(struct service *service);
 
 struct peer_path_status {

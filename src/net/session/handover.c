@@ -69,3 +69,10 @@ void session_carry(struct archive *archive, struct session *session)
 		session_wake_lanes(session);
 	}
 }
+
+int session_check_saved_server(const struct session *session, struct failure *failure)
+{
+	if (session->incarnation & INCARNATION_OF_OLD_SERVER)
+		return fail(failure, -EACCES, SERVER_IS_TOO_OLD);
+	return 0;
+}

@@ -19,6 +19,8 @@
 #include "net/wire/handshake.h"
 
 #define REASON_MAX sizeof(((struct path_status *)0)->reason)
+#define SERVER_IS_TOO_OLD \
+	"the server's plaitfs is older than the client's: upgrade the server first"
 
 struct path {
 	uint64_t serial;     /* in the order added; 0 if this entry is free */

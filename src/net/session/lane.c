@@ -320,7 +320,8 @@ void lane_adopt(struct lane *lane, const struct net_id *server, const struct wel
 		.server = *server,
 		.boot = welcome->boot,
 		.incarnation = welcome->incarnation,
-		.features = welcome->features & config->features,
+		.revision = welcome->revision,
+		.features = welcome->revision,
 	};
 
 	if (welcome->incarnation == lane->incarnation && welcome->epoch == lane->epoch)

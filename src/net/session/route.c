@@ -170,9 +170,8 @@ static void link_established(void *owner)
 	struct hello hello = {
 		.oldest_version = NET_VERSION,
 		.newest_version = NET_VERSION,
-		.net_features = NET_FEATURE_ENCRYPTION |
-	                        (lane->session->config.encrypt ? NET_FEATURE_INSISTS : 0),
-		.features = lane->session->config.features,
+		.insists = lane->session->config.encrypt,
+		.revision = lane->session->config.revision,
 		.path = (uint8_t)route->index,
 		.dial = ++lane->dials,
 	};
@@ -236,8 +235,8 @@ static void receive_challenge(struct route *route, struct reader reader)
 		start_tls(route);
 	else if (route->lane->session->config.encrypt)
 		route_fail(route, -EACCES,
-		           "the server cannot encrypt, and this mount has encrypt=yes: upgrade the "
-		           "server to 0.2.0 or later");
+		           "this mount has encrypt=yes, and the server did not agree to encrypt: "
+		           "if it is of release 0.1.0, upgrade the server first");
 	else
 		send_proof(route);
 }
@@ -289,6 +288,10 @@ static void receive_welcome(struct route *route, struct reader reader)
 		route_fail(route, error, "the server %s",
 		           error == -EACCES ? "could not prove that it has the key"
 		                            : "sent a malformed welcome");
+		return;
+	}
+	if (route->welcome.revision < route->lane->session->config.revision) {
+		route_fail(route, -EACCES, SERVER_IS_TOO_OLD);
 		return;
 	}
 	enter(route, ROUTE_REGISTERING);

@@ -30,14 +30,15 @@ struct server_identity {
 	struct net_id server; /* the same after a restart */
 	struct net_id boot;   /* changes when its machine reboots */
 	uint64_t incarnation; /* changes when it has forgotten this session's files and locks */
-	uint64_t features;    /* the file protocol's bits that both sides know */
+	uint64_t revision;    /* of its file protocol: at least the client's */
+	uint64_t features;    /* the same */
 };
 
 struct session_config {
 	const char *target; /* "/EXPORT[/SUBDIR]" */
 	const char *label;  /* the client's name for itself, shown on the server */
 	struct key key;
-	uint64_t features;
+	uint64_t revision; /* of the file protocol; a server with a lower one is refused */
 	enum policy policy;
 	unsigned heartbeat_ms, path_timeout_ms;
 	unsigned outage_timeout_ms; /* 0 waits for ever */
@@ -126,6 +127,9 @@ void session_close(struct session *session, void (*closed)(void *owner));
 void session_free(struct session *session);
 /* While no loop runs and nobody commands it. Only standing requests may be out. */
 void session_carry(struct archive *archive, struct session *session);
+/* After loading. Returns -EACCES if the server that the saving program last met is too old for this
+ * one, which would then wait for that server's upgrade. */
+int session_check_saved_server(const struct session *session, struct failure *failure);
 
 struct lane *session_lane(struct session *session, unsigned index);
 const char *session_target(const struct session *session);
@@ -166,8 +170,9 @@ struct path_status {
 	struct url url;
 	enum path_state state; /* PATH_CONNECTED once every lane is */
 	char reason[256];      /* why it is not connected, or empty */
-	/* Of the last failed attempt, or 0: -EACCES for a refusal by the server or a key that it
-	 * could not prove, -ENODEV for no RDMA device, -ENOMEM for locked memory. */
+	/* Of the last failed attempt, or 0: -EACCES for a refusal by the server, a key that it
+	 * could not prove or a server that is too old, -ENODEV for no RDMA device, -ENOMEM for
+	 * locked memory. */
 	int error;
 	unsigned failed_attempts; /* in a row, over all the URL's addresses */
 	bool standby;             /* connected over TCP while RDMA is up */

@@ -1,6 +1,9 @@
 #include "net/wire/handshake.h"
 
 #define INTRO_MAGIC UINT32_C(0x74696c70) /* "plit" */
+/* The flags of HELLO, CHALLENGE and WELCOME. */
+#define FLAG_ENCRYPTION UINT64_C(1) /* offered by every client, and chosen in CHALLENGE */
+#define FLAG_INSISTS UINT64_C(2)
 
 _Static_assert(LINK_INTRO_SIZE == KEY_SIZE && MAC_SIZE == KEY_SIZE, "these stand in for keys");
 
@@ -129,15 +132,14 @@ void handshake_write_hello(struct handshake *handshake, struct writer *writer,
 {
 	write_u16(writer, hello->oldest_version);
 	write_u16(writer, hello->newest_version);
-	write_u64(writer, hello->net_features);
-	write_u64(writer, hello->features);
+	write_u64(writer, FLAG_ENCRYPTION | (hello->insists ? FLAG_INSISTS : 0));
+	write_u64(writer, hello->revision);
 	write_bytes(writer, hello->nonce, sizeof(hello->nonce));
 	write_u8(writer, hello->path);
 	write_u64(writer, hello->dial);
 	write_text(writer, hello->target);
 	write_text(writer, hello->label);
-	if (hello->net_features & NET_FEATURE_ENCRYPTION)
-		write_bytes(writer, hello->key_hint, MAC_SIZE);
+	write_bytes(writer, hello->key_hint, MAC_SIZE);
 	record(handshake, writer->start, writer->length);
 }
 
@@ -146,15 +148,14 @@ int handshake_read_hello(struct handshake *handshake, struct reader reader, stru
 	record(handshake, reader.at, reader.left);
 	hello->oldest_version = read_u16(&reader);
 	hello->newest_version = read_u16(&reader);
-	hello->net_features = read_u64(&reader);
-	hello->features = read_u64(&reader);
+	hello->insists = read_u64(&reader) & FLAG_INSISTS;
+	hello->revision = read_u64(&reader);
 	read_bytes(&reader, hello->nonce, sizeof(hello->nonce));
 	hello->path = read_u8(&reader);
 	hello->dial = read_u64(&reader);
 	read_text(&reader, hello->target, sizeof(hello->target));
 	read_text(&reader, hello->label, sizeof(hello->label));
-	if (hello->net_features & NET_FEATURE_ENCRYPTION)
-		read_bytes(&reader, hello->key_hint, MAC_SIZE);
+	read_bytes(&reader, hello->key_hint, MAC_SIZE);
 	return reader.failed || hello->path >= NET_PATHS_MAX ? -EPROTO : 0;
 }
 
@@ -165,7 +166,7 @@ void handshake_write_challenge(struct handshake *handshake, struct writer *write
 	write_bytes(writer, challenge->nonce, sizeof(challenge->nonce));
 	write_bytes(writer, challenge->server.bytes, NET_ID_SIZE);
 	if (challenge->encrypts)
-		write_u64(writer, NET_FEATURE_ENCRYPTION);
+		write_u64(writer, FLAG_ENCRYPTION);
 	record(handshake, writer->start, writer->length);
 }
 
@@ -177,7 +178,7 @@ int handshake_read_challenge(struct handshake *handshake, struct reader reader,
 	read_bytes(&reader, challenge->nonce, sizeof(challenge->nonce));
 	read_bytes(&reader, challenge->server.bytes, NET_ID_SIZE);
 	challenge->encrypts =
-		reader.left >= sizeof(uint64_t) && read_u64(&reader) & NET_FEATURE_ENCRYPTION;
+		reader.left >= sizeof(uint64_t) && read_u64(&reader) & FLAG_ENCRYPTION;
 	return reader.failed || challenge->version != NET_VERSION ? -EPROTO : 0;
 }
 
@@ -216,8 +217,8 @@ void handshake_write_welcome(struct handshake *handshake, struct writer *writer,
 	begin_signed(writer);
 	write_u32(writer, welcome->queue_depth);
 	write_u32(writer, welcome->transfer_max);
-	write_u64(writer, welcome->net_features);
-	write_u64(writer, welcome->features);
+	write_u64(writer, FLAG_ENCRYPTION);
+	write_u64(writer, welcome->revision);
 	write_bytes(writer, welcome->boot.bytes, NET_ID_SIZE);
 	write_u64(writer, welcome->incarnation);
 	write_u64(writer, welcome->epoch);
@@ -236,8 +237,8 @@ int handshake_read_welcome(struct handshake *handshake, struct reader reader, co
 		return -EACCES;
 	welcome->queue_depth = read_u32(&reader);
 	welcome->transfer_max = read_u32(&reader);
-	welcome->net_features = read_u64(&reader);
-	welcome->features = read_u64(&reader);
+	read_u64(&reader); /* The flags say nothing that CHALLENGE has not. */
+	welcome->revision = read_u64(&reader);
 	read_bytes(&reader, welcome->boot.bytes, NET_ID_SIZE);
 	welcome->incarnation = read_u64(&reader);
 	welcome->epoch = read_u64(&reader);

@@ -17,9 +17,6 @@
 #include "util/key/key.h"
 
 #define NET_VERSION 1u
-#define NET_FEATURE_ENCRYPTION UINT64_C(1)
-#define NET_FEATURE_INSISTS UINT64_C(2) /* on encryption */
-#define NET_FEATURES (NET_FEATURE_ENCRYPTION | NET_FEATURE_INSISTS)
 #define NET_LABEL_MAX 256u
 #define HANDSHAKE_NONCE_SIZE 16u
 
@@ -29,14 +26,15 @@ struct handshake {
 
 struct hello {
 	uint16_t oldest_version, newest_version;
-	uint64_t net_features, features;
+	bool insists;      /* on encryption */
+	uint64_t revision; /* of the client's file protocol */
 	uint8_t nonce[HANDSHAKE_NONCE_SIZE];
 	/* A lane has one connection on each path, so a later dial replaces an earlier one. */
 	uint8_t path;
 	uint64_t dial;
 	char target[NET_TARGET_MAX];
 	char label[NET_LABEL_MAX];
-	uint8_t key_hint[MAC_SIZE]; /* with NET_FEATURE_ENCRYPTION */
+	uint8_t key_hint[MAC_SIZE];
 };
 
 struct challenge {
@@ -46,9 +44,16 @@ struct challenge {
 	bool encrypts;
 };
 
+/* Servers up to release 0.2.0 make only odd incarnations, and later ones only even ones. A mount of
+ * 0.2.0 keeps just the low 13 bits of its server's revision, so nothing else in the state that it
+ * hands over shows whether its server has been upgraded. */
+#define INCARNATION_OF_OLD_SERVER UINT64_C(1)
+
 struct welcome {
 	uint32_t queue_depth, transfer_max;
-	uint64_t net_features, features;
+	/* Of the server's file protocol. A mount of release 0.2.0 takes the low 13 bits for
+	 * features, so they must all be set while such mounts are admitted. */
+	uint64_t revision;
 	struct net_id boot;
 	uint64_t incarnation;
 	uint64_t epoch; /* of the lane's reply cache */
@@ -72,6 +77,7 @@ struct key handshake_tls_key(const struct handshake *handshake, const struct key
 /* Each writer must be empty, and each reader holds one frame's body. */
 void handshake_write_hello(struct handshake *handshake, struct writer *writer,
                            const struct hello *hello);
+/* The versions and the revision are set even if the rest is malformed. */
 int handshake_read_hello(struct handshake *handshake, struct reader reader, struct hello *hello);
 void handshake_write_challenge(struct handshake *handshake, struct writer *writer,
                                const struct challenge *challenge);
