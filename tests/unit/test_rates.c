@@ -9,11 +9,12 @@ static json_t *status_with(int reads, int writes, int bytes)
 {
 	struct histogram fast = {.buckets = {[7] = reads}}, slow = {.buckets = {[11] = writes}};
 
-	return json_pack("{s{s{si so} s{si so}} s[{ss si}] s[{si si si si}]}", "ops", "read",
-	                 "count", reads, "latency", json_histogram(&fast), "write", "count", writes,
-	                 "latency", json_histogram(&slow), "paths", "url", "tcp://a", "read_bytes",
-	                 bytes, "callers", "tid", getpid(), "uid", 0, "requests", reads + writes,
-	                 "bytes", bytes);
+	return json_pack("{s{s{si so} s{si so}} s[{ss si}] s[{si si si si}] s[{si si si}]}", "ops",
+	                 "read", "count", reads, "latency", json_histogram(&fast), "write", "count",
+	                 writes, "latency", json_histogram(&slow), "paths", "url", "tcp://a",
+	                 "read_bytes", bytes, "callers", "tid", getpid(), "uid", 0, "requests",
+	                 reads + writes, "bytes", bytes, "users", "uid", 0, "requests",
+	                 reads + writes, "bytes", bytes);
 }
 
 static const json_t *first_of(const json_t *rates, const char *key)

@@ -62,13 +62,12 @@ static void print_client(struct page *page, const json_t *client)
 	          *access ? ", as " : "", access,
 	          json_is_true(json_object_get(client, "read_only")) ? ", read-only" : "");
 	page_line(page, STYLE_PLAIN,
-	          "read %s, written %s, requests %ju, open files %ju, locks %ju%s%s",
+	          "read %s, written %s, requests %ju, open files %ju, locks %ju, key %s",
 	          format_size((double)json_get_count(client, "read_bytes"), read),
 	          format_size((double)json_get_count(client, "written_bytes"), written),
 	          (uintmax_t)json_get_count(client, "requests"),
 	          (uintmax_t)json_get_count(client, "open_files"),
 	          (uintmax_t)json_get_count(client, "locks"),
-	          json_object_get(client, "key_fingerprint") ? ", key " : "",
 	          json_get_text(client, "key_fingerprint"));
 	if (json_array_size(paths))
 		print_paths(page, paths);

@@ -5,7 +5,6 @@
 #include "util/key/keyfile.h"
 
 #define ANSWER_NS (20 * NS_PER_S)
-#define TOO_OLD "the server cannot list its exports: upgrade it to 0.2.0 or later"
 
 static void add_exports(json_t *exports, struct span data)
 {
@@ -31,8 +30,6 @@ static int list_exports(struct client *client, json_t *exports, struct failure *
 	for (;; request.offset = reply.offset) {
 		int error = client_exchange_within(client, &request, &reply, buffer, ANSWER_NS);
 
-		if (!error && reply.status == ENOSYS)
-			return fail(failure, -ENOSYS, TOO_OLD);
 		if (error || (error = -(int)reply.status))
 			return fail(failure, error, "the server gave no list: %s",
 			            error_text(error));
@@ -59,9 +56,9 @@ static int ask(struct options *options, json_t *exports, struct failure *failure
 	config->cache = CACHE_STATIC;
 	log_set_level(LOG_LEVEL_ERROR);
 	error = client_new(config, &client, failure);
-	/* Only a server that does not know such a target speaks of it. */
+	/* A server of release 0.1.0 refuses this target by name, before it gives its revision. */
 	if (error == -EACCES && strstr(failure->text, target))
-		failure_set(failure, TOO_OLD);
+		failure_set(failure, "the server is of release 0.1.0: upgrade the server first");
 	if (!error) {
 		error = list_exports(client, exports, failure);
 		client_free(client);

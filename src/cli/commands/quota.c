@@ -52,8 +52,8 @@ static int ask(const char *path, json_t *all, struct failure *failure)
 		close(fd);
 	if (length < 0)
 		return fail(failure, error, "%s: %s", path,
-		            error == -ENOTTY || error == -EOPNOTSUPP
-		                    ? "quotas need a mount and a server of 0.2.0 or later"
+		            error == -ENOTTY
+		                    ? "release 0.1.0 has no quotas: unmount and mount again"
 		            : error == -EACCES
 		                    ? "you may not list it; name a directory of your own there"
 		                    : error_text(error));

@@ -88,11 +88,10 @@ static void print_status(struct page *page, const json_t *status)
 		return;
 	}
 	page_line(page, STYLE_PLAIN,
-	          "version %s, policy %s, lanes %ju, queue depth %ju, cache %s%s%s%s",
-	          json_object_get(status, "version") ? json_get_text(status, "version") : "0.1.0",
-	          json_get_text(status, "policy"), (uintmax_t)json_get_count(status, "lanes"),
+	          "version %s, policy %s, lanes %ju, queue depth %ju, cache %s, key %s%s",
+	          json_get_text(status, "version"), json_get_text(status, "policy"),
+	          (uintmax_t)json_get_count(status, "lanes"),
 	          (uintmax_t)json_get_count(status, "queue_depth"), json_get_text(status, "cache"),
-	          json_object_get(status, "key_fingerprint") ? ", key " : "",
 	          json_get_text(status, "key_fingerprint"),
 	          json_is_true(json_object_get(status, "read_only")) ? ", read-only" : "");
 	print_paths(page, json_object_get(status, "paths"));

@@ -42,8 +42,8 @@ static int upgrade(const struct mounted *mounted, json_t **status, struct failur
 	text_escape(before, sizeof(before), json_get_text(*status, "version"));
 	if (!*before)
 		return fail(failure, -ENOTSUP,
-		            "%s was mounted by release 0.1.0, which cannot hand over a mount; it "
-		            "goes on working, and unmounting and mounting it again upgrades it",
+		            "%s was mounted by release 0.1.0, which cannot hand over a mount: "
+		            "upgrade the server, then unmount and mount again",
 		            mounted->directory);
 	if ((error = ask(mounted, "upgrade", NULL, failure)) ||
 	    (error = await_outcome(mounted, status, failure)))

@@ -251,7 +251,6 @@ static json_t *with_remainder(json_t *groups, const char *key, const json_t *rat
 
 static void add_callers(json_t *rates, const struct interval *whole)
 {
-	const char *by_user = json_object_get(whole->after, "users") ? "users" : "callers";
 	json_t *processes = json_array(), *users = json_array(), *running = json_array(), *thread;
 	size_t i;
 
@@ -261,8 +260,8 @@ static void add_callers(json_t *rates, const struct interval *whole)
 		if (!json_equal(interval.before, thread))
 			add_to_group(processes, "pid", identify_thread(thread), &interval);
 	}
-	json_array_foreach(json_object_get(whole->after, by_user), i, thread) {
-		struct interval interval = interval_of_caller(whole, by_user, thread);
+	json_array_foreach(json_object_get(whole->after, "users"), i, thread) {
+		struct interval interval = interval_of_caller(whole, "users", thread);
 		uint32_t uid = (uint32_t)json_get_count(thread, "uid");
 
 		add_to_group(users, "user",
