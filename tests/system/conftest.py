@@ -31,9 +31,9 @@ marks. Guest time is scarce: a server and a mount cost seconds there. Deadlines 
 grow there by themselves. A test fails if a server or mount crashes, will not exit, or prints a
 sanitizer report.
 
-With --release DIR --old server|client, that side of every test is an earlier release. scripts/check
-runs the tests of data, names, locks, notices and failover so. Mark one that needs something newer
-not_in_release("0.1.0").
+With --release DIR --old-client, every test's mounts are of the last release. scripts/check runs the
+tests of data, names, locks, notices and failover so. Mark one that needs something newer
+not_in_release("0.2.0").
 
 With --bystanders, other processes stat, list and read everything in the mounts. scripts/check runs
 the tests of sharing so. They rest while sharing.py pauses a daemon or counts requests. Mark a test
@@ -73,7 +73,9 @@ def pytest_addoption(parser):
                      help="in the guest, make the devices as slow and strict as hardware")
     parser.addoption("--release", type=Path, metavar="DIR",
                      help="the build of an earlier release, in a directory named for its version")
-    parser.addoption("--old", choices=["server", "client"], help="take this side from --release")
+    parser.addoption("--before-last", action="store_true",
+                     help="--release is older than the last release, so its programs are refused")
+    parser.addoption("--old-client", action="store_true", help="take the mounts from --release")
     parser.addoption("--libfuse", type=Path, metavar="DIR",
                      help="the directory of the libfuse that the build was linked with")
 
@@ -89,8 +91,8 @@ def pytest_configure(config):
         return
     if not (BUILD / "plaitfsd").exists():
         raise pytest.UsageError(f"no plaitfsd in {BUILD}: build it, or set PLAITFS_BIN")
-    if config.option.old and not config.option.release:
-        raise pytest.UsageError("--old needs --release")
+    if config.option.old_client and not config.option.release:
+        raise pytest.UsageError("--old-client needs --release")
     config.work = sandbox.enter()
     if config.option.release:
         sandbox.add_release(config.option.release)
@@ -127,8 +129,10 @@ def runs_here(item):
         return False
     if not all(item.config.getoption(mark.args[0]) for mark in item.iter_markers("only_with")):
         return False
-    if item.config.option.old and any(item.config.option.release.name in mark.args
-                                      for mark in item.iter_markers("not_in_release")):
+    if any(item.config.getoption(mark.args[0]) for mark in item.iter_markers("not_with")):
+        return False
+    if item.config.option.old_client and any(item.config.option.release.name in mark.args
+                                             for mark in item.iter_markers("not_in_release")):
         return False
     if IN_GUEST:
         return "host_only" not in marks and bool(marks & {"guest_only", "also_in_guest"})
@@ -162,7 +166,7 @@ def pytest_runtest_makereport():
 
 
 def open_lab(config, lanes):
-    lab = Lab(config.work, lanes, config.option.old, config.option.encrypt)
+    lab = Lab(config.work, lanes, config.option.old_client, config.option.encrypt)
     open_labs.append(lab)
     yield lab
     open_labs.remove(lab)

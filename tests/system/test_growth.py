@@ -60,7 +60,6 @@ def test_watches_on_a_deep_tree_that_has_left_the_export_end_without_climbing_it
     assert log.read_text().count('".."') < 200
 
 
-@pytest.mark.not_in_release("0.1.0")
 @pytest.mark.no_bystanders("their requests call every lane back")
 @pytest.mark.parametrize("counter", ["rchar", "wchar"], ids=["writer", "reader"])
 def test_one_stream_uses_every_lane(lab, server, counter):

@@ -429,7 +429,6 @@ def test_absent_holders_record_is_removed_before_its_lock_is_given_away(lab):
             assert not record.exists()
 
 
-@pytest.mark.not_in_release("0.1.0")
 @pytest.mark.host_only
 @pytest.mark.parametrize("kind", ["ofd", "flock"])
 def test_waiters_get_the_lock_in_the_order_that_they_came(lab, server, kind):

@@ -10,7 +10,6 @@ import sharing
 from harness import USER, assert_same, fails_with, noise, opened, wait_until
 from sharing import READ, as_user, before_the_notice, lock, open_pair, requests_for, warm
 
-pytestmark = pytest.mark.not_in_release("0.1.0")
 CHANGERS = pytest.mark.parametrize("changer", ["a", "stored"])
 # Far shorter than a grant, so that only a notice explains what is seen.
 NOTICED_S = 5

@@ -11,7 +11,6 @@ import pytest
 from harness import USER, noise, opened, plaitfs, run
 from sharing import READ, WRITE, as_user, holding, paused, requests_for, wait_until_idle
 
-pytestmark = pytest.mark.not_in_release("0.1.0")
 PYTHON = "/usr/bin/python3"
 MODES = pytest.mark.parametrize("cache", ["auto", "loose"])
 # A file that changed this lately could change again unnoticed, so its pages are not kept.

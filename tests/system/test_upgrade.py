@@ -20,7 +20,6 @@ from harness.ring import Ring
 from sharing import (LOCK_KINDS, UNLOCK, Background, can_lock, give_to_user, lock, meanwhile,
                      requests_for, start_waiting)
 
-pytestmark = pytest.mark.not_in_release("0.1.0")
 RW = os.O_RDWR | os.O_CREAT
 
 
@@ -274,7 +273,7 @@ def test_old_program_goes_on_if_the_new_one_is_broken(lab, server, programs, dam
 
 @pytest.mark.parametrize("state, complaint", [
     (b"plaitfs state\0\x7f\1", "the state has version 127"),
-    (b"plaitfs state\0\1\1\3abc", "the state is damaged"),
+    (b"plaitfs state\0\2\1\3abc", "the state is damaged"),
     (b"rubbish", "not a mount's state")])
 def test_trial_refuses_a_state_that_it_cannot_read(lab, state, complaint):
     (lab.path / "state").write_bytes(state)
@@ -282,12 +281,12 @@ def test_trial_refuses_a_state_that_it_cannot_read(lab, state, complaint):
     assert result.returncode == 1 and complaint in result.stdout
 
 
-def test_state_of_every_released_version_still_loads():
-    """Each was saved by a mount with files, a directory, a ring, a lock and a waiter."""
-    for state in (states := list(Path(__file__).parent.glob("state-*"))):
-        run(f"base64 -d {state} | gunzip >/run/state")
-        assert run("PLAITFS_STATE=trial:3 plaitfs 3</run/state").stdout == "ready to take over\n"
-    assert states
+def test_state_of_the_last_release_still_loads():
+    """It was saved by a mount with files, a directory, a ring, a lock and a waiter. Its server
+    was of that release too, which the trial checks only once the whole state has loaded."""
+    run(f"base64 -d {Path(__file__).with_name('state-2')} | gunzip >/run/state")
+    result = run("PLAITFS_STATE=trial:3 plaitfs 3</run/state", check=False)
+    assert result.returncode == 1 and result.stdout.endswith("upgrade the server first\n")
 
 
 def test_upgrade_that_would_look_for_libraries_in_the_mount_is_refused(lab, server):

@@ -69,7 +69,6 @@ def test_bytes_can_come_from_a_mapping_of_the_file_itself(server, mount):
 
 
 @pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["plain", "appending"])
-@pytest.mark.not_in_release("0.1.0")
 def test_write_clears_the_set_id_bits(server, mount, flags):
     (server.directory / "file").touch()
     os.chown(server.directory / "file", USER.uid, USER.gid)

@@ -16,13 +16,13 @@ _numbers = itertools.count(1)
 
 
 class Lab:
-    """old is "server" or "client", to take that side from RELEASE_BIN unless a test chooses."""
+    """With old_client, mounts are taken from RELEASE_BIN unless a test chooses."""
 
-    def __init__(self, work: Path, lanes: int | None = None, old: str | None = None,
+    def __init__(self, work: Path, lanes: int | None = None, old_client: bool = False,
                  encrypt: bool = False) -> None:
         self.path = work / f"lab{next(_numbers)}"
         self.path.mkdir()
-        self.lanes, self.old, self.encrypt = lanes, old, encrypt
+        self.lanes, self.old_client, self.encrypt = lanes, old_client, encrypt
         self.rails = (Rail(0), Rail(1))
         self.servers: list[Server] = []
         self.mounts: list[Mount] = []
@@ -32,8 +32,6 @@ class Lab:
         return self.path / f"{kind}{next(_numbers)}"
 
     def server(self, start: bool = True, **options: Any) -> Server:
-        if self.old == "server":
-            options.setdefault("programs", RELEASE_BIN)
         server = Server(self._name("server"), **options)
         self.servers.append(server)
         if start:
@@ -44,7 +42,7 @@ class Lab:
               **options: Any) -> Mount:
         options.setdefault("lanes", self.lanes)
         options.setdefault("encrypt", "yes" if self.encrypt else None)
-        if self.old == "client":
+        if self.old_client:
             options.setdefault("programs", RELEASE_BIN)
         mount = Mount(self._name("mount"), server, **options)
         self.mounts.append(mount)

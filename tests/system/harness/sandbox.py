@@ -135,11 +135,13 @@ def forget_defaults() -> None:
 
 
 def add_release(build: Path) -> None:
-    """Copy an earlier release's programs to RELEASE_BIN."""
+    """Copy an earlier release's programs, and its library if it has one, to RELEASE_BIN."""
     RELEASE_BIN.mkdir()
     for name in ("plaitfs", "plaitfsd"):
         shutil.copyfile(build / name, RELEASE_BIN / name)
         (RELEASE_BIN / name).chmod(0o755)
+    for library in build.glob("libplaitfs.so.*"):
+        shutil.copy(library, RELEASE_BIN)
 
 
 def add_libraries(directory: Path) -> None:
