@@ -49,7 +49,8 @@ check_PROGRAMS =
 check_LIBRARIES =
 man_MANS =
 CLEANFILES = mount.plaitfs $(man_MANS)
-EXTRA_DIST = $(man_MANS:=.scd) README.md .ci .clang-format .clang-tidy docs examples scripts setup.cfg
+EXTRA_DIST = $(man_MANS:=.scd) README.md CHANGELOG.md .ci .clang-format .clang-tidy docs examples \
+	scripts setup.cfg
 TESTS = $(check_PROGRAMS)
 
 include src/util/Makefile.am
