@@ -64,7 +64,7 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 	ever.
 
 *encrypt=*_switch_
-	With yes, insist on encryption, and refuse a server that cannot encrypt. By
+	With yes, insist on encryption, and refuse a server that does not agree. By
 	default the mount encrypts when the server requires it.
 
 *tos=*_n_

@@ -117,8 +117,8 @@ the only export. A reload applies changes to any of these keys.
 	client's address on each rail.
 
 *encrypt* = _switch_
-	Require encryption. Clients follow by themselves, at a reload too, and those
-	of release 0.1.0 are refused. The default is no.
+	Require encryption. Clients follow by themselves, at a reload too. The
+	default is no.
 
 *read_only* = _switch_
 	The default is no.

@@ -140,9 +140,10 @@ keeps its id. Open files, locks, rings, caches, and changes made by *set* and
 *path* carry over. Programs pause while the calls under way finish. If some are
 slow it tries again for half a minute, with pauses of up to 8 seconds.
 
-The new program is tried first. If that fails or the server does not answer, the
-old program goes on, and the exit status is 1. A mount made by release 0.1.0
-cannot be handed over.
+Upgrade the server first. The new program is tried before it takes over. If that
+fails, or the server does not answer or is older than the new program, the old
+program goes on, and the exit status is 1. Only a mount of the same release or
+the one before can be handed over.
 
 ## plaitfs doctor [HOST:/EXPORT]
 

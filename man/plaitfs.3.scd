@@ -98,7 +98,7 @@ and collect by waiting with a timeout of 0.
 From *plaitfs\_ring\_new*():
 
 *EOPNOTSUPP*
-	This is not a plaitfs mount, or it is of release 0.1.0, or has *ring\_memory=0*.
+	This is not a plaitfs mount, or it has *ring\_memory=0*.
 
 *ENOMEM*, *EMFILE*
 	The user's rings would exceed *ring\_memory*, or 256 in number.
@@ -135,8 +135,7 @@ As a call's result, beside those of *open*(2), *read*(2) and *write*(2):
 	A file of over 1 MiB was replaced each time that it was being read.
 
 *EOPNOTSUPP*
-	The server is of release 0.1.0, and cannot read by path; or the caller has over
-	512 groups.
+	The caller has over 512 groups.
 
 # SEE ALSO
 
