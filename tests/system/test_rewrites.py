@@ -1,0 +1,126 @@
+"""Whoever reads a file that is rewritten again and again, as by `echo >f`, never finds zeros."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import itertools
+import mmap
+import os
+
+import pytest
+
+import pairs
+from harness import USER, acting_as, kernel, opened, wait_until
+from pairs import QUIET_DATA, file_in, quiet_file
+from sharing import briefly_and_at_length, meanwhile, turns_for
+
+pair, disk_lab = pairs.pair, pairs.disk_lab
+
+SPAN = 256 << 10  # More than any file here holds.
+ONE_SIZE = [len(QUIET_DATA)]
+# Within a page, over a page, and over the 128 KiB that the kernel reads ahead.
+MANY_SIZES = [100, 9000, 7, 140_000, 4096, 5000, 200_000, 300]
+# The writer's side, and the readers'.
+PLACES = {"one mount": ("a", "a"), "two mounts": ("a", "b"), "local writer": ("stored", "b")}
+HABITS = ["reopens", "stays open", "opened when quiet"]
+
+
+def by_read(fd):
+    return os.pread(fd, SPAN, 0)
+
+
+def by_sendfile(fd):
+    with open(os.memfd_create("copy"), "rb") as copy:
+        return os.pread(copy.fileno(), os.sendfile(copy.fileno(), fd, 0, SPAN), 0)
+
+
+def by_mapping(fd):
+    """A write from the mapping stops where SIGBUS would be. Any page may be the last of some
+    version, so zeros that end a page are dropped, but a page of nothing else is kept."""
+    map_file = ctypes.CDLL(None).mmap
+    map_file.restype, span = ctypes.c_void_p, ctypes.c_size_t(SPAN)
+    address = map_file(None, span, mmap.PROT_READ, mmap.MAP_SHARED, fd, ctypes.c_long(0))
+    pages = []
+    with open(os.memfd_create("copy"), "rb") as copy:
+        try:
+            for start in range(address, address + SPAN, mmap.PAGESIZE):
+                if kernel.call("pwrite", copy.fileno(), ctypes.c_void_p(start), mmap.PAGESIZE,
+                               ctypes.c_long(0)) < mmap.PAGESIZE:
+                    break
+                pages.append(os.pread(copy.fileno(), mmap.PAGESIZE, 0))
+        except OSError as error:
+            assert error.errno == errno.EFAULT
+        finally:
+            kernel.call("munmap", ctypes.c_void_p(address), span)
+    return b"".join(page.rstrip(b"\0") or page for page in pages)
+
+
+WAYS = {"read": by_read, "sendfile": by_sendfile, "mapping": by_mapping}
+
+
+def rewrite(path, turn, sizes):
+    data = bytes([ord("A") + turn % 26]) * sizes[turn % len(sizes)]
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
+        assert os.write(fd, data) == len(data)
+    return data
+
+
+def read_during_rewrites(pair, place, readers, sizes, seconds):
+    """Each reader is a habit and a way, and runs in a process of its own."""
+    def read(way, fd):
+        with opened(source, os.O_RDONLY) if fd is None else contextlib.nullcontext(fd) as fd:
+            return WAYS[way](fd)
+
+    def check(way, fd):
+        found = read(way, fd)
+        zeros, size = found.count(0), len(found)
+        assert not zeros, f"{way} gave {zeros} zeros in {size} bytes, from byte {found.index(0)}"
+        if sizes == ONE_SIZE:
+            assert size in (0, *sizes), f"{way} gave a part: {found}"
+            # A mapping can change while it is copied.
+            assert way == "mapping" or len(set(found)) <= 1, f"{way} gave a mixture: {found}"
+
+    is_quiet = any(habit == "opened when quiet" for habit, _ in readers)
+    file = quiet_file(pair) if is_quiet else file_in(pair, QUIET_DATA)
+    target, source = (getattr(file, side) for side in PLACES[place])
+    with acting_as(USER), contextlib.ExitStack() as stack:
+        def open_for(habit):
+            return [(way, stack.enter_context(opened(source, os.O_RDONLY)))
+                    for its_habit, way in readers if its_habit == habit]
+
+        uses = open_for("opened when quiet")
+        for use in uses:
+            assert read(*use) == QUIET_DATA
+        if any(habit == "stays open" for habit, _ in readers):
+            rewrite(target, 0, sizes)
+        uses += open_for("stays open")
+        uses += [(way, None) for habit, way in readers if habit == "reopens"]
+        with meanwhile(*(functools.partial(check, *use) for use in uses)):
+            for turn in turns_for(seconds, at_least=2 * len(MANY_SIZES)):
+                last = rewrite(target, turn, sizes)
+        for use in uses:
+            wait_until(lambda: read(*use) == last, f"the last version to show to {use[0]}", 5)
+
+
+def each_case(test):
+    for name, values in [("way", WAYS), ("habit", HABITS), ("place", PLACES)]:
+        test = pytest.mark.parametrize(name, values)(test)
+    return test
+
+
+@each_case
+def test_file_of_one_size_is_empty_or_whole(pair, place, habit, way):
+    read_during_rewrites(pair, place, [(habit, way)] * 2, ONE_SIZE, 0.25)
+
+
+@each_case
+def test_file_of_many_sizes_has_no_zeros(pair, place, habit, way):
+    read_during_rewrites(pair, place, [(habit, way)] * 2, MANY_SIZES, 0.25)
+
+
+@briefly_and_at_length(0.7)
+@pytest.mark.parametrize("place", [
+    "one mount", pytest.param("two mounts", marks=pytest.mark.also_in_guest), "local writer"])
+def test_readers_of_every_kind_at_once_find_no_zeros(pair, place, seconds):
+    read_during_rewrites(pair, place, list(itertools.product(HABITS, WAYS)), MANY_SIZES, seconds)

@@ -1,0 +1,210 @@
+"""Writers to different bytes of a page lose nothing, though a mapping writes whole pages."""
+
+import contextlib
+import functools
+import mmap
+import os
+import sqlite3
+import struct
+
+import pytest
+
+import pairs
+from harness import USER, acting_as, assert_same, opened
+from harness.ring import Ring
+from pairs import file_in, in_step, user_program
+from sharing import UNLOCK, WRITE, lock, paused
+
+pair, disk_lab = pairs.pair, pairs.disk_lab
+
+ROWS = 64
+ROW = 1000
+SECTOR = 512  # O_DIRECT needs rows of this size.
+COUNTER = struct.Struct("q")
+
+
+def row(number, size=ROW):
+    return bytes([1 + number]) * size
+
+
+def all_rows(size=ROW):
+    return b"".join(row(number, size) for number in range(ROWS))
+
+
+def store_row(mapping, number, size=ROW):
+    mapping[number * size:(number + 1) * size] = row(number, size)
+
+
+@contextlib.contextmanager
+def mapped(path):
+    with opened(path, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
+        yield mapping
+
+
+def assert_everywhere(file, data):
+    for side in ("stored", "a", "b"):
+        assert_same(getattr(file, side).read_bytes(), data, f"the file on {side}")
+
+
+@pytest.mark.parametrize("ending", [pytest.param("msync", marks=pytest.mark.also_in_guest),
+                                    "close"])
+@pytest.mark.parametrize("start", ["together", "one after the other"])
+def test_ranks_that_fill_alternate_rows_of_an_array_lose_none(pair, start, ending):
+    def fill(path, rank, barrier):
+        is_late = rank == 1 and start != "together"
+        if is_late:
+            barrier()
+        with mapped(path) as array:
+            if start == "together":
+                barrier()
+            for number in range(rank, ROWS, 2):
+                store_row(array, number)
+            if start != "together" and not is_late:
+                barrier()
+            barrier()
+            if ending == "msync":
+                array.flush()
+
+    file = file_in(pair, bytes(ROWS * ROW))
+    in_step(functools.partial(fill, file.a, 0), functools.partial(fill, file.b, 1))
+    assert_everywhere(file, all_rows())
+
+
+def test_counters_in_one_page_under_their_own_locks_lose_no_increment(pair):
+    def count(path, offset, barrier):
+        with opened(path) as fd, mmap.mmap(fd, 0) as page:
+            barrier()
+            for _ in range(increments):
+                lock(fd, "posix", WRITE, offset, COUNTER.size, wait=True)
+                COUNTER.pack_into(page, offset, COUNTER.unpack_from(page, offset)[0] + 1)
+                page.flush()
+                lock(fd, "posix", UNLOCK, offset, COUNTER.size)
+
+    file, increments = file_in(pair, bytes(2 * COUNTER.size)), 300
+    in_step(functools.partial(count, file.a, 0), functools.partial(count, file.b, COUNTER.size))
+    assert struct.unpack("qq", file.stored.read_bytes()) == (increments, increments)
+
+
+@contextlib.contextmanager
+def by_write(path):
+    with opened(path, os.O_WRONLY) as fd:
+        yield functools.partial(os.pwrite, fd)
+
+
+@contextlib.contextmanager
+def by_direct_write(path):
+    def write(data, offset):
+        aligned[:] = data
+        return os.pwrite(fd, aligned, offset)
+    with opened(path, os.O_WRONLY | os.O_DIRECT) as fd, mmap.mmap(-1, SECTOR) as aligned:
+        yield write
+
+
+@contextlib.contextmanager
+def by_ring(path):
+    with Ring(path.parent) as ring:
+        yield functools.partial(ring.pwrite, ring.attach(path, os.O_WRONLY))
+
+
+WRITERS = {"write": by_write, "direct": by_direct_write, "ring": by_ring}
+each_side = pytest.mark.parametrize("side", ["a", "b"], ids=["same mount", "other mount"])
+
+
+@each_side
+@pytest.mark.parametrize("way", WRITERS)
+def test_mapping_and_writer_that_take_alternate_rows_lose_none(pair, way, side):
+    file = file_in(pair, bytes(ROWS * SECTOR))
+    with acting_as(USER), mapped(file.a) as array, WRITERS[way](getattr(file, side)) as write:
+        for number in range(0, ROWS, 2):
+            store_row(array, number, SECTOR)
+            assert write(row(number + 1, SECTOR), (number + 1) * SECTOR) == SECTOR
+        array.flush()
+    assert_everywhere(file, all_rows(SECTOR))
+
+
+@each_side
+def test_mapped_header_and_appends_to_its_page_lose_nothing(pair, side):
+    file, size = file_in(pair, bytes(ROWS)), 100
+    with (acting_as(USER), mapped(file.a) as header,
+          opened(getattr(file, side), os.O_WRONLY | os.O_APPEND) as log):
+        for number in range(ROWS):
+            store_row(header, number, 1)
+            os.write(log, row(number, size))
+            if number % 8 == 7:
+                header.flush()
+    assert_everywhere(file, all_rows(1) + all_rows(size))
+
+
+@pytest.mark.parametrize("way", ["write", "mapping"])
+def test_mount_that_was_stopped_with_dirty_pages_keeps_what_another_wrote_meanwhile(pair, way):
+    def fill_even_rows(pause):
+        with mapped(file.a) as array:
+            for number in range(0, ROWS, 2):
+                store_row(array, number)
+            pause()
+            array.flush()
+
+    def fill_odd_rows(barrier):
+        with mapped(file.b) if way == "mapping" else by_write(file.b) as target:
+            for number in range(1, ROWS, 2):
+                if way == "mapping":
+                    store_row(target, number)
+                else:
+                    target(row(number), number * ROW)
+
+    file = file_in(pair, bytes(ROWS * ROW))
+    with user_program(fill_even_rows) as first:
+        first.wait()
+        with paused(pair.mount_a):
+            in_step(fill_odd_rows)
+        first.finish()
+    assert_everywhere(file, all_rows())
+
+
+def connect(top, timeout=10):
+    return contextlib.closing(sqlite3.connect(top / "db", timeout, isolation_level=None))
+
+
+@pytest.mark.parametrize("start", ["together", "one after the other"])
+def test_sqlite_in_wal_mode_keeps_every_commit_or_says_that_it_is_locked(pair, start):
+    """A program that is refused starts again, so it gets in once the other has finished."""
+    def insert(top, rank, barrier):
+        done = 0
+        waits_inside = rank == 0 and start != "together"
+        if not waits_inside:
+            barrier()
+        while done < commits:
+            try:
+                with connect(top, timeout=0.05) as db:
+                    db.execute("pragma synchronous = off")
+                    while done < commits:
+                        db.execute("insert into log values (?, randomblob(300))", [rank])
+                        done += 1
+                        if waits_inside and done == 1:
+                            barrier()
+            except sqlite3.OperationalError as error:
+                assert str(error) == "database is locked", error.sqlite_errorname
+
+    commits = 200
+    with acting_as(USER), connect(pair.stored) as db:
+        db.executescript("pragma journal_mode = wal; create table log (rank, padding)")
+    in_step(functools.partial(insert, pair.a, 0), functools.partial(insert, pair.b, 1))
+    for top in (pair.a, pair.b, pair.stored):
+        with acting_as(USER), connect(top) as db:
+            assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+            assert db.execute("select rank, count(*) from log group by rank").fetchall() == \
+                [(0, commits), (1, commits)]
+
+
+@pytest.mark.parametrize("descriptor", ["the mapping's", "another"])
+def test_seek_finds_data_that_was_stored_through_a_mapping(pair, descriptor):
+    """A file system may call a hole data, but never the reverse."""
+    file, offset = file_in(pair, b""), 1 << 20
+    os.truncate(file.stored, 4 << 20)
+    with (acting_as(USER), opened(file.a, os.O_RDONLY) as other, opened(file.a) as own,
+          mmap.mmap(own, 0) as mapping):
+        fd = other if descriptor == "another" else own
+        mapping[offset:offset + 4] = b"data"
+        assert os.lseek(fd, 0, os.SEEK_DATA) <= offset
+        assert os.lseek(fd, offset, os.SEEK_DATA) == offset
+        assert os.lseek(fd, offset, os.SEEK_HOLE) >= offset + 4
