@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "client/ops/directory.h"
-#include "client/ops/holds.h"
 #include "client/ops/notices.h"
+#include "client/ops/pins.h"
 #include "client/ops/refresh.h"
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
@@ -59,12 +59,26 @@ static size_t choose_pool_size(const struct client_config *config)
 	                                0);
 }
 
-/* `session` comes with its loops, transports and pool size. */
 static int open_session(struct client *client, const struct client_config *config,
-                        struct session_config session, struct failure *failure)
+                        struct failure *failure)
 {
 	char host[256] = "";
+	struct loop *loops[NET_LANES_MAX];
+	struct session_config session = {
+		.loops = loops,
+		.pool_size = client->config.pool_size,
+		.transports =
+			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
+	};
 
+	for (unsigned i = 0; i < client->lane_count; i++) {
+		int error = loop_new(&client->lanes[i].loop);
+
+		if (error)
+			return fail(failure, error, "cannot make an event loop: %s",
+			            error_text(error));
+		loops[i] = client->lanes[i].loop;
+	}
 	gethostname(host, sizeof(host) - 1);
 	session.target = config->target;
 	session.label = host;
@@ -91,28 +105,6 @@ static int open_session(struct client *client, const struct client_config *confi
 	return error;
 }
 
-static int open_real_session(struct client *client, const struct client_config *config,
-                             struct failure *failure)
-{
-	struct loop *loops[NET_LANES_MAX];
-	struct session_config session = {
-		.loops = loops,
-		.pool_size = client->config.pool_size,
-		.transports =
-			{[SCHEME_TCP] = {transport_tcp_new}, [SCHEME_RDMA] = {transport_rdma_new}},
-	};
-
-	for (unsigned i = 0; i < client->lane_count; i++) {
-		int error = loop_new(&client->lanes[i].loop);
-
-		if (error)
-			return fail(failure, error, "cannot make an event loop: %s",
-			            error_text(error));
-		loops[i] = client->lanes[i].loop;
-	}
-	return open_session(client, config, session, failure);
-}
-
 int client_start_lanes(struct client *client, struct failure *failure)
 {
 	for (unsigned i = 0; i < client->lane_count; i++) {
@@ -130,16 +122,6 @@ int client_start_lanes(struct client *client, struct failure *failure)
 	return 0;
 }
 
-static void start_notices(void *client)
-{
-	notices_start(client);
-}
-
-void client_start_notices(struct client *client)
-{
-	loop_call(client->lanes[0].loop, start_notices, client);
-}
-
 static struct client *client_allocate(const struct client_config *config)
 {
 	struct client *client = xcalloc(1, sizeof(*client));
@@ -154,8 +136,10 @@ static struct client *client_allocate(const struct client_config *config)
 	list_init(&client->idle_batches);
 	list_init(&client->lock_waits);
 	list_init(&client->removed);
-	list_init(&client->held);
+	list_init(&client->pinned);
+	nodes_init(client);
 	cache_init(client);
+	notices_init(client);
 	callers_init(&client->callers);
 	refresh_init(client);
 	for (unsigned i = 0; i < client->lane_count; i++) {
@@ -182,7 +166,7 @@ int client_make(const struct client_config *config, struct client **out, struct 
 		.opens_devices = config->opens_devices,
 		.cache = config->cache,
 	};
-	return open_real_session(client, config, failure);
+	return open_session(client, config, failure);
 }
 
 int client_new(const struct client_config *config, struct client **out, struct failure *failure)
@@ -200,24 +184,9 @@ int client_new(const struct client_config *config, struct client **out, struct f
 		client_free(client);
 		return error;
 	}
-	client_start_notices(client);
+	loop_post(client->lanes[0].loop, &client->recalls_done);
 	*out = client;
 	return 0;
-}
-
-struct client *client_new_on(const struct client_config *config, struct loop *const *loops,
-                             struct transport_maker transport)
-{
-	struct session_config session = {
-		.loops = loops, .pool_size = POOL_LEAST, .transports = {transport, transport}};
-	struct client *client = client_allocate(config);
-	struct failure failure;
-
-	for (unsigned i = 0; i < client->lane_count; i++)
-		client->lanes[i].loop = loops[i];
-	REQUIRE(!open_session(client, config, session, &failure));
-	notices_start(client);
-	return client;
 }
 
 static void session_closed(void *owner)
@@ -300,9 +269,11 @@ void client_free(struct client *client)
 		loop_free(client->lanes[i].loop);
 	}
 	directories_free(client);
-	holds_free(client);
+	pins_free(client);
 	list_for_each(file, &client->files, struct file, link) {
-		cache_closed(file->node);
+		file->references = 1;
+		file_detach_if_last(client, file);
+		pages_closed(client, file->node);
 		file_free(client, file);
 	}
 	ids_fini(&client->file_ids);

@@ -16,10 +16,6 @@ int client_new(const struct client_config *config, struct client **client, struc
 int client_make(const struct client_config *config, struct client **client,
                 struct failure *failure);
 int client_start_lanes(struct client *client, struct failure *failure);
-void client_start_notices(struct client *client);
-/* For simulations: a client with no thread and no path, which takes over the loops. */
-struct client *client_new_on(const struct client_config *config, struct loop *const *loops,
-                             struct transport_maker transport);
 /* Gives writes that were answered early until the timeout to reach the server, and returns how many
  * bytes did not. Then it ends every call with an error, later ones too, and says goodbye. */
 size_t client_close(struct client *client, uint64_t timeout_ns);

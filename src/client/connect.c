@@ -80,15 +80,16 @@ static int explain_no_path(const struct session_status *status, struct failure *
 	return error;
 }
 
-void client_adopt_root(struct client *client, const struct file_reply *attached)
+static void adopt_root(struct client *client, const struct file_reply *attached)
 {
-	client_lock(client);
 	client->attach_flags = attached->flags;
 	client->kernel_skips_checks = (attached->flags & RIGHTS_ALL_SQUASH) &&
 	                              client->cache_mode != CACHE_STATIC &&
 	                              !client->config.opens_devices;
-	client->root = node_get(node_look_up(client, &attached->entry, (struct span){0}));
-	client_unlock(client);
+	names_lock(client);
+	client->root = node_get(node_look_up(client, &attached->entry, 0));
+	node_unlock(client, client->root);
+	names_unlock(client);
 }
 
 static int attach(struct client *client, const struct client_config *config,
@@ -108,7 +109,7 @@ static int attach(struct client *client, const struct client_config *config,
 		return fail(failure, error, "the server cannot open %s: %s", config->target,
 		            error_text(error));
 
-	client_adopt_root(client, reply);
+	adopt_root(client, reply);
 	return 0;
 }
 

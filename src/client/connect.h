@@ -8,8 +8,6 @@ struct client;
 
 int client_connect(struct client *client, const struct client_config *config,
                    struct failure *failure);
-/* The part of that which takes the reply to ATTACH. */
-void client_adopt_root(struct client *client, const struct file_reply *attached);
 /* Why RDMA is not in use, or an empty text if it is. */
 void client_rdma_problem(struct client *client, struct failure *problem);
 /* Why the mount is of no use though it may be connected, or "". */

@@ -9,15 +9,12 @@ bool client_server_answers(struct client *client);
 
 /* While it is set, the client starts no call of its own accord. */
 void client_set_pausing(struct client *client, bool is_pausing);
-/* Whether no invalidation is under way, after a short wait. None starts until the release. */
-bool client_hold_invalidations(struct client *client);
-void client_release_invalidations(struct client *client);
 /* These two are for a lane that is not running. At rest, it has only calls that wait for a lock,
  * which hold nothing and may be made again. */
 bool client_lane_is_at_rest(const struct client_lane *lane);
 bool client_lane_awaits_server(const struct client_lane *lane);
 
-/* With every lane at rest and invalidations held. */
+/* With every lane and the cache at rest. */
 void client_save(struct archive *archive, struct client *client);
 /* It starts no thread and dials nothing. A client that failed to load cannot be freed. */
 int client_load(struct archive *archive, struct client **client, struct failure *failure);

@@ -3,6 +3,6 @@
 
 #include "client/state/state.h"
 
-void snapshot_carry(struct archive *archive, struct client *client);
+void snapshot_serialize(struct archive *archive, struct client *client);
 /* Once all that refers to a node has been loaded. */
 void snapshot_loaded(struct client *client);

@@ -44,7 +44,8 @@ static void add_running(struct client_stats *stats, const struct call *call)
 	*running = (struct running_call){call->request.op, call->tid, call->request.caller.uid,
 	                                 age_us, ""};
 	snprintf(running->name, sizeof(running->name), "%s",
-	         call->name[0] || !node || !node->name ? call->name : node->name);
+	         call->buffers->name[0] || !node || !node->dentry.name ? call->buffers->name
+	                                                               : node->dentry.name);
 }
 
 static void collect_lane(void *context)
@@ -52,12 +53,12 @@ static void collect_lane(void *context)
 	struct lane_stats *wanted = context;
 	struct client_lane *lane = wanted->lane;
 
-	client_lock(lane->client);
+	names_lock(lane->client);
 	list_for_each(call, &lane->running, struct call, lane_link)
-		if (call->request.op != OP_NOTICES && !call->parent &&
+		if (!(op_table[call->request.op].traits & OP_STANDING) && !call->parent &&
 		    is_shown(call->request.caller.uid, wanted->uid))
 			add_running(wanted->stats, call);
-	client_unlock(lane->client);
+	names_unlock(lane->client);
 }
 
 void client_get_stats(struct client *client, uint32_t uid, struct client_stats *stats)
@@ -82,12 +83,14 @@ void client_get_stats(struct client *client, uint32_t uid, struct client_stats *
 	stats->pending_write_bytes = client->behind_bytes;
 
 	client_lock(client);
-	stats->nodes = client->nodes_by_ino.count;
+	names_lock(client);
+	stats->nodes = client->node_count;
 	stats->open_files = client->file_count;
+	names_unlock(client);
+	client_unlock(client);
 	cache_get_stats(client, &cached);
 	stats->notices = client->notices;
 	stats->notice_overflows = client->notice_overflows;
 	memcpy(stats->grants, cached.grants, sizeof(stats->grants));
 	snprintf(stats->cache_fallback, sizeof(stats->cache_fallback), "%s", cached.fallback);
-	client_unlock(client);
 }

@@ -6,6 +6,7 @@ libplaitfuse_a_SOURCES += src/fuse/invalidator.c src/fuse/invalidator.h
 libplaitfuse_a_SOURCES += src/fuse/libfuse.h
 libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h
 libplaitfuse_a_SOURCES += src/fuse/negotiate.c src/fuse/negotiate.h
+libplaitfuse_a_SOURCES += src/fuse/probe.c src/fuse/probe.h
 libplaitfuse_a_SOURCES += src/fuse/quota.h
 libplaitfuse_a_SOURCES += src/fuse/reader.c src/fuse/reader.h
 libplaitfuse_a_SOURCES += src/fuse/request.c src/fuse/request.h

@@ -8,6 +8,7 @@
 #include "util/files.h"
 
 #define GROUPS_LIFE_NS NS_PER_S
+#define RUN_NS (200 * NS_PER_US) /* far more than the kernel needs to act on a reply */
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 #define HARMLESS_BY_DEFAULT                                                                      \
 	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) | \
@@ -62,17 +63,18 @@ static uint64_t sets_in(const char *status, const char *const *labels)
 	return set;
 }
 
-static char *read_status(uint32_t tid)
+/* For the caller to free, or NULL. */
+static char *read_about(uint32_t tid, const char *name)
 {
-	char path[32], *status = NULL;
+	char path[40], *text = NULL;
 
-	snprintf(path, sizeof(path), "/proc/%u/status", tid);
-	return read_file(path, MIB, &status, NULL) ? NULL : status;
+	snprintf(path, sizeof(path), "/proc/%u/%s", tid, name);
+	return read_file(path, MIB, &text, NULL) ? NULL : text;
 }
 
 bool caller_is_being_killed(uint32_t tid)
 {
-	char *status = read_status(tid);
+	char *status = read_about(tid, "status");
 	uint64_t pending = sets_in(status, (const char *[]){"\nSigPnd:", "\nShdPnd:", NULL});
 	uint64_t survived =
 		sets_in(status, (const char *[]){"\nSigBlk:", "\nSigIgn:", "\nSigCgt:", NULL});
@@ -83,7 +85,7 @@ bool caller_is_being_killed(uint32_t tid)
 
 bool caller_overrides_modes(uint32_t tid)
 {
-	char *status = read_status(tid);
+	char *status = read_about(tid, "status");
 	uint64_t capabilities = sets_in(status, (const char *[]){"\nCapEff:", NULL});
 
 	free(status);
@@ -93,12 +95,26 @@ bool caller_overrides_modes(uint32_t tid)
 /* It gives up its memory before its files. */
 bool caller_is_exiting(uint32_t tid)
 {
-	char path[32], *sizes = NULL;
-
-	snprintf(path, sizeof(path), "/proc/%u/statm", tid);
-
-	bool is_exiting = !read_file(path, KIB, &sizes, NULL) && sizes[0] == '0';
+	char *sizes = read_about(tid, "statm");
+	bool is_exiting = sizes && sizes[0] == '0';
 
 	free(sizes);
 	return is_exiting;
+}
+
+/* Our reply has made it runnable. So it has run if it is anything else now, or if its time grows.
+ */
+bool caller_has_run(uint32_t tid, uint64_t *runtime_ns)
+{
+	char *stat = read_about(tid, "stat");
+	const char *name_end = stat ? strrchr(stat, ')') : NULL;
+	bool is_runnable = name_end && !strncmp(name_end, ") R", 3);
+	char *times = is_runnable ? read_about(tid, "schedstat") : NULL;
+	uint64_t now_ns = times ? strtoull(times, NULL, 10) + 1 : 0;
+
+	free(stat);
+	free(times);
+	if (!*runtime_ns)
+		*runtime_ns = now_ns;
+	return !is_runnable || now_ns > *runtime_ns + RUN_NS;
 }

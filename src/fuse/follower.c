@@ -123,10 +123,10 @@ static void follow(struct work *work)
 		if (what & FOLLOW_MOVES)
 			follow_moves(mount);
 		mount->follower = 0;
-		client_lock(client);
-		goes_on = mount->to_follow && !client->closing;
-		mount->is_following = goes_on;
-		client_unlock(client);
+		/* Whoever asks for more from now on starts another worker, unless we are first. */
+		mount->is_following = false;
+		goes_on = mount->to_follow && !client->closing &&
+		          !atomic_exchange(&mount->is_following, true);
 	}
 }
 
@@ -145,9 +145,7 @@ static void look_again(struct timer *timer)
 {
 	struct mount *mount = container_of(timer, struct mount, follow_timer);
 
-	client_lock(mount->client);
 	cache_follow(mount->client, FOLLOW_MOVES);
-	client_unlock(mount->client);
 	follower_start_timer(mount);
 }
 

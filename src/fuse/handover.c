@@ -23,35 +23,35 @@ static void follow_pause(struct kernel_reader *reader)
 	rings_set_paused(reader->mount->rings, reader->lane, is_pausing);
 }
 
-static void hold(struct post *post)
+static void stand_still(struct post *post)
 {
-	struct kernel_reader *reader = container_of(post, struct kernel_reader, hold);
+	struct kernel_reader *reader = container_of(post, struct kernel_reader, pause);
 
 	follow_pause(reader);
-	sem_post(&reader->mount->held);
+	sem_post(&reader->mount->paused);
 	semaphore_wait(&reader->mount->released);
 	follow_pause(reader);
-	sem_post(&reader->mount->held);
+	sem_post(&reader->mount->paused);
 }
 
 static void await_lanes(struct mount *mount)
 {
 	for (unsigned i = 0; i < mount->reader_count; i++)
-		semaphore_wait(&mount->held);
+		semaphore_wait(&mount->paused);
 }
 
-static void hold_lanes(struct mount *mount)
+static void pause_lanes(struct mount *mount)
 {
 	for (unsigned i = 0; i < mount->reader_count; i++) {
-		mount->readers[i].hold.run = hold;
-		loop_post(mount->readers[i].loop, &mount->readers[i].hold);
+		mount->readers[i].pause.run = stand_still;
+		loop_post(mount->readers[i].loop, &mount->readers[i].pause);
 	}
 	await_lanes(mount);
 }
 
 static void release(struct mount *mount)
 {
-	client_release_invalidations(mount->client);
+
 	for (unsigned i = 0; i < mount->reader_count; i++)
 		sem_post(&mount->released);
 	await_lanes(mount);
@@ -91,16 +91,18 @@ bool mount_come_to_rest(struct mount *mount, uint64_t timeout_ns)
 
 	client_set_pausing(mount->client, true);
 	/* The first round stops the readers, and the next finds each interrupt delivered. */
-	hold_lanes(mount);
+	pause_lanes(mount);
 	for (bool is_stuck = false; monotonic_ns() < deadline_ns && !mount->has_ended;) {
 		release(mount);
 		if (is_stuck)
 			loop_call(mount->readers[0].loop, take_some, &mount->readers[0]);
 		usleep(LOOK_EVERY_US);
 
-		bool is_quiet = client_hold_invalidations(mount->client) && !mount->follower;
+		pause_lanes(mount);
 
-		hold_lanes(mount);
+		bool is_quiet =
+			cache_is_at_rest(mount->client) && !mount->probes && !mount->follower;
+
 		if (is_quiet && is_at_rest(mount))
 			return true;
 		is_stuck = !is_quiet && !awaits_server(mount);
@@ -115,7 +117,7 @@ void mount_go_on(struct mount *mount)
 	release(mount);
 }
 
-static void carry_settings(struct archive *archive, struct mount *mount, int *fd)
+static void serialize_settings(struct archive *archive, struct mount *mount, int *fd)
 {
 	size_t length = archive_count(archive, sizeof(mount->first));
 
@@ -127,8 +129,7 @@ static void carry_settings(struct archive *archive, struct mount *mount, int *fd
 	ARCHIVE(archive, mount->sync);
 	ARCHIVE(archive, mount->io_max);
 	ARCHIVE(archive, mount->ring_memory);
-	if (archive->version < 2)
-		return;
+
 	ARCHIVE(archive, mount->read_only);
 	ARCHIVE(archive, mount->shows_export_read_only);
 	ARCHIVE(archive, mount->spares_atime);
@@ -137,9 +138,9 @@ static void carry_settings(struct archive *archive, struct mount *mount, int *fd
 
 void mount_save(struct archive *archive, struct mount *mount)
 {
-	carry_settings(archive, mount, &(int){fuse_session_fd(mount->session)});
+	serialize_settings(archive, mount, &(int){fuse_session_fd(mount->session)});
 	client_save(archive, mount->client);
-	rings_carry(archive, mount->rings);
+	rings_serialize(archive, mount->rings);
 	for (unsigned i = 0; i < mount->reader_count; i++) {
 		list_for_each(request, &mount->readers[i].requests, struct kernel_request, link) {
 			archive_count(archive, request->copy->len);
@@ -154,7 +155,7 @@ int mount_load(struct archive *archive, struct mount **out, struct failure *fail
 	struct mount *mount = *out = mount_allocate();
 	struct rings *rings;
 
-	carry_settings(archive, mount, &mount->inherited_fd);
+	serialize_settings(archive, mount, &mount->inherited_fd);
 
 	int error = client_load(archive, &mount->client, failure);
 
@@ -164,7 +165,7 @@ int mount_load(struct archive *archive, struct mount **out, struct failure *fail
 		return fail(failure, error, "cannot start a thread: %s", error_text(error));
 	mount->rings = rings;
 	mount->cache = mount->client->cache_mode;
-	rings_carry(archive, rings);
+	rings_serialize(archive, rings);
 	for (size_t length; (length = archive_count(archive, 0));) {
 		struct waiter *waiter =
 			xcalloc(1, sizeof(*waiter) + MAX(length, sizeof(*waiter->request)));

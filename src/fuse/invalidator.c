@@ -1,30 +1,20 @@
 #include "fuse/invalidator.h"
 
-#include <stdlib.h>
-
 #include "client/cache/kernel.h"
 #include "fuse/follower.h"
 #include "fuse/negotiate.h"
+#include "fuse/probe.h"
 
 /* One for each object whose invalidation is waiting, and one for all the others. */
 #define THREADS_MAX 256
 
-struct invalidation {
-	struct work work;
-	struct client *client;
-};
-
-static void drop_pages(void *owner, const struct node *node, struct extent pages)
+static bool drop(void *owner, const struct node *node, struct extent pages)
 {
 	off_t length = pages.end < ALL_BYTES.end ? (off_t)(pages.end - pages.start) : 0;
 
-	fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session, node_number(node),
-	                                 pages.end ? (off_t)pages.start : -1, length);
-}
-
-static void drop_attributes(void *owner, const struct node *node)
-{
-	drop_pages(owner, node, NO_BYTES);
+	return !fuse_lowlevel_notify_inval_inode(((struct mount *)owner)->session,
+	                                         node_number(node),
+	                                         pages.end ? (off_t)pages.start : -1, length);
 }
 
 static bool store_at(struct mount *mount, const struct node *node, uint64_t offset,
@@ -42,14 +32,14 @@ static bool store(void *owner, const struct node *node, struct span contents)
 	return store_at(owner, node, 0, contents);
 }
 
-/* A store is the one message that sets a size whatever it crosses. The kernel raises the size first
- * and then copies, so a last byte that it cannot read changes the size and no page. */
+/* A store is the one message that raises a size whatever it crosses. The kernel raises the size
+ * first and then copies, so a last byte that it cannot read changes the size and no page. */
 static void extend(void *owner, const struct node *node, uint64_t size)
 {
 	store_at(owner, node, size - 1, span_of(NULL, 1));
 	/* It leaves an empty page, which a reader would fill by itself and then trust even if it
 	 * had been dropped meanwhile. */
-	drop_pages(owner, node, (struct extent){size - 1, size});
+	drop(owner, node, (struct extent){size - 1, size});
 }
 
 /* Invalidating a name instead would break getcwd and detach mounts below it. */
@@ -65,43 +55,26 @@ static void expire_name(void *owner, const struct node *parent, const char *name
 #endif
 }
 
-static void run(struct work *work)
-{
-	struct invalidation *invalidation = container_of(work, struct invalidation, work);
-
-	client_invalidate(invalidation->client);
-	free(invalidation);
-}
-
-static void wake(void *owner)
-{
-	struct invalidation *invalidation = xmalloc(sizeof(*invalidation));
-	struct mount *mount = owner;
-
-	*invalidation = (struct invalidation){{.run = run}, mount->client};
-	workers_submit(mount->invalidators, &invalidation->work);
-}
-
 int invalidator_start(struct mount *mount)
 {
 	int error = workers_new(THREADS_MAX, &mount->invalidators);
 
-	mount->kernel = (struct kernel_ops){.drop_attributes = drop_attributes,
-	                                    .wake = wake,
-	                                    .follow = follower_wake,
-	                                    .drop_pages = drop_pages,
+	mount->kernel = (struct kernel_ops){.follow = follower_wake,
+	                                    .has_run = caller_has_run,
+	                                    .drop = drop,
+	                                    .shrink = probe_shrink,
 	                                    .extend = extend,
 	                                    .store = store,
 	                                    .expire_name = kernel_expires_names(mount) ? expire_name
 	                                                                               : NULL};
 	if (!error)
-		client_set_kernel(mount->client, &mount->kernel, mount);
+		cache_set_kernel(mount->client, &mount->kernel, mount, mount->invalidators);
 	return error;
 }
 
 void invalidator_stop(struct mount *mount)
 {
 	if (mount->invalidators)
-		client_set_kernel(mount->client, NULL, NULL);
+		cache_set_kernel(mount->client, NULL, NULL, NULL);
 	workers_free(mount->invalidators);
 }

@@ -99,7 +99,7 @@ struct mount *mount_allocate(void)
 
 	mount->inherited_fd = -1;
 	sem_init(&mount->woken, 0, 0);
-	sem_init(&mount->held, 0, 0);
+	sem_init(&mount->paused, 0, 0);
 	sem_init(&mount->released, 0, 0);
 	list_init(&mount->waiters);
 	return mount;
@@ -261,7 +261,7 @@ int mount_free(struct mount *mount)
 	if (mount->session)
 		fuse_session_destroy(mount->session);
 	sem_destroy(&mount->woken);
-	sem_destroy(&mount->held);
+	sem_destroy(&mount->paused);
 	sem_destroy(&mount->released);
 	free(mount->readers);
 	free(mount->directory);

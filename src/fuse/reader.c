@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "fuse/follower.h"
+#include "fuse/probe.h"
 #include "fuse/request.h"
 #include "util/log.h"
 
@@ -79,14 +80,17 @@ void reader_dispatch(struct kernel_reader *reader, struct fuse_in_header *header
 	if (header->opcode == KERNEL_TMPFILE || header->opcode == KERNEL_STATX)
 		header->opcode = header->opcode == KERNEL_STATX ? FUSE_GETATTR : FUSE_CREATE;
 	reader->header = header;
-	reader->node = needs_node ? client_get_node(mount->client, header->nodeid) : NULL;
-	if (reader->node || !needs_node)
+	reader->node = needs_node ? node_find(mount->client, header->nodeid) : NULL;
+
+	bool is_answered = probe_answer(reader, header);
+
+	if (!is_answered && (reader->node || !needs_node))
 		fuse_session_process_buf(mount->session,
 		                         &(struct fuse_buf){.mem = header, .size = length});
-	else if (write(reader->device.fd, &refusal, sizeof(refusal)) > 0)
+	else if (!is_answered && write(reader->device.fd, &refusal, sizeof(refusal)) > 0)
 		log_warning("%s: the kernel asked about a file that it had forgotten",
 		            mount->directory);
-	client_put_node(mount->client, reader->node);
+	node_put(mount->client, reader->node);
 }
 
 static void stop_listening(struct kernel_reader *reader)

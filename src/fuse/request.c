@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "client/ops/io.h"
-#include "client/ops/open.h"
 
 #define KILL_WATCH_NS (100 * NS_PER_MS)
 
@@ -38,7 +37,7 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 	*request = (struct kernel_request){.req = req,
 	                                   .reader = reader,
 	                                   .unique = reader->header->unique,
-	                                   .tid = (uint32_t)fuse_req_ctx(req)->pid,
+	                                   .requester.tid = (uint32_t)fuse_req_ctx(req)->pid,
 	                                   .flags = flags,
 	                                   .reply = reply,
 	                                   .node = reader->node ? node_get(reader->node) : NULL};
@@ -51,7 +50,7 @@ request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *
 
 static void request_free(struct kernel_request *request)
 {
-	client_put_node(request->reader->mount->client, request->node);
+	node_put(request->reader->mount->client, request->node);
 	free(request->copy);
 	free(request);
 }
@@ -75,42 +74,31 @@ void reply_done(struct kernel_request *request, struct call *call)
 	request_reply_status(request, call->error);
 }
 
-/* A call can have succeeded already when its request is abandoned. */
-static void discard(struct kernel_request *request, struct call *call)
-{
-	if (call->opened)
-		client_release(call->lane, call->opened);
-	if (call->found)
-		client_forget(request->reader->mount->client, call->found->id, 1);
-	request_free(request);
-}
-
 static void call_done(struct call *call)
 {
 	struct kernel_request *request = call->context;
 
 	request->call = NULL;
 	if (!request->req)
-		discard(request, call);
+		request_free(request);
 	else if (call->error && !(request->flags & HANDLE_SEES_ERRORS))
 		request_reply_status(request, call->error);
 	else
 		request->reply(request, call);
 }
 
-static bool identify(struct kernel_request *request, struct call *call, bool fresh)
+/* Returns whether the groups are those that we remembered. */
+static bool identify(struct kernel_request *request, bool fresh)
 {
 	const struct fuse_ctx *context = fuse_req_ctx(request->req);
-	struct caller caller = {.uid = context->uid, .gid = context->gid};
-	bool remembered = false;
+	struct caller *caller = &request->requester.caller;
 
+	*caller = (struct caller){.uid = context->uid, .gid = context->gid};
 	/* Root needs no groups, and squashed root gets none. */
-	if ((request->flags & HANDLE_AS_CALLER) && caller.uid &&
-	    client_sends_groups(request->reader->mount->client))
-		remembered = caller_find_groups(&request->reader->groups, request->req, &caller,
-		                                fresh, loop_now_ns(request->reader->loop));
-	call_set_caller(call, request->tid, &caller);
-	return remembered;
+	return (request->flags & HANDLE_AS_CALLER) && caller->uid &&
+	       client_sends_groups(request->reader->mount->client) &&
+	       caller_find_groups(&request->reader->groups, request->req, caller, fresh,
+	                          loop_now_ns(request->reader->loop));
 }
 
 /* The kernel has let the call through, so it may know better than the server. */
@@ -121,25 +109,32 @@ static bool recheck_caller(struct call *call)
 	call->recheck_caller = NULL;
 	if (!request->req)
 		return false;
-	if (call->reply.status == EACCES && (call->lane->features & FEATURE_SYSTEM_TOOLS) &&
-	    caller_overrides_modes(request->tid))
+	if (call->reply.status == EACCES && caller_overrides_modes(request->requester.tid))
 		call->hints |= HINT_OWNER;
-	if (request->has_old_groups)
-		identify(request, call, true);
+	if (request->has_old_groups) {
+		identify(request, true);
+		call_set_caller(call, &request->requester.caller);
+	}
 	return (call->hints & HINT_OWNER) ||
 	       (request->has_old_groups && request->reader->groups.changed);
 }
 
-struct call *request_call(struct kernel_request *request)
+const struct requester *request_call(struct kernel_request *request)
 {
-	request->call = call_new(request->reader->lane, call_done, request);
-	request->has_old_groups =
-		identify(request, request->call, request->flags & HANDLE_FRESH_GROUPS);
+	struct requester *from = &request->requester;
+
+	cache_thread_is_back(request->reader->mount->client, from->tid);
+	request->has_old_groups = identify(request, request->flags & HANDLE_FRESH_GROUPS);
+	from->lane = request->reader->lane;
+	from->is_on_path = request->node;
+	from->done = call_done;
+	from->context = request;
+	from->call = &request->call;
 	if (request->flags & HANDLE_AS_CALLER)
-		request->call->recheck_caller = recheck_caller;
-	if ((request->flags & HANDLE_AS_WRITER) && !request->call->request.caller.uid)
-		request->call->hints = HINT_KEEP_SET_ID;
-	return request->call;
+		from->recheck_caller = recheck_caller;
+	if ((request->flags & HANDLE_AS_WRITER) && !from->caller.uid)
+		from->hints = HINT_KEEP_SET_ID;
+	return from;
 }
 
 /* The call may have to outlast the request, until the network has let go of its buffer. A close
@@ -157,8 +152,9 @@ static bool caller_has_given_up(const struct kernel_request *request)
 {
 	if (request->flags & HANDLE_AS_CLOSE)
 		return flush_awaits_absent_server(request->call) &&
-		       (caller_is_exiting(request->tid) || caller_is_being_killed(request->tid));
-	return caller_is_being_killed(request->tid);
+		       (caller_is_exiting(request->requester.tid) ||
+		        caller_is_being_killed(request->requester.tid));
+	return caller_is_being_killed(request->requester.tid);
 }
 
 static struct kernel_request *find_killed(struct kernel_reader *reader, bool *any_watched)

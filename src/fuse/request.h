@@ -16,10 +16,10 @@ struct kernel_request {
 	fuse_req_t req; /* NULL once it has been answered */
 	struct kernel_reader *reader;
 	uint64_t unique;
-	uint32_t tid;
 	unsigned flags;
 	bool is_watched; /* for its caller to be killed */
 	bool has_old_groups;
+	struct requester requester;
 	struct call *call;
 	/* Answers the kernel and calls request_end(), now or later. */
 	void (*reply)(struct kernel_request *request, struct call *call);
@@ -39,10 +39,10 @@ extern _Thread_local struct kernel_reader *current_reader;
 
 struct kernel_request *
 request_new(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags);
-/* The request's call, for the caller to start. After starting it, do not touch the request. */
-struct call *request_call(struct kernel_request *request);
+/* For the caller to start a call with. After that, do not touch the request. */
+const struct requester *request_call(struct kernel_request *request);
 
-static inline struct call *
+static inline const struct requester *
 request_begin(fuse_req_t req, void (*reply)(struct kernel_request *, struct call *), unsigned flags)
 {
 	return request_call(request_new(req, reply, flags));

@@ -29,7 +29,7 @@ struct kernel_reader {
 	struct list requests;
 	struct timer kill_watch;
 	struct groups_cache groups;
-	struct post hold; /* see handover.c */
+	struct post pause; /* see handover.c */
 };
 
 struct mount {
@@ -57,6 +57,8 @@ struct mount {
 	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
+	atomic_uint probes; /* threads at work in probe.c */
+	atomic_bool probe_has_failed;
 	/* See follower.c. */
 	struct work follow;
 	struct timer follow_timer;
@@ -68,7 +70,7 @@ struct mount {
 	atomic_bool has_ended;
 
 	/* Upgrades. */
-	sem_t held, released;
+	sem_t paused, released;
 	int inherited_fd;    /* of /dev/fuse, or -1 */
 	struct list waiters; /* inherited requests for locks */
 };

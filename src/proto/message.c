@@ -72,7 +72,7 @@ static void code_request(struct codec *codec, struct file_request *request)
 		code_span(codec, &request->ticket, 0, TICKET_MAX);
 	if (fields & HAS_PATH)
 		code_text(codec, &request->path);
-	/* Last, so that a server without the feature refuses the request and misreads nothing. */
+
 	if (request->hints & HINT_CHECK_PATH) {
 		codec_check(codec, !(fields & HAS_DATA), -EPROTO);
 		code_u64(codec, &request->last_notice);
@@ -81,17 +81,13 @@ static void code_request(struct codec *codec, struct file_request *request)
 
 static void code_reply(struct codec *codec, enum op op, struct file_reply *reply)
 {
-	uint32_t status = reply->near_full && !reply->status ? STATUS_NEAR_FULL : reply->status;
-
-	code_u32(codec, &status);
-	if (codec->reader) {
-		reply->near_full = status == STATUS_NEAR_FULL;
-		reply->status = reply->near_full ? 0 : status;
-	}
+	code_u16(codec, &reply->status);
+	code_u16(codec, &reply->signs);
 
 	uint32_t fields = reply->status ? 0 : op_table[op].reply_fields;
 
-	if ((fields & HAS_OFFSET) || reply->status == STATUS_UNHEARD)
+	if ((fields & HAS_OFFSET) || reply->status == STATUS_UNHEARD ||
+	    (reply->status && (reply->signs & SIGN_NUMBERED)))
 		code_u64(codec, &reply->offset);
 	if (fields & HAS_LENGTH)
 		code_u64(codec, &reply->length);

@@ -18,7 +18,7 @@ struct file_request {
 		uint64_t offset, last_notice, mask;
 	};
 	union {
-		uint64_t offset2, cached_version;
+		uint64_t offset2, cached_version, dropped;
 	};
 	union {
 		uint64_t length, cached_size, project;
@@ -34,10 +34,8 @@ struct file_request {
 };
 
 struct file_reply {
-	uint32_t status; /* unless it is 0, the operation's fields are not sent */
-	/* From OPEN, CREATE and WRITE: the file has so little room that writes should wait for us.
-	 */
-	bool near_full;
+	uint16_t status; /* unless it is 0, the operation's fields are not sent */
+	uint16_t signs;  /* enum reply_sign */
 	union {
 		uint64_t offset, last_notice, version, ino;
 	};

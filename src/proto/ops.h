@@ -9,8 +9,7 @@ enum op {
 	/* The root of what was mounted. Reply flags: ATTACH_*. Data: the server's RDMA and
 	 * explicitly configured URLs, numeric, each followed by a newline. */
 	OP_ATTACH,
-	/* A long poll. `last_notice` is the number of the last that the client has, 0 at first. The
-	 * reply waits for later ones, and gives the number of its own last. */
+	/* As OP_RECALLS, for a mount of release 0.2.0, for which no change waits. */
 	OP_NOTICES,
 	OP_LOOKUP, /* ESTALE in a directory that was removed */
 	/* For GETATTR, SETATTR and OPEN, (node2, name) is the place where the client last saw the
@@ -27,17 +26,14 @@ enum op {
 	OP_UNLINK,
 	OP_RMDIR,
 	OP_RENAME, /* (node, name) to (node2, name2); flags as for renameat2 */
-	/* Flags: OPEN_*. With OPEN_CHECK it is ESTALE, and does nothing, if the node is not at its
-	 * place, or its size is not `cached_size` (unless truncating), or the session has a notice
-	 * after `last_notice` that a directory or symbolic link lost its name.
+	/* Flags: OPEN_*.
 	 * The reply gives the contents' `version`: equal versions mean equal bytes, but for a local
 	 * mapping's stores, and 0 means that the server cannot tell. With OPEN_CONTENTS, the data
 	 * is the whole file, if it is small and its version is not `cached_version`; otherwise, and
 	 * in a repeated reply, it is empty. */
 	OP_OPEN,
 	/* Flags: OPEN_*. Reply flags: CREATED. ESTALE if the name leads to other than a regular
-	 * file, unless OPEN_EXCLUSIVE makes that EEXIST; and with OPEN_CHECK after a notice, as for
-	 * OPEN. */
+	 * file, unless OPEN_EXCLUSIVE makes that EEXIST. */
 	OP_CREATE,
 	/* Opens `file` again with the access that the ticket proves, checking no permission
 	 * unless the file system cannot tell the node from a successor; the caller gives the groups
@@ -88,6 +84,16 @@ enum op {
 	/* What the session's key may mount, from index `offset` on. The reply gives the next index,
 	 * or 0. Data: for each, its RIGHTS_* in a byte, and its name. */
 	OP_EXPORTS,
+	/* A long poll for notices. `last_notice` is the number of the last that the client has, 0
+	 * at first, and `dropped` that of the last which its kernel has acted on. If they are
+	 * equal, the reply waits for later notices. It gives the number of its own last. */
+	OP_RECALLS,
+	/* Replies once the other mounts have dropped all that this session has changed, or after
+	 * 100 ms. */
+	OP_BARRIER,
+	/* Data: some bytes for `offset`, and then a mask with a bit for each, lowest first. Writes
+	 * those whose bit is set. Flags: WRITE_PAGES. The reply's `length` counts them all. */
+	OP_MERGE,
 	OP_COUNT
 };
 
@@ -106,7 +112,7 @@ enum {
 	OPEN_EXECUTE = BIT(2), /* reading, on the strength of execute permission */
 	OPEN_TRUNCATE = BIT(3),
 	OPEN_EXCLUSIVE = BIT(4),
-	OPEN_CHECK = BIT(5),
+
 	OPEN_CONTENTS = BIT(6),
 	OPEN_APPEND = BIT(7), /* matters to an append-only file alone */
 	CREATED = BIT(0),
@@ -118,6 +124,7 @@ enum {
 	WRITE_SYNC_ALL = BIT(2),
 	/* Not before the file has grown to `offset` less a gap, which is the flags' upper bits. */
 	WRITE_IN_ORDER = BIT(3),
+	WRITE_PAGES = BIT(4), /* of a mapping, so perhaps with bytes that it did not change */
 	WRITE_GAP_SHIFT = 8,
 	FSYNC_DATA_ONLY = BIT(0),
 
@@ -142,12 +149,13 @@ enum {
 
 /* In every request's header. */
 enum hint {
-	HINT_WATCH = BIT(0), /* the client hears notices, and would like long grants */
+	/* The client hears notices, and would like long grants. For a read or a write: its kernel
+	 * keeps the pages. */
+	HINT_WATCH = BIT(0),
 	/* For SETATTR and OPEN: ESTALE if the node is not at its place, or if OPEN finds it shorter
 	 * than `cached_size` and would not truncate it. */
 	HINT_CHECK_PLACE = BIT(1),
-	/* For a request without data, which then ends with `last_notice`: STATUS_UNHEARD if a later
-	 * notice says that a directory or symbolic link may have lost its name. */
+	/* For a request without data, which then ends with `last_notice`: see STATUS_UNHEARD. */
 	HINT_CHECK_PATH = BIT(2),
 	/* With HINT_WATCH: the client would like long grants for files with several names too, and
 	 * may open a file again without asking, once it has opened it for reading. */
@@ -159,6 +167,8 @@ enum hint {
 	/* The caller's kernel overrides modes for it. So does the server, where the caller owns all
 	 * that the request concerns, and so could change their modes. */
 	HINT_OWNER = BIT(6),
+	/* The client knows every enum reply_sign, and sends OP_BARRIER when one says so. */
+	HINT_RECALLS = BIT(7),
 };
 
 /* Fields are encoded in the order of their bits. */
@@ -194,6 +204,9 @@ enum op_trait {
 	OP_KEPT = BIT(0),     /* must not run twice, nor late */
 	OP_REDOABLE = BIT(1), /* but may run again when its outcome is unknown */
 	OP_MODIFIES = BIT(2), /* always refused on a read-only export */
+	OP_STANDING = BIT(3), /* a long poll */
+	OP_READS = BIT(4),    /* its data is a file's */
+	OP_WRITES = BIT(5),
 };
 
 struct op_info {

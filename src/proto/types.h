@@ -9,24 +9,6 @@
 #define PROTO_REVISION 0x3fffu
 #define PROTO_REVISION_OLDEST 0x1fffu /* of a mount that the server admits: release 0.2.0 */
 
-enum proto_feature {
-	FEATURE_NAME_CHECKS = BIT(0),     /* HINT_CHECK_PLACE, HINT_CHECK_PATH and STATUS_UNHEARD */
-	FEATURE_WRITE_ORDER = BIT(1),     /* WRITE_IN_ORDER and STATUS_EARLY */
-	FEATURE_NEAR_FULL = BIT(2),       /* STATUS_NEAR_FULL */
-	FEATURE_ATTRIBUTE_FLAGS = BIT(3), /* enum attribute_flag, and HINT_STABLE */
-	FEATURE_LOOSE = BIT(4),           /* HINT_LOOSE */
-	FEATURE_LOCK_QUEUE = BIT(5),      /* STATUS_QUEUED */
-	FEATURE_WRITE_BATCH = BIT(6),     /* OP_WRITE_BATCH */
-	FEATURE_READ_FILE = BIT(7),       /* OP_READ_FILE */
-	FEATURE_ALL_ADDRESSES = BIT(8),   /* lines with "+" in the reply to OP_ATTACH */
-	FEATURE_SEARCH = BIT(9),          /* RECLAIM_SEARCH */
-	/* OP_TMPFILE to OP_LOCATE, HINT_KEEP_SET_ID, HINT_OWNER, NO_ATIME and file capabilities */
-	FEATURE_SYSTEM_TOOLS = BIT(10),
-	FEATURE_BIRTH_TIME = BIT(11), /* in attributes */
-	FEATURE_RIGHTS = BIT(12),     /* RIGHTS_*, OP_ACCESS, OP_QUOTA and OP_EXPORTS */
-	PROTO_FEATURES = BIT(13) - 1,
-};
-
 #define HANDLE_MAX 176u
 #define TICKET_MAX 48u
 #define FILE_NAME_MAX 255u
@@ -52,18 +34,32 @@ enum {
 	STATUS_LOST = 1001,
 	/* The server does not know the open file: reclaim it. */
 	STATUS_NOT_OPEN = 1002,
-	/* No new lock while clients reclaim theirs: ask again shortly. */
+	/* Ask again shortly: clients are reclaiming their locks, or a stopped one has yet to learn
+	 * that it shares the file. */
 	STATUS_GRACE = 1003,
-	/* A path may have changed in notices that the client has yet to hear. The reply's
-	 * `last_notice` is the last of them. */
+	/* A name was lost in a notice after the request's `last_notice`, and nobody waited for the
+	 * client to drop it. The reply's `last_notice` is the last such notice. */
 	STATUS_UNHEARD = 1004,
 	/* The bytes that should come before this write have not: send it again after them. */
 	STATUS_EARLY = 1005,
 	/* In place of EAGAIN for a lock: another waiter is ahead, so asking often is no use. */
 	STATUS_QUEUED = 1006,
 	STATUS_MAX = STATUS_QUEUED,
-	/* On the wire only, in place of 0: see `near_full` in struct file_reply. */
-	STATUS_NEAR_FULL = BIT(16),
+};
+
+/* In every reply, beside its status. Only the first is given without HINT_RECALLS. */
+enum reply_sign {
+	/* From OPEN, CREATE and writes: the file has so little room that writes should wait. */
+	SIGN_NEAR_FULL = BIT(0),
+	/* Another mount has yet to drop what this request changed: OP_BARRIER waits for that. */
+	SIGN_RECALLING = BIT(1),
+	/* The request's file is open for writing, and another mount's has been beside it. */
+	SIGN_SHARED = BIT(2),
+	/* From LOOKUP, with ENOENT: that holds for a long grant. */
+	SIGN_MISSING_GRANTED = BIT(3),
+	/* With ESTALE: the reply has `last_notice`, as for STATUS_UNHEARD. A new walk is good up to
+	 * that. */
+	SIGN_NUMBERED = BIT(4),
 };
 
 /* Bytes that belong to someone else. In a decoded message they lie in the message, and a name is
@@ -220,6 +216,8 @@ enum notice_kind {
 	NOTICE_CONTENTS, /* and attributes */
 	/* A lock on `ino` was released, and this session had been refused one there. */
 	NOTICE_UNLOCKED,
+	/* As NOTICE_CONTENTS, but it has been acted on only when the kernel has the new size. */
+	NOTICE_RESIZED,
 	NOTICE_KIND_COUNT
 };
 

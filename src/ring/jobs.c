@@ -18,8 +18,8 @@ struct job {
 	int error;
 	unsigned running, restarts;
 	bool has_clean_pages;
-	struct call *expectation; /* see client_ring_expect_write() */
-	uint64_t identity;        /* of the file that a read_file has begun to read */
+	struct turn turn;  /* see client_expect_write() */
+	uint64_t identity; /* of the file that a read_file has begun to read */
 	char path[];
 };
 
@@ -44,7 +44,7 @@ void attachment_put(struct client_lane *lane, struct attachment *attachment)
 	if (--attachment->references)
 		return;
 	file_put(lane, attachment->file);
-	client_put_node(lane->client, attachment->directory);
+	node_put(lane->client, attachment->directory);
 	free(attachment);
 }
 
@@ -79,8 +79,7 @@ static void end_if_idle(struct job *job)
 		return;
 	jobs->count--;
 	give(jobs, &job->call, failed ? job->error : (int64_t)job->end);
-	if (job->expectation)
-		call_end(job->expectation, 0);
+	order_leave(&job->turn);
 	attachment_put(jobs->lane, job->attachment);
 	free(job);
 }
@@ -124,7 +123,7 @@ void jobs_add(struct jobs *jobs, const struct ring_call *call, struct attachment
 	memcpy(job->path, path, path_length);
 	job->path[path_length] = '\0';
 	if (call->op == RING_WRITE)
-		job->expectation = client_ring_expect_write(jobs->lane, attachment->file);
+		client_expect_write(&job->turn, jobs->lane, attachment->file);
 	attachment->references++;
 	jobs->count++;
 	list_append(&jobs->waiting, &job->link);
@@ -197,11 +196,16 @@ static void start_chunk(struct jobs *jobs, struct job *job)
 {
 	const struct attachment *attachment = job->attachment;
 	struct chunk *chunk = list_pop(&jobs->spare, struct chunk, link);
-	struct call *call = call_new(jobs->lane, chunk_done, chunk);
+	struct requester from = {.lane = jobs->lane,
+	                         .tid = attachment->tid,
+	                         .caller = attachment->caller,
+	                         .done = chunk_done,
+	                         .context = chunk,
+	                         .call = &chunk->call};
 	uint64_t offset = job->call.offset + job->started;
 
 	chunk->job = job;
-	chunk->call = call;
+
 	chunk->skip = job->started;
 	chunk->length = MIN(job->end - job->started, client_io_max(jobs->lane->client));
 	jobs->running_bytes += chunk->length;
@@ -213,23 +217,22 @@ static void start_chunk(struct jobs *jobs, struct job *job)
 	if (job->started == job->end || job->call.op == RING_READ_FILE)
 		list_remove(&job->link);
 
-	struct ring_bytes bytes = {bytes_of(chunk), chunk->length,
-	                           is_exposed(jobs) ? &jobs->buffer : NULL};
+	struct io_bytes bytes = {bytes_of(chunk), chunk->length,
+	                         .region = is_exposed(jobs) ? &jobs->buffer : NULL};
 
-	call_set_caller(call, attachment->tid, &attachment->caller);
 	if (job->call.op == RING_READ)
-		client_ring_read(call, attachment->file, offset, bytes);
+		client_read(&from, attachment->file, offset, bytes, READ_FOR_RING);
 	else if (job->call.op == RING_WRITE)
-		client_ring_write(call, attachment->file, offset, bytes, attachment->flags,
-		                  chunk->skip);
+		client_write(&from, attachment->file, offset, bytes, WRITE_FROM_RING,
+		             attachment->flags | (chunk->skip ? WRITE_CONTINUES : 0));
 	else
-		client_ring_read_file(call, attachment->directory, job->path, chunk->skip, bytes,
-		                      attachment->flags);
+		client_read_file(&from, attachment->directory, job->path, chunk->skip, bytes,
+		                 attachment->flags);
 }
 
-static void pages_are_clean(struct call *call)
+static void pages_are_clean(struct cache_wait *wait)
 {
-	struct jobs *jobs = call->context;
+	struct jobs *jobs = container_of(wait, struct jobs, page_wait);
 
 	jobs->awaits_pages = false;
 	jobs->changed(jobs);
@@ -252,8 +255,10 @@ void jobs_run(struct jobs *jobs)
 			break;
 		} else if (file && !job->has_clean_pages) {
 			job->has_clean_pages = true;
-			jobs->awaits_pages =
-				client_write_back_pages(jobs->lane, file, pages_are_clean, jobs);
+			jobs->page_wait.lane = jobs->lane;
+			jobs->page_wait.done = pages_are_clean;
+			jobs->awaits_pages = client_write_back_pages(&jobs->page_wait, file,
+			                                             job->call.op == RING_WRITE);
 		} else {
 			start_chunk(jobs, job);
 		}

@@ -3,7 +3,7 @@
  * the mount's other work. */
 #pragma once
 
-#include "client/ops/ring.h"
+#include "client/ops/io.h"
 #include "lib/layout.h"
 
 #define CHUNKS_MAX 128
@@ -46,6 +46,7 @@ struct jobs {
 	unsigned count;
 	struct list waiting; /* the jobs with chunks still to start */
 	bool is_cancelled, awaits_pages;
+	struct cache_wait page_wait;
 	size_t running_bytes;
 	struct list spare;
 	struct chunk chunks[CHUNKS_MAX];

@@ -234,21 +234,21 @@ bool ring_is_at_rest(const struct ring *ring)
 	return !ring->jobs.count && !ring->is_signalling;
 }
 
-static void carry_attachment(struct archive *archive, struct client *client,
-                             struct attachment **place)
+static void serialize_attachment(struct archive *archive, struct client *client,
+                                 struct attachment **place)
 {
 	struct attachment copy = *place ? **place : (struct attachment){0};
 	bool is_directory = copy.directory;
 
 	ARCHIVE(archive, is_directory);
 	if (is_directory)
-		node_carry_reference(archive, client, &copy.directory);
-	else if (file_carry_pointer(archive, client, &copy.file) && archive->is_loading)
+		node_serialize_reference(archive, client, &copy.directory);
+	else if (file_serialize_pointer(archive, client, &copy.file) && archive->is_loading)
 		file_get(copy.file);
 	ARCHIVE(archive, copy.flags);
 	ARCHIVE(archive, copy.refusal);
 	ARCHIVE(archive, copy.tid);
-	caller_carry(archive, &copy.caller);
+	caller_serialize(archive, &copy.caller);
 	if (!archive->is_loading)
 		return;
 	*place = attachment_new(copy.file, copy.directory, copy.tid, &copy.caller);
@@ -257,7 +257,7 @@ static void carry_attachment(struct archive *archive, struct client *client,
 	free((void *)copy.caller.groups);
 }
 
-void ring_carry(struct archive *archive, struct client *client, struct ring *ring)
+void ring_serialize(struct archive *archive, struct client *client, struct ring *ring)
 {
 	size_t count = 0;
 
@@ -276,6 +276,6 @@ void ring_carry(struct archive *archive, struct client *client, struct ring *rin
 
 		ARCHIVE(archive, is_attached);
 		if (is_attached)
-			carry_attachment(archive, client, &ring->attachments[file]);
+			serialize_attachment(archive, client, &ring->attachments[file]);
 	}
 }

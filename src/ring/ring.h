@@ -39,4 +39,4 @@ int ring_attach(struct ring *ring, struct attachment *attachment);
 void ring_set_paused(struct ring *ring, bool is_paused);
 bool ring_is_at_rest(const struct ring *ring);
 /* At rest, or before ring_open(). */
-void ring_carry(struct archive *archive, struct client *client, struct ring *ring);
+void ring_serialize(struct archive *archive, struct client *client, struct ring *ring);

@@ -333,7 +333,7 @@ bool rings_are_at_rest(struct rings *rings)
 	return at_rest;
 }
 
-static void carry_member(struct archive *archive, struct rings *rings, struct member *member)
+static void serialize_member(struct archive *archive, struct rings *rings, struct member *member)
 {
 	struct ring_setup setup = member ? member->setup : (struct ring_setup){0};
 	uint32_t uid = member ? member->uid : 0;
@@ -350,17 +350,17 @@ static void carry_member(struct archive *archive, struct rings *rings, struct me
 		rings->stats.memory_bytes += member->ring.shared.layout.size;
 	}
 	ARCHIVE(archive, member->id);
-	ring_carry(archive, rings->client, &member->ring);
+	ring_serialize(archive, rings->client, &member->ring);
 }
 
-void rings_carry(struct archive *archive, struct rings *rings)
+void rings_serialize(struct archive *archive, struct rings *rings)
 {
 	size_t count = archive_count(archive, rings->stats.rings);
 
 	list_for_each(member, &rings->all, struct member, link)
-		carry_member(archive, rings, member);
+		serialize_member(archive, rings, member);
 	for (size_t i = 0; archive->is_loading && i < count; i++)
-		carry_member(archive, rings, NULL);
+		serialize_member(archive, rings, NULL);
 }
 
 static void open_again(void *context)

@@ -29,5 +29,5 @@ void rings_attach(struct rings *rings, uint64_t id, struct attachment *attachmen
  * resuming is for once they do, before the kernel's requests are read. */
 void rings_set_paused(struct rings *rings, struct client_lane *lane, bool is_paused);
 bool rings_are_at_rest(struct rings *rings);
-void rings_carry(struct archive *archive, struct rings *rings);
+void rings_serialize(struct archive *archive, struct rings *rings);
 void rings_resume(struct rings *rings);

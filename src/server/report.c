@@ -230,7 +230,7 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	struct totals totals = {0};
 
 	service_get_status(server->service, &status);
-	interests_visit(&server->sessions.interests, add_to_totals, &totals);
+	subscribers_visit(&server->sessions.subscribers, add_to_totals, &totals);
 	for (unsigned i = 0; i < server->io_thread_count; i++) {
 		read_bytes += server->io_threads[i].read_bytes;
 		written_bytes += server->io_threads[i].written_bytes;
@@ -248,6 +248,8 @@ static int run_metrics(void *owner, const json_t *request, json_t *reply, struct
 	json_set_count(counters, "refusals", status.refusals);
 	json_set_count(counters, "integrity_errors", status.integrity_errors);
 	json_set_count(counters, "repeats", status.repeats);
+	json_set_count(counters, "recalls", server->sessions.holders.recalls);
+	json_set_count(counters, "recall_timeouts", server->sessions.recall_timeouts);
 	json_set_count(counters, "credit_waits", status.credit_waits);
 	json_set_count(counters, "buffer_waits", status.buffer_waits);
 	json_set_text(reply, "state_dir", server->state_dir);

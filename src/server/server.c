@@ -26,14 +26,14 @@ static bool has_lock_record_with_id(struct subscriber *subscriber, void *session
 	return server_session_of(subscriber)->has_lock_record && has_id(subscriber, session_id);
 }
 
-static bool is_present(void *interests, const struct net_id *session_id)
+static bool is_present(void *subscribers, const struct net_id *session_id)
 {
-	return interests_visit(interests, has_id, (void *)session_id);
+	return subscribers_visit(subscribers, has_id, (void *)session_id);
 }
 
-static bool has_lock_record(void *interests, const struct net_id *session_id)
+static bool has_lock_record(void *subscribers, const struct net_id *session_id)
 {
-	return interests_visit(interests, has_lock_record_with_id, (void *)session_id);
+	return subscribers_visit(subscribers, has_lock_record_with_id, (void *)session_id);
 }
 
 static void do_maintenance(struct work *work)
@@ -42,10 +42,11 @@ static void do_maintenance(struct work *work)
 	uint64_t unused_since_ns = monotonic_ns() - KEEP_DESCRIPTORS_NS;
 
 	credentials_become_server();
-	interests_age(&server->sessions.interests);
+	holders_sweep(&server->sessions.holders);
 	watches_sweep(&server->sessions.watches);
 	lock_queues_sweep(&server->sessions.lock_queues);
-	reply_caches_sweep(&server->sessions.reply_caches, is_present, &server->sessions.interests);
+	reply_caches_sweep(&server->sessions.reply_caches, is_present,
+	                   &server->sessions.subscribers);
 	grace_conclude(&server->sessions.grace);
 	leftovers_expire(&server->sessions.leftovers);
 	descriptors_expire_all(&server->descriptors, unused_since_ns);
@@ -152,7 +153,7 @@ static int start_service(struct server *server, struct service_config *config,
 	server->has_served = true;
 	leftovers_load(&server->sessions.leftovers, &server->state, settings->session_timeout_ms);
 	grace_begin(&server->sessions.grace, settings->grace_period_ms, has_lock_record,
-	            &server->sessions.interests);
+	            &server->sessions.subscribers);
 	/* When locked memory is short, RDMA has the better use for it. */
 	start_urings(server, transport_rdma_pool_size(wanted, least, count, 0, 1) == wanted &&
 	                             config->pool_size == wanted);
@@ -227,10 +228,12 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	share_descriptors(server, settings, &config);
 	name_cache_init(&server->name_cache);
 	leftovers_init(&server->sessions.leftovers);
-	interests_init(&server->sessions.interests);
+	subscribers_init(&server->sessions.subscribers);
+	holders_init(&server->sessions.holders);
+	shared_files_init(&server->sessions.shared_files);
 	lock_queues_init(&server->sessions.lock_queues);
 	ledger_init(&server->sessions.ledger);
-	watches_init(&server->sessions.watches, main_loop, &server->sessions.interests);
+	watches_init(&server->sessions.watches, main_loop, &server->sessions.subscribers);
 	if (error || (error = open_storage(server, settings, failure)))
 		settings_free(settings);
 	else
@@ -293,7 +296,9 @@ void server_free(struct server *server)
 		loop_free(server->loops[i]);
 	watches_fini(&server->sessions.watches);
 	export_table_free(server->sessions.export_table);
-	interests_fini(&server->sessions.interests);
+	subscribers_fini(&server->sessions.subscribers);
+	holders_fini(&server->sessions.holders);
+	shared_files_fini(&server->sessions.shared_files);
 	lock_queues_fini(&server->sessions.lock_queues);
 	ledger_fini(&server->sessions.ledger);
 	name_cache_fini(&server->name_cache);

@@ -136,7 +136,7 @@ void archive_descriptor(struct archive *archive, int *fd)
 	archive->descriptors[archive->descriptor_count++] = *fd;
 }
 
-static void carry_header(struct archive *archive)
+static void serialize_header(struct archive *archive)
 {
 	char magic[] = MAGIC;
 
@@ -157,7 +157,7 @@ int archive_create(struct archive *archive)
 	archive->descriptor_count = 1;
 	archive->start = archive->at = xmalloc(BUFFER_SIZE);
 	archive->end = archive->start + BUFFER_SIZE;
-	carry_header(archive);
+	serialize_header(archive);
 	return 0;
 }
 
@@ -181,12 +181,15 @@ int archive_open(struct archive *archive, int fd, struct failure *failure)
 		return fail(failure, -errno, "cannot map the state: %s", error_text(errno));
 	archive->start = archive->at = bytes;
 	archive->end = archive->start + file.st_size;
-	carry_header(archive);
+	serialize_header(archive);
 	if (archive->error)
 		return fail(failure, archive->error, "that is not a mount's state");
 	if (archive->version > ARCHIVE_VERSION)
 		return fail(failure, -EPROTO, "the state has version %u, and it reads up to %u",
 		            archive->version, ARCHIVE_VERSION);
+	if (archive->version < ARCHIVE_VERSION_OLDEST)
+		return fail(failure, -EPROTO,
+		            "the mount is too old: unmount it and mount it again");
 	return 0;
 }
 

@@ -6,7 +6,8 @@
 
 #include "util/address/address.h"
 
-#define ARCHIVE_VERSION 2u
+#define ARCHIVE_VERSION 3u
+#define ARCHIVE_VERSION_OLDEST 2u /* that of the release before */
 
 struct archive {
 	bool is_loading;

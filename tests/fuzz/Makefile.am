@@ -27,10 +27,10 @@ tests_fuzz_fuzz_messages_LDADD = $(FUZZ_LIBS)
 check_PROGRAMS += tests/fuzz/fuzz_ring
 tests_fuzz_fuzz_ring_LDADD = $(FUZZ_LIBS)
 tests_fuzz_fuzz_ring_LDFLAGS = $(AM_LDFLAGS) \
-	-Wl,--wrap=call_new,--wrap=call_cancel,--wrap=client_ring_read,--wrap=client_ring_write \
-	-Wl,--wrap=client_ring_read_file,--wrap=client_write_back_pages,--wrap=file_put \
-	-Wl,--wrap=client_put_node,--wrap=client_io_max,--wrap=lane_forget_region,--wrap=workers_submit \
-	-Wl,--wrap=client_ring_expect_write,--wrap=call_end
+	-Wl,--wrap=call_cancel,--wrap=client_read,--wrap=client_write \
+	-Wl,--wrap=client_read_file,--wrap=client_write_back_pages,--wrap=file_put \
+	-Wl,--wrap=node_put,--wrap=client_io_max,--wrap=lane_forget_region,--wrap=workers_submit \
+	-Wl,--wrap=client_expect_write,--wrap=order_leave
 check_PROGRAMS += tests/fuzz/fuzz_server
 tests_fuzz_fuzz_server_LDADD = libfuzz.a libunit.a $(PRODUCT_LIBS)
 tests_fuzz_fuzz_server_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=service_reply

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/client.h"
+#include "client/ops/io.h"
 #include "fuzz/fuzz.h"
 #include "ring/ring.h"
 
@@ -17,23 +18,28 @@ static unsigned references;
 static bool has_ended;
 static char *buffer;
 
-MOCK(struct call *, call_new, struct client_lane *lane, void (*done)(struct call *), void *context)
+static struct call *start_call(const struct requester *from)
 {
 	struct call *call = xcalloc(1, sizeof(*call));
 
-	call->done = done;
-	call->context = context;
+	call->done = from->done;
+	call->context = from->context;
+	if (from->call)
+		*from->call = call;
 	list_append(&started, &call->lane_link);
 	return call;
 }
 
 MOCK(void, call_cancel, struct call *call)
 {
-	call->cancelled = true;
+	call->is_cancelled = true;
 }
 
-static void take_bytes(struct call *call, enum op op, uint64_t offset, struct ring_bytes bytes)
+static void take_bytes(const struct requester *from, enum op op, uint64_t offset,
+                       struct io_bytes bytes)
 {
+	struct call *call = start_call(from);
+
 	REQUIRE(bytes.at >= buffer && bytes.length <= IO_MAX &&
 	        bytes.at + bytes.length <= buffer + BUFFER_SIZE);
 	REQUIRE(offset <= INT64_MAX - bytes.length);
@@ -41,42 +47,50 @@ static void take_bytes(struct call *call, enum op op, uint64_t offset, struct ri
 	call->request.length = bytes.length;
 }
 
-MOCK(void, client_ring_read, struct call *call, struct file *file, uint64_t offset,
-     struct ring_bytes into)
+MOCK(void, client_read, const struct requester *from, struct file *file, uint64_t offset,
+     struct io_bytes into, enum read_route route)
 {
 	REQUIRE(file->access & OPEN_READ);
-	take_bytes(call, OP_READ, offset, into);
+	take_bytes(from, OP_READ, offset, into);
 }
 
-MOCK(void, client_ring_write, struct call *call, struct file *file, uint64_t offset,
-     struct ring_bytes from, uint32_t flags, bool continues)
+MOCK(void, client_write, const struct requester *from, struct file *file, uint64_t offset,
+     struct io_bytes bytes, enum write_route route, uint32_t flags)
 {
 	REQUIRE(file->access & OPEN_WRITE);
-	take_bytes(call, OP_WRITE, offset, from);
+	take_bytes(from, OP_WRITE, offset, bytes);
 }
 
-MOCK(void, client_ring_read_file, struct call *call, struct node *directory, const char *path,
-     uint64_t offset, struct ring_bytes into, uint32_t flags)
+MOCK(void, client_read_file, const struct requester *from, struct node *directory, const char *path,
+     uint64_t offset, struct io_bytes into, uint32_t flags)
 {
 	REQUIRE(directory && strlen(path) < RING_PATH_MAX);
-	take_bytes(call, OP_READ_FILE, offset, into);
+	take_bytes(from, OP_READ_FILE, offset, into);
 }
 
-MOCK(bool, client_write_back_pages, struct client_lane *lane, struct file *file,
-     void (*done)(struct call *), void *context)
+static void end_wait(struct call *call)
 {
-	return file->access == (OPEN_READ | OPEN_WRITE) && __wrap_call_new(lane, done, context);
+	struct cache_wait *wait = call->context;
+
+	wait->done(wait);
 }
 
-MOCK(struct call *, client_ring_expect_write, struct client_lane *lane, struct file *file)
+MOCK(bool, client_write_back_pages, struct cache_wait *wait, struct file *file, bool before_write)
+{
+	return file->access == (OPEN_READ | OPEN_WRITE) &&
+	       start_call(&(struct requester){.done = end_wait, .context = wait});
+}
+
+MOCK(void, client_expect_write, struct turn *turn, struct client_lane *lane, struct file *file)
 {
 	references++;
-	return (struct call *)file;
+	turn->writer = file;
 }
 
-MOCK(void, call_end, struct call *expectation, int error)
+MOCK(void, order_leave, struct turn *turn)
 {
-	references--;
+	references -= turn->writer != NULL;
+	turn->writer = NULL;
 }
 
 MOCK(void, file_put, struct client_lane *lane, struct file *file)
@@ -84,7 +98,7 @@ MOCK(void, file_put, struct client_lane *lane, struct file *file)
 	references -= file != NULL;
 }
 
-MOCK(void, client_put_node, struct client *client, struct node *node)
+MOCK(void, node_put, struct client *client, struct node *node)
 {
 	references -= node != NULL;
 }
@@ -115,7 +129,7 @@ static void end_call(bool is_newest, uint8_t how)
 	if (list_is_empty(&started))
 		return;
 	list_remove(&call->lane_link);
-	call->error = call->cancelled ? -EINTR : how == 1 ? -EIO : 0;
+	call->error = call->is_cancelled ? -EINTR : how == 1 ? -EIO : 0;
 	call->reply.length = how > 2 ? MIN(how, call->request.length) : call->request.length;
 	call->reply.data = span_of(bytes, call->reply.length);
 	if (call->request.op == OP_READ_FILE)

@@ -176,7 +176,7 @@ static void check_items(enum op op, struct span data)
 
 	while (op == OP_READDIR && listed_read(&reader, &listed))
 		remember(handles, &handle_count, listed.entry.handle);
-	while (op == OP_NOTICES && notice_read(&reader, &notice))
+	while ((op == OP_NOTICES || op == OP_RECALLS) && notice_read(&reader, &notice))
 		;
 	REQUIRE(!reader.failed);
 	REQUIRE(op != OP_READ || !data.length || !memmem(data.at, data.length, "secret", 6));

@@ -1,5 +1,5 @@
 EXTRA_DIST += tests/system/pytest.ini tests/system/harness tests/system/history \
-	tests/system/under_systemd tests/system/state-1 tests/system/state-2 \
+	tests/system/under_systemd tests/system/state-2 \
 	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/system/*.py))
 
 noinst_PROGRAMS += tests/system/strict_nic.so

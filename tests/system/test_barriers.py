@@ -16,9 +16,9 @@ import pytest
 import pairs
 from gauges import server_gauges
 from harness import IN_GUEST, USER, acting_as, opened, wait_until
-from pairs import QUIET_DATA, in_step, quiet_file
+from pairs import QUIET_DATA, file_in, in_step, quiet_file
 from sharing import (Background, as_user, give_to_user, holding, meanwhile, paused,
-                     requests_for)
+                     requests_for, turns_for)
 
 pair = pairs.pair
 counts_recalls = pytest.mark.no_bystanders("their grants are recalled too")
@@ -319,3 +319,34 @@ def test_poller_costs_a_busy_writer_only_a_few_recalls(pair):
     assert seen == (len("old" + "more" * 100), ["file", "inner", "link"])
     # The file and the directory are recalled at first, and again after 1, 3, 7 ... seconds.
     assert 0 < recalls <= 20, "for 400 changes"
+
+
+def last_byte_as_mapped(fd, size, null):
+    """sendfile goes by the same size as a mapping, and is short where that would fault."""
+    return os.sendfile(null, fd, size - 1, 1)
+
+
+@pytest.mark.parametrize("writer", ["b", "stored"])
+def test_size_from_fstat_can_be_mapped_while_the_file_grows(pair, writer):
+    def append():
+        with opened(getattr(file, writer), os.O_WRONLY | os.O_APPEND) as log:
+            os.write(log, b"more")
+
+    file = file_in(pair, b"x")
+    with acting_as(USER), opened(file.a, os.O_RDONLY) as fd, \
+            opened("/dev/null", os.O_WRONLY) as null, meanwhile(append):
+        for _ in turns_for(1):
+            assert last_byte_as_mapped(fd, os.fstat(fd).st_size, null)
+
+
+@pytest.mark.parametrize("resize", [os.ftruncate, lambda fd, size: os.posix_fallocate(fd, 0, size)],
+                         ids=["truncate", "fallocate"])
+def test_size_that_another_has_set_can_be_mapped_after_a_barrier(pair, resize):
+    def attempt():
+        file = file_in(pair, b"")
+        with acting_as(USER), opened(file.a, os.O_RDWR) as first, \
+                opened(file.b, os.O_RDWR) as other, opened("/dev/null", os.O_WRONLY) as null:
+            return [resize(first, size) or last_byte_as_mapped(other, size, null)
+                    for size in range(1000, 51000, 1000)]
+
+    assert without_timeouts(pair.server, attempt)[0] == [1] * 50

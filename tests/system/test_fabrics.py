@@ -16,7 +16,7 @@ from sharing import paused
 @pytest.mark.also_in_guest
 @pytest.mark.not_on_iwarp("Soft-iWARP ignores the class")
 @pytest.mark.parametrize("family", ["ip", "ip6"])
-def test_packets_carry_the_traffic_class_both_ways(lab, rails, family):
+def test_packets_serialize_the_traffic_class_both_ways(lab, rails, family):
     server = lab.server(start=False, settings={"tos": 104})
     if family == "ip6":
         server.listen = [server.url().replace(rails[0].address, f"[{rails[0].address6}]")]

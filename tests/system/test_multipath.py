@@ -121,7 +121,7 @@ def test_rdma_rails_are_discovered_and_tcp_stands_by(lab, rails):
 
 
 @pytest.mark.also_in_guest
-def test_both_rails_carry_the_data_both_ways(tree, rails):
+def test_both_rails_serialize_the_data_both_ways(tree, rails):
     def counts(side):
         return [rail.rdma_counters(side)["rcvd_pkts"] * 4096 if ROCE else rail.bytes_to(side)
                 for rail in rails]

@@ -135,7 +135,7 @@ def test_mknod_makes_every_kind_of_node(tree):
             assert (found.st_mode, found.st_rdev) == (kind | 0o640, number)
 
 
-def test_fifos_and_sockets_carry_data(tree):
+def test_fifos_and_sockets_serialize_data(tree):
     os.mkfifo(tree.mounted / "fifo")
     with opened(tree.mounted / "fifo", os.O_RDWR) as fifo:
         os.write(fifo, b"ping")

@@ -1,6 +1,8 @@
 """Writers to different bytes of a page lose nothing, though a mapping writes whole pages."""
 
 import contextlib
+import ctypes
+import fcntl
 import functools
 import mmap
 import os
@@ -21,6 +23,7 @@ ROWS = 64
 ROW = 1000
 SECTOR = 512  # O_DIRECT needs rows of this size.
 COUNTER = struct.Struct("q")
+LIBC = ctypes.CDLL(None)
 
 
 def row(number, size=ROW):
@@ -208,3 +211,34 @@ def test_seek_finds_data_that_was_stored_through_a_mapping(pair, descriptor):
         assert os.lseek(fd, 0, os.SEEK_DATA) <= offset
         assert os.lseek(fd, offset, os.SEEK_DATA) == offset
         assert os.lseek(fd, offset, os.SEEK_HOLE) >= offset + 4
+
+
+@pytest.mark.parametrize("zeroing", ["punch", "zero range", "truncate on B"])
+def test_store_of_what_a_byte_was_before_it_was_zeroed_is_kept(pair, zeroing):
+    for _ in range(20):
+        file = file_in(pair, b"x" * 8192)
+        with acting_as(USER), opened(file.a, os.O_WRONLY | os.O_APPEND) as log, \
+                opened(file.a, os.O_RDWR) as fd:
+            os.write(log, b"x")
+            with mmap.mmap(fd, 8192) as mapping:
+                assert mapping[100] == ord("x")
+                if zeroing == "truncate on B":
+                    os.truncate(file.b, 100)
+                    os.truncate(file.b, 8192)
+                else:
+                    mode = 3 if zeroing == "punch" else 17
+                    assert not LIBC.fallocate(fd, mode, ctypes.c_long(100), ctypes.c_long(200))
+                mapping[100:300] = b"x" * 200
+                mapping.flush()
+        assert file.stored.read_bytes()[:300] == b"x" * 300
+
+
+def test_store_under_a_range_lock_spares_a_local_write_to_the_same_page(pair):
+    file = file_in(pair, b"..")
+    with acting_as(USER), opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
+        fcntl.lockf(fd, fcntl.LOCK_EX, 1)
+        mapping[0] = ord("a")
+        with opened(file.stored, os.O_WRONLY) as local:
+            os.pwrite(local, b"l", 1)
+        mapping.flush()
+    assert file.stored.read_bytes() == b"al"

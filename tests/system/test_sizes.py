@@ -179,6 +179,10 @@ def test_truncation_is_not_undone_by_the_mounts_own_raising_of_the_size(lab, ser
     mount = lab.mount(server, cache="none")
     with opened(mount / "file") as fd:
         truncate_for(0.1)
+        with open(server.directory / "file", "ab") as local:  # This starts such a thread.
+            local.write(bytes(1 << 20))
+        with opened(mount / "file"):
+            pass
         workers = [f"-p{task.name}" for task in Path(f"/proc/{mount.pid}/task").iterdir()
                    if "worker" in (task / "comm").read_text()]
         tracer = lab.spawn(["strace", "-o/dev/null", "-einject=writev:delay_enter=2ms", *workers])

@@ -59,7 +59,7 @@ def test_process_becomes_the_installed_file_and_still_unmounts_on_a_signal(lab, 
 
 
 @pytest.mark.also_in_guest
-def test_users_open_files_mappings_listings_and_directory_carry_over(lab, server):
+def test_users_open_files_mappings_listings_and_directory_serialize_over(lab, server):
     def work(pause):
         os.setgid(USER.gid)
         os.setuid(USER.uid)
@@ -101,7 +101,7 @@ def test_users_open_files_mappings_listings_and_directory_carry_over(lab, server
 
 
 @pytest.mark.parametrize("kind", LOCK_KINDS)
-def test_locks_and_their_waiters_carry_over(lab, kind):
+def test_locks_and_their_waiters_serialize_over(lab, kind):
     def hold(pause):
         with opened(mount / "held") as fd:
             lock(fd, kind)
@@ -137,7 +137,7 @@ def test_inherited_waiter_can_be_interrupted(lab, server, mount):
 
 
 @pytest.mark.also_in_guest
-def test_rings_carry_over_with_calls_queued_and_files_that_only_they_hold(mount):
+def test_rings_serialize_over_with_calls_queued_and_files_that_only_they_hold(mount):
     def stream():
         for number in range(10 ** 9):
             data = ring.buffer[:20_000] = noise(20_000, number)
@@ -154,7 +154,7 @@ def test_rings_carry_over_with_calls_queued_and_files_that_only_they_hold(mount)
     wait_until(lambda: not mount.status()["rings"] and not mount.status()["open_files"], "the end")
 
 
-def test_settings_and_paths_that_were_changed_carry_over(lab):
+def test_settings_and_paths_that_were_changed_serialize_over(lab):
     second_key = lab.directory() / "key"
     plaitfs("keygen", second_key)
     server = lab.server(export={"read_only": "no"}, start=False)
@@ -179,7 +179,7 @@ def test_settings_and_paths_that_were_changed_carry_over(lab):
 
 
 @pytest.mark.parametrize("cache", ["auto", "loose"])
-def test_caches_stay_warm_and_still_hear_of_changes(lab, server, cache):
+def test_names_stay_cached_and_changes_are_still_heard_of(lab, server, cache):
     def read(name):
         with contextlib.suppress(FileNotFoundError):
             return (mount / name).read_text()
@@ -191,8 +191,8 @@ def test_caches_stay_warm_and_still_hear_of_changes(lab, server, cache):
     mount = lab.mount(server, cache=cache)
     assert view() == view() == ["old", "old", None]
     upgrade(mount)
-    assert not requests_for(mount, view).keys() & {"read", "readdir"}
-    assert not requests_for(mount, (mount / "a").stat)["lookup"]
+    assert not requests_for(mount, (mount / "a").stat)
+    assert view() == ["old", "old", None]
     (server.directory / "a").write_text("newer")
     (server.directory / "b").rename(server.directory / "c")
     wait_until(lambda: view() == ["newer", None, "old"], "the changes to show", 5)

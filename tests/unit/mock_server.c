@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/client.h"
+#include "client/ops/open.h"
 #include "net/rdma/rdma.h"
 #include "net/tcp/tcp.h"
 #include "unit/unit.h"
@@ -162,16 +163,25 @@ void mock_stop(void)
 
 static void call_done(struct call *call)
 {
-	mock.outcome = (struct outcome){call->error, call->reply, call->found, call->opened};
+	enum op op = call->request.op;
+
+	mock.outcome = (struct outcome){.error = call->error, .reply = call->reply};
+	if (!call->error && op == OP_LOOKUP)
+		mock.outcome.found = call_found(call);
+	if (!call->error && op == OP_OPEN)
+		mock.outcome.opened = call_opened(call)->file;
+	call->is_delivered = mock.outcome.found || mock.outcome.opened;
 	sem_post(&mock.done);
 }
 
 static void begin(void *start)
 {
-	(*(void (**)(struct call *))start)(call_new(client_lane(mock.client, 0), call_done, NULL));
+	struct requester from = {.lane = client_lane(mock.client, 0), .done = call_done};
+
+	(*(void (**)(const struct requester *))start)(&from);
 }
 
-struct outcome mock_run(void (*start)(struct call *call))
+struct outcome mock_run(void (*start)(const struct requester *from))
 {
 	loop_call(client_lane_loop(client_lane(mock.client, 0)), begin, &start);
 	semaphore_wait(&mock.done);

@@ -21,4 +21,4 @@ struct outcome {
 struct client *mock_start(void);
 void mock_stop(void);
 /* Has `start` begin a call on the client's lane, and waits for its end. */
-struct outcome mock_run(void (*start)(struct call *call));
+struct outcome mock_run(void (*start)(const struct requester *from));

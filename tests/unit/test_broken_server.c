@@ -1,6 +1,7 @@
 /* The client against a server that has the key and gets its replies wrong. */
 #include <sys/stat.h>
 
+#include "client/ops/attributes.h"
 #include "client/ops/directory.h"
 #include "client/ops/io.h"
 #include "client/ops/lock.h"
@@ -17,72 +18,74 @@ static struct file *file;
 static char bytes[MIB];
 static struct file_reply lie;
 
-static void look_up(struct call *call)
+static void look_up(const struct requester *from)
 {
-	client_lookup(call, client_root_node(client), "file");
+	client_lookup(from, client->root, "file");
 }
-static void open_it(struct call *call)
+static void open_it(const struct requester *from)
 {
-	client_open(call, node, OPEN_READ | OPEN_WRITE);
+	client_open(from, node, OPEN_READ | OPEN_WRITE);
 }
-static void get_attributes(struct call *call)
+static void get_attributes(const struct requester *from)
 {
-	client_getattr(call, node);
+	client_getattr(from, node, false);
 }
-static void read_link(struct call *call)
+static void read_link(const struct requester *from)
 {
-	client_readlink(call, node);
+	client_readlink(from, node);
 }
-static void get_xattr(struct call *call)
+static void get_xattr(const struct requester *from)
 {
-	client_getxattr(call, node, "user.a", 10);
+	client_getxattr(from, node, "user.a", 10);
 }
-static void read_small(struct call *call)
+static void read_small(const struct requester *from)
 {
-	client_read(call, file, 0, 10);
+	client_read(from, file, 0, (struct io_bytes){.length = 10}, READ_FOR_CACHE);
 }
-static void read_large(struct call *call)
+static void read_large(const struct requester *from)
 {
-	client_read(call, file, 0, MIB);
+	client_read(from, file, 0, (struct io_bytes){.length = MIB}, READ_FOR_CACHE);
 }
-static void write_small(struct call *call)
+static void write_small(const struct requester *from)
 {
-	client_write(call, file, 0, span_of(bytes, 10), false, 0);
+	client_write(from, file, 0, (struct io_bytes){.at = bytes, .length = 10},
+	             WRITE_THROUGH_CACHE, 0);
 }
-static void write_large(struct call *call)
+static void write_large(const struct requester *from)
 {
-	client_write(call, file, 0, span_of(bytes, MIB), false, 0);
+	client_write(from, file, 0, (struct io_bytes){.at = bytes, .length = MIB},
+	             WRITE_THROUGH_CACHE, 0);
 }
-static void write_behind(struct call *call)
+static void write_behind(const struct requester *from)
 {
-	client_write(call, file, 0, span_of(bytes, 10), false, WRITE_BEHIND);
+	client_write(from, file, 0, (struct io_bytes){.at = bytes, .length = 10},
+	             WRITE_THROUGH_CACHE, WRITE_BEHIND);
 }
-static void copy(struct call *call)
+static void copy(const struct requester *from)
 {
-	client_copy(call, file, 0, file, 100, 10);
+	client_copy(from, file, 0, file, 100, 10);
 }
-static void flush(struct call *call)
+static void flush(const struct requester *from)
 {
-	client_flush(call, file, 1);
+	client_flush(from, file, 1);
 }
-static void test_lock(struct call *call)
+static void test_lock(const struct requester *from)
 {
-	client_test_lock(call, file, &(struct lock){.type = LOCK_TYPE_READ});
+	client_test_lock(from, file, &(struct lock){.type = LOCK_TYPE_READ});
 }
-static void create(struct call *call)
+static void create(const struct requester *from)
 {
-	client_create(call, client_root_node(client), "new", OPEN_WRITE, 0600, 0);
-}
-
-static void list(struct call *call)
-{
-	struct directory_use use;
-
-	client_fetch_names(call, directory_new(call->lane, client_root_node(client), false, &use),
-	                   0, true);
+	client_create(from, client->root, "new", OPEN_WRITE, 0600, 0);
 }
 
-static void (*const calls[])(struct call *) = {
+static void list(const struct requester *from)
+{
+	struct listing_use use;
+
+	client_fetch_names(from, directory_new(from->lane, client->root, false, &use), 0, true);
+}
+
+static void (*const calls[])(const struct requester *) = {
 	look_up,     open_it,     get_attributes, read_link, get_xattr, read_small, read_large,
 	write_small, write_large, copy,           test_lock, create,    list};
 
@@ -102,7 +105,7 @@ static bool answer_with_the_lie(struct service_call *call, const struct file_req
 	return false;
 }
 
-static int error_when_told(void (*call)(struct call *), struct file_reply reply)
+static int error_when_told(void (*call)(const struct requester *), struct file_reply reply)
 {
 	lie = reply;
 	mock_answer = answer_with_the_lie;
@@ -208,11 +211,11 @@ static bool fail_to_sync_once(struct service_call *call, const struct file_reque
 	return false;
 }
 
-static void sync_beside_a_release(struct call *call)
+static void sync_beside_a_release(const struct requester *from)
 {
-	call->lane->client->releases++;
-	client_fsync(call, file, false);
-	call->lane->client->releases--;
+	from->lane->client->releases++;
+	client_fsync(from, file, false);
+	from->lane->client->releases--;
 }
 
 TEST(sync_that_found_no_room_is_not_tried_again)
@@ -234,18 +237,18 @@ static bool note_unlocks(struct service_call *call, const struct file_request *r
 	return false;
 }
 
-static void lock_own_byte(struct call *call)
+static void lock_own_byte(const struct requester *from)
 {
 	struct lock lock = {
 		.owner = 1, .start = file->id, .end = file->id, .type = LOCK_TYPE_WRITE};
 
-	client_lock_range(call, file, &lock, 0);
+	client_lock_range(from, file, &lock, 0);
 }
 
-static void release_then_test_lock(struct call *call)
+static void release_then_test_lock(const struct requester *from)
 {
-	client_release(call->lane, closed_file);
-	test_lock(call);
+	client_release(from->lane, closed_file);
+	test_lock(from);
 }
 
 TEST(late_release_spares_the_locks_of_a_file_that_has_inherited_its_owner)

@@ -186,7 +186,7 @@ TEST(append_and_truncation_are_never_redone)
 	ck_assert(request_traits(&(struct file_request){.op = OP_WRITE}) & OP_REDOABLE);
 	ck_assert_uint_eq(
 		request_traits(&(struct file_request){.op = OP_WRITE, .flags = WRITE_APPEND}),
-		OP_KEPT | OP_MODIFIES);
+		OP_KEPT | OP_MODIFIES | OP_WRITES);
 	ck_assert_uint_eq(
 		request_traits(&(struct file_request){.op = OP_OPEN, .flags = OPEN_TRUNCATE}),
 		OP_KEPT | OP_MODIFIES);

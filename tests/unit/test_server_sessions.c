@@ -94,7 +94,8 @@ TEST(a_file_replaced_after_its_lookup_opens_unless_checked)
 	ck_assert_int_eq(send_request(client, open), 0);
 	ck_assert(span_equal(answer.data, TEXT("old")));
 	ck_assert_uint_eq(answer.offset, 0); /* It changed too lately to have a version. */
-	open.flags = OPEN_WRITE | OPEN_TRUNCATE | OPEN_CHECK;
+	open.flags = OPEN_WRITE | OPEN_TRUNCATE;
+	open.hints = HINT_CHECK_PLACE;
 	ck_assert_int_eq(send_request(client, open), ESTALE);
 	EXPECT(0, client, OP_READ, .file = 1, .length = 10);
 	ck_assert(span_equal(answer.data, TEXT("old")));
@@ -239,7 +240,7 @@ TEST(a_client_hears_of_others_changes_and_not_of_its_own)
 	EXPECT(0, first, OP_WRITE, .file = 1, .data = TEXT("y"));
 	EXPECT(0, first, OP_LINK, WATCH, .node = root, .name = TEXT("link"), .node2 = own);
 	ck_assert_uint_eq(answer.entry.attributes.limit, LIMIT_LINKS);
-	ck_assert_str_eq(next_notices(second, &have), "C: A: N:link ");
+	ck_assert_str_eq(next_notices(second, &have), "C: N:link ");
 }
 
 TEST(a_wait_for_notices_may_not_hold_a_buffer)
@@ -263,14 +264,15 @@ TEST(an_open_that_raced_a_directorys_rename_is_stale)
 	                            .node2 = directory,
 	                            .name = TEXT("file"),
 	                            .file = 1,
-	                            .offset = have,
-	                            .flags = OPEN_READ | OPEN_CHECK};
+	                            .last_notice = have,
+	                            .hints = HINT_CHECK_PLACE | HINT_CHECK_PATH,
+	                            .flags = OPEN_READ};
 
 	ck_assert_int_eq(send_request(opener, open), 0);
 	EXPECT(0, mover, OP_RENAME, .node = root, .name = TEXT("dir"), .node2 = root,
 	       .name2 = TEXT("old"));
-	ck_assert_int_eq(send_request(opener, open), ESTALE);
-	next_notices(opener, &open.offset);
+	ck_assert_int_eq(send_request(opener, open), STATUS_UNHEARD);
+	next_notices(opener, &open.last_notice);
 	ck_assert_int_eq(send_request(opener, open), 0);
 }
 

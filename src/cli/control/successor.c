@@ -29,8 +29,8 @@
 #define LAST_REST_NS (8 * NS_PER_S)
 #define COMMAND_LINE_MAX MIB
 
-static void carry_process(struct archive *archive, struct agent *agent, struct mount_config *config,
-                          int *listener)
+static void serialize_process(struct archive *archive, struct agent *agent,
+                              struct mount_config *config, int *listener)
 {
 	enum log_level level = log_get_level();
 	bool uses_syslog = log_uses_syslog();
@@ -78,7 +78,7 @@ static int save(struct agent *agent, int listener, struct archive *archive, stru
 	if (error)
 		return error;
 	if (!(error = archive_create(archive))) {
-		carry_process(archive, agent, &config, &listener);
+		serialize_process(archive, agent, &config, &listener);
 		mount_save(archive, agent->mount);
 		error = archive_finish(archive);
 	}
@@ -285,7 +285,7 @@ int successor_take_over(struct agent *agent, struct mount_config *config, struct
 	unsetenv(VARIABLE);
 	agent->config = config;
 	if (!error) {
-		carry_process(&archive, agent, config, &listener);
+		serialize_process(&archive, agent, config, &listener);
 		error = mount_load(&archive, &agent->mount, failure);
 	}
 	/* Only in the trial: after it there is no old program to go back to, and waiting for the

@@ -1,29 +1,29 @@
-/* Grants: what a reply lets the kernel keep. invalidations.c takes them back. */
+/* Attributes: keeping the newest, and giving them to the kernel with what is left of their grant.
+ */
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "client/cache/internal.h"
 
 #define FALLBACK_SHOWN_NS (GRANT_LONG_MS * NS_PER_MS)
+#define FOR_EVER_NS (UINT64_MAX - GRANT_SLACK_NS)
 
 void cache_init(struct client *client)
 {
 	struct cache *cache = client->cache = xcalloc(1, sizeof(*cache));
+	struct list *lists[] = {&cache->aliases,        &cache->recalls,      &cache->barriers,
+	                        &cache->notice_waits,   &cache->open,         &cache->due,
+	                        &cache->retries_by_age, &cache->xattrs_by_use};
 
-	client->node_private_size = sizeof(struct cached);
-	for (size_t i = 0; i < ARRAY_SIZE(cache->delays); i++)
-		list_init(&cache->delays[i]);
-	list_init(&cache->waits);
-	list_init(&cache->retries_by_age);
-	list_init(&cache->xattrs_by_use);
-	list_init(&cache->open);
-	list_init(&cache->to_refresh);
-	cache->upkeep_ns = cache->next_renewal_ns = UINT64_MAX;
+	cache->client = client;
+	pthread_mutex_init(&cache->lock, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_init(lists[i]);
+	cache->next_renewal_ns = UINT64_MAX;
 }
 
 void cache_fini(struct client *client)
 {
-	invalidations_free(client);
+	aliases_free(client);
 	retries_free(client->cache);
 	xattrs_free(client->cache);
 	free(client->cache);
@@ -34,57 +34,45 @@ struct asked cache_ask(struct client_lane *lane)
 	return (struct asked){++lane->client->cache->clock, loop_now_ns(lane->loop)};
 }
 
-static uint64_t *stamp_of(struct client *client, uint64_t ino, struct span name)
+static _Atomic uint64_t *stamp_of(struct client *client, uint64_t ino, struct span name)
 {
 	return &client->cache->stamps[hash_bytes(ino, name.at, name.length) % CACHE_STAMPS];
 }
 
 bool cache_raced(struct client *client, struct asked asked, uint64_t ino, struct span name)
 {
-	return MAX(*stamp_of(client, ino, name), client->cache->all_changed) > asked.stamp;
+	return *stamp_of(client, ino, name) > asked.stamp ||
+	       client->cache->all_changed > asked.stamp;
 }
 
 uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name)
 {
-	return *stamp_of(client, ino, name) = ++client->cache->clock;
+	_Atomic uint64_t *slot = stamp_of(client, ino, name);
+	uint64_t stamp = ++client->cache->clock;
+
+	for (uint64_t old = *slot; old < stamp && !atomic_compare_exchange_weak(slot, &old, stamp);)
+		;
+	return stamp;
 }
 
-uint64_t cache_server_size(const struct node *node)
+uint64_t grant_end_ns(const struct client *client, uint32_t grant_ms, struct asked asked)
 {
-	return cached(node)->attributes.size;
+	if (!client_takes_grants(client))
+		return client->cache_mode == CACHE_STATIC ? FOR_EVER_NS : 0;
+	return grant_ms ? asked.at_ns + MIN(grant_ms, GRANT_LONG_MS) * NS_PER_MS : 0;
 }
 
-struct attributes cache_attributes(const struct node *node)
+uint32_t grant_left_ms(const struct client *client, uint64_t end_ns)
 {
-	return attributes_of(node);
+	uint64_t left_ns = end_ns ? end_ns - MIN(end_ns, now_ns(client)) : 0;
+
+	return (uint32_t)MIN(left_ns / NS_PER_MS, GRANT_FOR_EVER);
 }
 
-uint32_t grant_remaining_ms(struct client_lane *lane, uint32_t grant_ms, struct asked asked,
-                            bool raced)
+bool attributes_are_granted(struct client *client, const struct node *node)
 {
-	uint64_t elapsed_ms =
-		(loop_now_ns(lane->loop) - MIN(asked.at_ns, loop_now_ns(lane->loop))) / NS_PER_MS;
-
-	if (!client_takes_grants(lane->client))
-		return lane->client->cache_mode == CACHE_STATIC ? GRANT_FOR_EVER : 0;
-	grant_ms = MIN(grant_ms, GRANT_LONG_MS);
-	return raced || elapsed_ms >= grant_ms ? 0 : grant_ms - (uint32_t)elapsed_ms;
-}
-
-uint64_t grant_deadline_ns(struct client_lane *lane, uint32_t grant_ms)
-{
-	if (grant_ms == GRANT_FOR_EVER)
-		return UINT64_MAX - LATE_WAKE_NS;
-	return grant_ms ? loop_now_ns(lane->loop) + grant_ms * NS_PER_MS : 0;
-}
-
-static void count_grant(struct client_lane *lane, struct attributes *attributes)
-{
-	struct cache *cache = lane->client->cache;
-
-	attributes->limit = MIN(attributes->limit, LIMIT_NO_NOTICES);
-	cache->grants[attributes->limit]++;
-	cache->limited_ns[attributes->limit] = loop_now_ns(lane->loop);
+	return node->cached.sweep == (uint16_t)client->cache->sweep &&
+	       node->cached.granted_until_ns > now_ns(client);
 }
 
 static bool is_later(struct timespec a, struct timespec b)
@@ -104,180 +92,189 @@ static bool differ(const struct attributes *a, const struct node *node)
 static bool has_newer(const struct node *node, const struct attributes *attributes,
                       struct asked asked)
 {
-	return cached(node)->stored_stamp > asked.stamp &&
-	       (cached(node)->asked_stamp > asked.stamp ||
+	return node->cached.stored_stamp > asked.stamp &&
+	       (node->cached.asked_stamp > asked.stamp ||
 	        is_later(attributes_of(node).ctime, attributes->ctime));
 }
 
 /* New attributes decide about old ones and old pages, whether or not a notice comes. */
-static void replace_attributes(struct client *client, struct node *node,
-                               const struct attributes *attributes, struct asked asked)
+static void compare_with_old(struct client *client, struct node *node,
+                             const struct attributes *attributes)
 {
-	struct cached *known = cached(node);
+	struct cached *known = &node->cached;
 
-	known->pages_are_exact &= !differ(attributes, node);
-	if (attributes->size < known->attributes.size) {
-		known->has_shrunk = true;
-		known->size_is_owed |= known->open != NULL;
+	if (!differ(attributes, node))
+		return;
+	known->pages_are_exact = false;
+	if (known->changed_by_us || !known->stored_stamp || client->cache_mode == CACHE_STATIC)
+		return;
+	known->contents_until_ns = 0;
+	if (known->open) {
+		known->open->may_change_unseen = true;
+		twins_start(client, node);
 	}
-	if (!known->changed_by_us && known->stored_stamp && differ(attributes, node) &&
-	    client->cache_mode != CACHE_STATIC) {
-		known->contents_until_ns = 0;
-		if (known->quiet_until_ns > now_ns(client))
-			invalidate(client, node, INVALIDATE_ATTRIBUTES);
-		else if (known->shown_until_ns > now_ns(client))
-			invalidate_attributes_now(client, node);
-		if (known->open) {
-			known->open->may_change_unseen = true;
-			invalidate(client, node, INVALIDATE_PAGES);
-		}
-	}
-	known->attributes = attributes_pack(attributes);
-	known->asked_stamp = asked.stamp;
-	known->stored_stamp = ++client->cache->clock;
-	if (known->open && S_ISREG(node->type))
-		known->open->size_due = attributes->size;
-	if (known->open && cache_size_must_wait(node))
-		invalidate(client, node, INVALIDATE_DUE);
+	jobs_drop(client, node, known->open ? ALL_BYTES : NO_BYTES);
 }
 
-static void store_attributes(struct client_lane *lane, struct node *node,
-                             struct attributes *attributes, struct asked asked, bool raced)
+void attributes_store(struct client *client, struct node *node, const struct attributes *attributes,
+                      struct asked asked, bool raced)
 {
-	struct client *client = lane->client;
-	struct cached *known = cached(node);
-	bool behind = (node->activity && node->activity->write_count) ||
-	              known->written_stamp > asked.stamp;
+	struct cache *cache = client->cache;
+	struct cached *known = &node->cached;
+	struct attributes new = *attributes;
+	bool is_written = known->written_stamp > asked.stamp;
+	bool is_behind = is_written || (node->activity && node->activity->write_count);
 
-	sweep_catch_up(client, node);
-	count_grant(lane, attributes);
+	new.limit = MIN(new.limit, LIMIT_NO_NOTICES);
+	cache->grants[new.limit]++;
+	if (new.limit != LIMIT_NONE)
+		cache->limited_ns[new.limit] = asked.at_ns;
 	/* Its file system was mounted anew, and notices now use another number. */
-	if (attributes->ino != node->ino) {
-		attributes->ino = node->ino;
-		attributes->limit = LIMIT_UNPLACED;
-		attributes->grant_ms = MIN(attributes->grant_ms, GRANT_SHORT_MS);
+	if (new.ino != node->ino) {
+		new.limit = LIMIT_UNPLACED;
+		new.grant_ms = MIN(new.grant_ms, GRANT_SHORT_MS);
 	}
-	if (known->open)
-		open_node_granted(client, known->open, attributes, asked);
-	raced = raced || behind || cache_raced(client, asked, node->ino, NO_NAME);
-	attributes->grant_ms = grant_remaining_ms(lane, attributes->grant_ms, asked, raced);
-	if (has_newer(node, attributes, asked)) {
-		if (differ(attributes, node))
-			*attributes = attributes_of(node);
-	} else {
-		/* The server has not seen our latest writes, which its size must not undo. */
-		if (known->written_stamp > asked.stamp)
-			attributes->size = MAX(attributes->size, known->attributes.size);
-		replace_attributes(client, node, attributes, asked);
-		known->changed_by_us = behind;
-		known->attributes_until_ns = grant_deadline_ns(lane, attributes->grant_ms);
-	}
-	if (behind)
-		attributes->size = MAX(attributes->size,
-		                       known->open ? known->open->pending_end : known->size_min);
+	if (has_newer(node, &new, asked))
+		return;
+	/* The server had not seen our latest writes, which its size must not undo. */
+	if (is_written)
+		new.size = MAX(new.size, known->attributes.size);
+	compare_with_old(client, node, &new);
+	if (raced || is_behind || cache_raced(client, asked, node->ino, NO_NAME))
+		new.grant_ms = 0;
+	/* An upgrade has left the kernel with pages that we know nothing of. */
+	if (!known->stored_stamp && known->pages.end)
+		size_note_padding(node, new.size);
+	known->attributes = attributes_pack(&new);
+	known->asked_stamp = asked.stamp;
+	known->stored_stamp = ++cache->clock;
+	known->changed_by_us = is_behind;
+	known->granted_until_ns = grant_end_ns(client, new.grant_ms, asked);
 }
 
-void cache_store_attributes(struct client_lane *lane, struct node *node,
-                            struct attributes *attributes, struct asked asked)
+void cache_store_attributes(struct client *client, struct node *node,
+                            const struct attributes *attributes, struct asked asked,
+                            enum attributes_from from)
 {
-	bool raced = node->parent &&
-	             cache_raced(lane->client, asked, node->parent->ino, span_of_text(node->name));
+	struct cached *known = &node->cached;
 
-	store_attributes(lane, node, attributes, asked, raced);
+	/* A local change is reported by name, perhaps before the node was known under it. */
+	names_lock(client);
+
+	struct dentry *dentry = &node->dentry;
+	bool raced = dentry->parent &&
+	             cache_raced(client, asked, dentry->parent->ino, span_of_text(dentry->name));
+
+	sweep_note_use(client, node);
+	node_lock(client, node);
+	names_unlock(client);
+	known->changed_by_us |= from != FROM_QUERY;
+	/* A query that left after our change may still have been answered before it. */
+	if (from != FROM_QUERY && known->stored_stamp > asked.stamp) {
+		raced = true;
+		known->asked_stamp = known->granted_until_ns = 0;
+	}
+	/* A truncation has waited for every write, and any other reply may predate it. */
+	if (from == FROM_OUR_TRUNCATION)
+		known->stored_stamp = known->written_stamp = 0;
+	attributes_store(client, node, attributes, asked, raced);
+	if (from != FROM_QUERY) {
+		uint64_t granted_until_ns = known->granted_until_ns;
+
+		node_we_changed(client, node);
+		known->granted_until_ns = granted_until_ns;
+		known->changed_by_us = known->stored_stamp < asked.stamp || !granted_until_ns;
+	}
+	if (from == FROM_OUR_TRUNCATION)
+		known->asked_stamp = known->stored_stamp = ++client->cache->clock;
+	node_unlock(client, node);
 }
 
-/* The kernel is about to be given these. */
-static void show(struct client_lane *lane, struct node *node, struct attributes *attributes)
+struct attributes cache_attributes(struct client *client, struct node *node)
 {
-	struct cached *known = cached(node);
+	node_lock(client, node);
 
-	/* The kernel marks attributes valid before it stores their size, and another thread could
-	 * use the old one in between. With no grant, each thread asks for itself. */
-	if (known->size_max > attributes->size &&
-	    (known->size_is_owed || known->quiet_until_ns > now_ns(lane->client)))
-		attributes->grant_ms = 0;
-	doubt_direct_growth(lane->client, node);
-	known->size_min = MIN(known->size_min, attributes->size);
-	known->size_max = MAX(known->size_max, attributes->size);
-	known->attributes_on_offer = false;
+	struct attributes attributes = attributes_of(node);
+
+	node_unlock(client, node);
+	attributes.mode |= node->type;
+	return attributes;
+}
+
+bool cache_take_offer(struct client *client, struct node *node)
+{
+	node_lock(client, node);
+
+	const struct cached *known = &node->cached;
+	bool is_offered = known->is_on_offer && attributes_are_granted(client, node) &&
+	                  (S_ISDIR(node->type) || known->attributes.nlink < 2 ||
+	                   client->cache->link_removed < known->asked_stamp);
+
+	node->cached.is_on_offer = false;
+	node_unlock(client, node);
+	return is_offered;
+}
+
+void cache_birth_asked(struct client *client, struct node *node)
+{
+	node_lock(client, node);
+	node->cached.is_on_offer |= !node->cached.birth_was_asked;
+	node->cached.birth_was_asked = true;
+	node_unlock(client, node);
+}
+
+void cache_accessed(struct client *client, struct node *node)
+{
+	node_lock(client, node);
+	node->cached.is_on_offer = true;
+	node_unlock(client, node);
+}
+
+/* The kernel sets this size, and drops the pages if that changes it. */
+static void note_truncation(struct node *node, uint64_t size)
+{
+	struct cached *known = &node->cached;
+
+	/* With no other descriptor, nothing can read before the caller wakes. */
+	if (!known->jobs && (!known->open || known->open->count == 1))
+		known->size_min = known->size_max = size;
+	if (known->padded_from != NO_PADDING)
+		known->padded_from = size;
+}
+
+void attributes_show(struct client *client, struct node *node, enum showing how, uint32_t tid,
+                     struct attributes *attributes)
+{
+	struct cached *known = &node->cached;
+	uint64_t truncated_size = attributes->size, size = size_due(node);
+
+	*attributes = attributes_of(node);
+	attributes->mode |= node->type;
+	attributes->size = how == SHOW_TRUNCATION ? truncated_size : MIN(size, size_limit(node));
+	/* Without a grant, a walk by a name that we could not yet expire comes to us. */
+	if (attributes->size == size && known->sweep == (uint16_t)client->cache->sweep &&
+	    !node->loss.is_overdue)
+		attributes->grant_ms = grant_left_ms(client, known->granted_until_ns);
 	if (attributes->grant_ms)
 		known->shown_until_ns =
-			MAX(known->shown_until_ns,
-		            grant_deadline_ns(lane, attributes->grant_ms) + LATE_WAKE_NS);
-	size_was_given(lane->client, node);
-}
-
-void cache_got_attributes(struct client_lane *lane, struct node *node,
-                          struct attributes *attributes, struct asked asked)
-{
-	cache_store_attributes(lane, node, attributes, asked);
-	show(lane, node, attributes);
-}
-
-void cache_got_entry(struct client_lane *lane, struct node *node, struct attributes *attributes,
-                     struct asked asked, bool raced)
-{
-	store_attributes(lane, node, attributes, asked, raced);
-	show(lane, node, attributes);
-}
-
-void cache_set_attributes(struct client_lane *lane, struct node *node,
-                          struct attributes *attributes, struct asked asked, uint32_t bits)
-{
-	struct cached *known = cached(node);
-
-	known->changed_by_us = true;
-	/* The kernel has waited for every writer. */
-	if (known->open)
-		known->open->grew_directly = false;
-	/* Whatever else was on its way may predate the truncation. */
-	if (bits & CHANGE_SIZE) {
-		size_was_set(lane->client, node, attributes->size);
-		known->attributes = attributes_pack(attributes);
+			MAX(known->shown_until_ns, known->granted_until_ns + GRANT_SLACK_NS);
+	if (known->size_min > known->size_max) /* The kernel is making its inode. */
+		known->size_min = known->size_max = attributes->size;
+	size_may_become(node, attributes->size);
+	if (how == SHOW_TRUNCATION)
+		note_truncation(node, attributes->size);
+	if (how != SHOW_GUARDED) {
+		known->size_may_go_back |= known->open && known->open->count > 1;
+		late_reply_note(client, node, tid);
 	}
-	cache_got_attributes(lane, node, attributes, asked);
-	note_forced_reply(lane->client, node, attributes->size);
-	cache_we_changed(lane->client, node);
 }
 
-bool cache_offer_attributes(struct client_lane *lane, struct node *node,
-                            struct attributes *attributes)
+void cache_show(struct client *client, struct node *node, enum showing how, uint32_t tid,
+                struct attributes *attributes)
 {
-	struct cached *known = cached(node);
-	uint64_t now = loop_now_ns(lane->loop);
-
-	sweep_catch_up(lane->client, node);
-	sweep_hurry(lane->client, node);
-	doubt_direct_growth(lane->client, node);
-	if (!known->attributes_on_offer || known->attributes_until_ns <= now ||
-	    cache_size_must_wait(node))
-		return false;
-	*attributes = attributes_of(node);
-	attributes->grant_ms =
-		(uint32_t)MIN((known->attributes_until_ns - now) / NS_PER_MS, GRANT_FOR_EVER);
-	show(lane, node, attributes);
-	return true;
-}
-
-bool cache_describe_removed(struct client *client, const struct node *node,
-                            struct attributes *attributes)
-{
-	*attributes = attributes_of(node);
-	attributes->nlink = 0;
-	if (S_ISDIR(node->type))
-		return cached(node)->open || (!node->parent && node != client->root);
-	return !S_ISREG(node->type) && !cache_name_is_granted(client, node);
-}
-
-void cache_birth_asked(struct node *node)
-{
-	cached(node)->attributes_on_offer |= !cached(node)->birth_was_asked;
-	cached(node)->birth_was_asked = true;
-}
-
-void cache_accessed(struct node *node)
-{
-	cached(node)->attributes_on_offer = true;
+	node_lock(client, node);
+	attributes_show(client, node, how, tid, attributes);
+	node_unlock(client, node);
 }
 
 static const char *fallback_reason(const struct client *client)
@@ -296,11 +293,13 @@ static const char *fallback_reason(const struct client *client)
 		if (reasons[limit] && cache->grants[limit] &&
 		    now_ns(client) < cache->limited_ns[limit] + FALLBACK_SHOWN_NS)
 			return reasons[limit];
-	return cache->kernel && !names_expire(client) ? "this kernel cannot expire names" : "";
+	return cache->kernel && !cache->kernel->expire_name ? "this kernel cannot expire names"
+	                                                    : "";
 }
 
 void cache_get_stats(struct client *client, struct cache_stats *stats)
 {
-	memcpy(stats->grants, client->cache->grants, sizeof(stats->grants));
+	for (int limit = 0; limit < LIMIT_COUNT; limit++)
+		stats->grants[limit] = client->cache->grants[limit];
 	stats->fallback = fallback_reason(client);
 }

@@ -1,13 +1,8 @@
-/* What the cache needs of the kernel, or of whatever else caches the client's replies. */
+/* What the cache needs of the kernel. No lock is held in any of these but `follow`. */
 #pragma once
 
 #include "client/state/node.h"
-
-/* The kernel acts on a reply when the program that asked wakes, and never says when that was. So an
- * invalidation can overtake a reply. Where that matters we allow for the first of these, and repeat
- * the invalidation after each. */
-#define WAKE_NS (40 * NS_PER_MS)
-#define LATE_WAKE_NS NS_PER_S
+#include "util/loop/workers.h"
 
 enum follow {
 	FOLLOW_MOVES = BIT(0), /* of directories that programs work in */
@@ -15,26 +10,32 @@ enum follow {
 };
 
 struct kernel_ops {
-	/* These three run with the client's lock held, and must not wait. */
-	void (*drop_attributes)(void *owner, const struct node *node);
-	/* Asks for one call of client_invalidate(), on a thread that may wait. */
-	void (*wake)(void *owner);
-	/* Optional: asks for work that goes through the mount itself. */
+	/* Asks for work that goes through the mount itself, and does not wait for it. */
 	void (*follow)(void *owner, enum follow what);
+	/* Whether a thread that we have woken has run since the first time of asking. *runtime_ns
+	 * is 0 then, and is kept for the next. */
+	bool (*has_run)(uint32_t tid, uint64_t *runtime_ns);
 
-	/* These may wait for a page or a directory, and so for one of our replies. */
+	/* The rest may wait for a page or a directory, and so for one of our replies. */
 
-	/* Writes back and drops these pages, if any, and drops the attributes. */
-	void (*drop_pages)(void *owner, const struct node *node, struct extent pages);
+	/* Writes back and drops these pages, if any, and drops the attributes. Returns false if the
+	 * kernel has no such inode. */
+	bool (*drop)(void *owner, const struct node *node, struct extent pages);
 	/* Raises the file's size to this, whatever replies are on their way. */
 	void (*extend)(void *owner, const struct node *node, uint64_t size);
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
+	/* Lowers the file's size to *size or less. It waits for no page. */
+	void (*shrink)(void *owner, const struct node *node, const _Atomic uint64_t *size);
 	/* NULL if the kernel cannot, and names are then granted for 1 s. */
 	void (*expire_name)(void *owner, const struct node *parent, const char *name);
 };
 
-/* Before any call. With NULL, `wake` is not called again and nothing waits for an invalidation. */
-void client_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner);
-/* Does one object's invalidation. Any number of threads may be in it. */
-void client_invalidate(struct client *client);
+/* Before any call. With NULL, nothing more is given to the workers, and nothing waits for them. */
+void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner,
+                      struct workers *workers);
+/* On a lane, for the kernel's request that `shrink` has caused. With `is_lookup` it counts one. */
+void cache_answer_probe(struct client *client, struct node *node, bool is_lookup,
+                        struct attributes *attributes);
+/* The thread has made a request, so it has acted on every earlier reply. */
+void cache_thread_is_back(struct client *client, uint32_t tid);

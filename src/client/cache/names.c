@@ -1,237 +1,468 @@
-/* Which names the kernel may cache.
- *
- * Each must be some node's place, or no notice could expire it. So with cache=loose, a name that is
- * missing, or is a file's second, gets a placeholder: a node with no handle, which the kernel never
- * hears of, and which lasts as long as a grant can. */
-#include <sys/stat.h>
+/* Every name that the kernel may cache has a dentry, or no notice could expire it. With
+ * cache=loose, a name that is missing or is a file's second has an alias, which is a dentry that
+ * lasts as long as its grant. */
+#include <stdlib.h>
 
 #include "client/cache/internal.h"
 
-#define PLACEHOLDERS_MAX 65536 /* past which such names are not cached */
+#define ALIASES_MAX 65536 /* past which such names are not cached */
 
-bool cache_name_is_granted(const struct client *client, const struct node *node)
+struct alias {
+	struct dentry dentry; /* with a reference to its node */
+	struct list link;
+};
+
+static bool is_alias(const struct dentry *dentry)
 {
-	return cached(node)->name_until_ns > now_ns(client);
+	return !dentry->node || dentry != &dentry->node->dentry;
 }
 
-static bool is_placeholder(const struct node *node)
+static bool is_granted(struct client *client, const struct dentry *dentry)
 {
-	return node && !node->handle_length;
+	return dentry->granted_until_ns && dentry->granted_until_ns > now_ns(client);
 }
 
-bool stands_for_missing(const struct node *node)
+static void remove_dentry(struct client *client, struct dentry *dentry)
 {
-	return is_placeholder(node) && !S_ISLNK(node->type);
+	bool frees = is_alias(dentry);
+
+	dentry_detach(client, dentry);
+	if (!frees)
+		return;
+
+	struct alias *alias = container_of(dentry, struct alias, dentry);
+
+	list_remove(&alias->link);
+	client->cache->alias_count--;
+	node_put_locked(client, dentry->node);
+	free(alias);
 }
 
-struct node *object_of(struct client *client, struct node *node)
-{
-	if (!is_placeholder(node))
-		return node;
-	if (stands_for_missing(node))
-		return NULL;
-	return ids_find(&client->node_ids, cached(node)->file_id, offsetof(struct node, id));
-}
-
-struct node *cache_object_at(struct client *client, const struct node *parent, struct span name)
-{
-	return object_of(client, node_at(client, parent, name));
-}
-
-bool cache_has_second_names(const struct node *node)
-{
-	return cached(node)->has_second_names;
-}
-
-/* For another hard link of `file`, or with NULL for a missing name. A hard link is checked as a
- * symbolic link is, since nothing says whether a walk came by it. Returns NULL if the name may not
- * be cached. */
-static struct node *add_placeholder(struct client *client, struct node *parent, struct span name,
-                                    struct node *file)
+/* For another hard link of `node`, or with NULL for a missing name. NULL if there are too many. */
+static struct dentry *add_alias(struct client *client, struct node *parent, struct span name,
+                                struct node *node)
 {
 	struct cache *cache = client->cache;
 
-	if (client->cache_mode != CACHE_LOOSE || cache->placeholders == PLACEHOLDERS_MAX)
+	list_for_each(oldest, &cache->aliases, struct alias, link) {
+		if (is_granted(client, &oldest->dentry))
+			break;
+		remove_dentry(client, &oldest->dentry);
+	}
+	if (cache->alias_count == ALIASES_MAX)
 		return NULL;
 
-	struct entry entry = {.handle = span_of_text(""),
-	                      .attributes = {.ino = hash_number(++cache->clock),
-	                                     .mode = file ? S_IFLNK : S_IFREG}};
-	struct node *node = node_look_up(client, &entry, name);
+	struct alias *alias = xcalloc(1, sizeof(*alias));
 
-	node->lookups = 0;
-	node_place(client, node, parent, name);
-	cache_note_place(node);
-	cached(node)->sweep = cache->sweep;
-	if (file) {
-		cached(node)->file_id = file->id;
-		cached(node)->name_forced_ns = now_ns(client);
-		cached(file)->has_second_names = true;
+	alias->dentry.node = node ? node_get(node) : NULL;
+	dentry_attach(client, &alias->dentry, parent, name);
+	list_append(&cache->aliases, &alias->link);
+	cache->alias_count++;
+	if (node) {
+		node->has_aliases = true;
+		names_note_link(parent);
 	}
-	hold_placeholder(client, node);
-	node_put(client, node);
-	return node;
+	return &alias->dentry;
 }
 
-/* Returns what is left of the grant. `holder` is the node whose place the name is, if any. */
-static uint32_t grant_name(struct client_lane *lane, struct node *holder, uint32_t grant_ms,
+void aliases_expire(struct client *client)
+{
+	list_for_each(alias, &client->cache->aliases, struct alias, link)
+		dentry_expire(client, &alias->dentry, false);
+}
+
+void aliases_free(struct client *client)
+{
+	list_for_each(alias, &client->cache->aliases, struct alias, link)
+		remove_dentry(client, &alias->dentry);
+}
+
+void names_adopt_alias(struct client *client, struct node *parent, struct span name,
+                       struct node *node)
+{
+	struct dentry *dentry =
+		dentry_find(client, parent, name) ? NULL : add_alias(client, parent, name, node);
+
+	if (dentry)
+		dentry->granted_until_ns =
+			now_ns(client) + GRANT_LONG_MS * NS_PER_MS + GRANT_SLACK_NS;
+}
+
+void aliases_serialize(struct archive *archive, struct client *client)
+{
+	size_t count = archive_count(archive, client->cache->alias_count);
+
+	list_for_each(alias, &client->cache->aliases, struct alias, link) {
+		archive_put(archive, (uint32_t)alias->dentry.parent->id);
+		archive_put(archive, alias->dentry.node ? (uint32_t)alias->dentry.node->id : 0);
+		archive_text(archive, alias->dentry.name, FILE_NAME_MAX + 1);
+	}
+	for (size_t i = 0; archive->is_loading && i < count; i++) {
+		struct node *parent = node_by_index(client, (uint32_t)archive_get(archive));
+		struct node *node = node_by_index(client, (uint32_t)archive_get(archive));
+		char name[FILE_NAME_MAX + 1];
+
+		archive_text(archive, name, sizeof(name));
+		if (archive_expect(archive, parent))
+			names_adopt_alias(client, parent, span_of_text(name), node);
+	}
+}
+
+void names_note_link(struct node *node)
+{
+	for (; node; node = node->dentry.parent)
+		node->has_links_below = true;
+}
+
+static bool is_recent(struct client *client, const struct loss *loss, uint64_t window_ns)
+{
+	return loss->pending || (loss->ended_ns && loss->ended_ns + window_ns > now_ns(client));
+}
+
+void loss_begin(struct client *client, struct loss *loss, uint64_t after_notice)
+{
+	if (!is_recent(client, loss, WALK_NS) || after_notice < loss->after_notice)
+		loss->after_notice = after_notice;
+	loss->latest_after_notice = client->cache->heard;
+	loss->pending++;
+}
+
+void loss_end(struct client *client, struct loss *loss, uint64_t at_ns)
+{
+	loss->ended_ns = MAX(loss->ended_ns, at_ns);
+	if (!--loss->pending)
+		loss->is_overdue = false;
+}
+
+void dentry_expire(struct client *client, struct dentry *dentry, bool is_lost)
+{
+	struct cache *cache = client->cache;
+	struct node *node = dentry->node;
+	struct job *job = NULL;
+
+	if (!dentry->parent || !is_granted(client, dentry) || !cache->kernel)
+		return;
+
+	/* Nothing says whether a walk came by a second name, any more than by a symbolic link. */
+	bool has_losses = node && is_lost,
+	     is_link = node && (is_alias(dentry) || node->has_links_below);
+	struct loss *losses[] = {has_losses ? &node->loss : NULL,
+	                         has_losses && is_link ? &cache->links : NULL,
+	                         has_losses ? &cache->any_name : NULL};
+
+	node_lock(client, dentry->parent);
+	if (cache->kernel->expire_name)
+		job = job_get(client, dentry->parent, JOB_EXPIRE, dentry->name);
+	for (size_t i = 0; i < ARRAY_SIZE(losses); i++) {
+		if (losses[i])
+			loss_begin(client, losses[i], job ? cache->heard : 0);
+		if (job)
+			job->losses[i] = losses[i];
+		else if (losses[i])
+			loss_end(client, losses[i], dentry->granted_until_ns);
+	}
+	if (job) {
+		job->lost = node ? node_get(node) : NULL;
+		job_is_recall(client, job);
+		dentry->granted_until_ns = 0;
+	}
+	node_unlock(client, dentry->parent);
+}
+
+/* The name has left its node, or may have. */
+static void note_move(struct client *client, struct node *node, bool is_ours)
+{
+	node_lock(client, node);
+	if (is_ours) {
+		node_we_changed(client, node);
+	} else {
+		node_outdate(client, node, NOTICE_ATTRIBUTES);
+		jobs_are_recalls(client, node);
+	}
+	if (node->cached.open)
+		renewal_after_move(client, node->cached.open);
+	node_unlock(client, node);
+	/* The kernel may have a working directory under a wrong name. */
+	if (S_ISDIR(node->type) && !is_ours) {
+		node->may_have_moved = true;
+		cache_follow(client, FOLLOW_MOVES);
+	}
+}
+
+static void lose_name(struct client *client, struct dentry *dentry)
+{
+	dentry_expire(client, dentry, true);
+	if (dentry->node)
+		note_move(client, dentry->node, false);
+}
+
+void names_changed(struct client *client, struct node *directory, struct span name)
+{
+	cache_stamp(client, directory->ino, name);
+	names_lock(client);
+
+	struct dentry *dentry = dentry_find(client, directory, name);
+
+	if (dentry)
+		lose_name(client, dentry);
+	names_unlock(client);
+	cache_node_changed(client, directory, NOTICE_CONTENTS);
+}
+
+void names_refute(struct client *client, struct node *node)
+{
+	names_lock(client);
+	dentry_expire(client, &node->dentry, true);
+	names_unlock(client);
+}
+
+/* Returns what is left of the grant. */
+static uint32_t grant_name(struct client *client, struct dentry *dentry, uint32_t grant_ms,
                            struct asked asked)
 {
-	if (!names_expire(lane->client))
+	const struct kernel_ops *kernel = client->cache->kernel;
+
+	if (!kernel || !kernel->expire_name)
 		grant_ms = MIN(grant_ms, GRANT_SHORT_MS);
-	grant_ms = grant_remaining_ms(lane, grant_ms, asked, !holder);
-	if (holder && grant_ms) {
-		cached(holder)->name_until_ns = grant_deadline_ns(lane, grant_ms) + LATE_WAKE_NS;
-		cached(holder)->name_expiring = false;
+
+	uint64_t end_ns = dentry ? grant_end_ns(client, grant_ms, asked) : 0;
+
+	if (end_ns)
+		dentry->granted_until_ns = MAX(dentry->granted_until_ns, end_ns + GRANT_SLACK_NS);
+	if (end_ns && is_alias(dentry)) {
+		struct alias *alias = container_of(dentry, struct alias, dentry);
+
+		list_remove(&alias->link);
+		list_append(&client->cache->aliases, &alias->link);
 	}
+	return client->cache_mode == CACHE_STATIC ? GRANT_FOR_EVER : grant_left_ms(client, end_ns);
+}
+
+/* A reply says that the name leads to `node`, or with NULL nowhere. Returns the name's dentry if
+ * that agrees. Otherwise the dentry goes, though the kernel may keep it until the caller wakes. */
+static struct dentry *confirm_or_remove(struct client *client, struct node *parent,
+                                        struct span name, const struct node *node)
+{
+	struct dentry *dentry = dentry_find(client, parent, name);
+
+	if (!dentry || dentry->node == node)
+		return dentry;
+	lose_name(client, dentry);
+	remove_dentry(client, dentry);
+	return NULL;
+}
+
+uint32_t names_store_missing(struct client *client, struct node *parent, struct span name,
+                             bool is_granted, struct asked asked)
+{
+	struct dentry *dentry = NULL;
+
+	names_lock(client);
+	if (!cache_raced(client, asked, parent->ino, name)) {
+		dentry = confirm_or_remove(client, parent, name, NULL);
+		if (!dentry && is_granted && client_is_loose(client))
+			dentry = add_alias(client, parent, name, NULL);
+	}
+
+	uint32_t grant_ms = grant_name(client, dentry, is_granted ? GRANT_LONG_MS : 0, asked);
+
+	names_unlock(client);
 	return grant_ms;
 }
 
-/* A thread that checks a cached name takes no lock, and then drops only what it began with. So if
- * another was granted the name at about that time, that grant stays until its notice expires it. */
-static bool was_just_granted(const struct node *node, struct asked asked)
+static struct dentry *move_dentry(struct client *client, struct node *node, struct node *parent,
+                                  struct span name)
 {
-	return node && cached(node)->name_until_ns > asked.at_ns + GRANT_LONG_MS * NS_PER_MS;
+	if (!node_fits_in(client, node, parent))
+		return NULL;
+	node_get(parent); /* Its old dentry may have the last reference. */
+	dentry_detach(client, &node->dentry);
+	dentry_attach(client, &node->dentry, parent, name);
+	node_put_locked(client, parent);
+	if (S_ISLNK(node->type) || node->has_links_below)
+		names_note_link(node);
+	return &node->dentry;
 }
 
-void note_possible_move(struct client *client, struct node *node)
+/* Returns the dentry for the name, or NULL if it may not be cached. */
+static struct dentry *store_name(struct client *client, struct node *parent, struct span name,
+                                 struct node *node, bool has_several)
 {
-	if (!node || !S_ISDIR(node->type))
-		return;
-	node->may_have_moved = true;
-	cache_follow(client, FOLLOW_MOVES);
+	struct dentry *dentry = confirm_or_remove(client, parent, name, node);
+
+	if (dentry)
+		return dentry;
+	if (has_several && is_granted(client, &node->dentry))
+		return client_is_loose(client) ? add_alias(client, parent, name, node) : NULL;
+	/* It has one name, so the kernel's other is outdated. */
+	dentry_expire(client, &node->dentry, true);
+	return is_granted(client, &node->dentry) ? NULL : move_dentry(client, node, parent, name);
 }
 
-/* The kernel drops the name itself, when it wakes with the reply that says so. */
-static void displace(struct client *client, struct node *node)
+struct node *names_store_entry(struct client *client, struct node *parent, struct span name,
+                               struct entry *entry, struct asked asked, const uint32_t *tid)
 {
-	if (!node || !node->parent)
-		return;
-	name_lost_until(client, node, now_ns(client) + WAKE_NS);
-	note_possible_move(client, node);
-	if (cached(node)->open)
-		open_node_lost_place(client, cached(node)->open);
-	node_unplace(client, node);
-}
+	struct attributes attributes = entry->attributes;
+	bool has_several = !S_ISDIR(attributes.mode) && attributes.nlink > 1;
 
-uint32_t cache_name_is_missing(struct client_lane *lane, struct node *parent, struct span name,
-                               struct asked asked)
-{
-	struct client *client = lane->client;
-	struct node *holder = NULL;
+	names_lock(client);
 
-	sweep_catch_up(client, parent);
+	struct node *node = node_look_up(client, entry, name.length);
+	struct cached *known = &node->cached;
+	bool is_new = node->lookups == 1;
 
-	/* The reply has no grant, but we hear of the directory's changes while its own lasts. */
-	uint64_t until_ns = MAX(cached(parent)->attributes_until_ns, asked.at_ns);
-	uint32_t grant_ms = (uint32_t)MIN((until_ns - asked.at_ns) / NS_PER_MS, GRANT_LONG_MS);
-
-	struct node *there = node_at(client, parent, name);
-
-	if (!cache_raced(client, asked, parent->ino, name) &&
-	    (stands_for_missing(there) || !was_just_granted(there, asked))) {
-		if (!stands_for_missing(there))
-			displace(client, there);
-		if (grant_ms && !retries_forbid_missing_name(client, parent, name))
-			holder = add_placeholder(client, parent, name, NULL);
+	/* The kernel has no inode yet. cache_show() will give it its size. */
+	if (is_new && !known->open) {
+		known->sweep = (uint16_t)client->cache->sweep;
+		known->size_min = known->padded_from = NO_PADDING;
+		known->size_max = known->pages_version = known->contents_until_ns = 0;
+		known->pages = NO_BYTES;
 	}
-	return grant_name(lane, holder, grant_ms, asked);
-}
+	node_unlock(client, node);
 
-void cache_we_made(struct client *client, struct node *parent, struct span name)
-{
-	struct node *node = node_at(client, parent, name);
+	bool raced = parent && cache_raced(client, asked, parent->ino, name);
+	struct dentry *dentry =
+		parent && !raced ? store_name(client, parent, name, node, has_several) : NULL;
 
-	if (stands_for_missing(node))
-		node_unplace(client, node);
-}
-
-/* Returns whether this is now the node's place. */
-static bool store_place(struct client *client, struct node *node, struct node *parent,
-                        struct span name, struct asked asked, bool raced)
-{
-	struct node *there = node_at(client, parent, name);
-
-	/* The kernel may be checking a name that it has already, and takes no lock for that. */
-	if (node->lookups > 1)
-		cached(node)->name_forced_ns = now_ns(client);
-	if (there == node)
-		return true;
-	/* An outdated reply must not hide a name that the next notice has to expire. */
-	if (there && cache_name_is_granted(client, there) &&
-	    (raced || stands_for_missing(there) || was_just_granted(there, asked)))
-		return false;
-	if (object_of(client, there) == node)
-		node_unplace(client, there);
-	else
-		displace(client, there);
-	/* The kernel may still trust its other name, which a directory must have lost. */
-	if (cache_name_is_granted(client, node)) {
-		if (S_ISDIR(node->type) && !cached(node)->lost_names &&
-		    cached(node)->lost_until_ns <= now_ns(client))
-			invalidate(client, node, INVALIDATE_NAME | INVALIDATE_PATH);
-		return false;
-	}
-	if (!node_place(client, node, parent, name))
-		return false;
-	cache_note_place(node);
-	return true;
-}
-
-void cache_note_place(struct node *node)
-{
-	if (!S_ISLNK(node->type) && !cached(node)->has_links_below)
-		return;
-	for (; node; node = node->parent)
-		cached(node)->has_links_below = true;
-}
-
-static struct node *look_up(struct client *client, const struct entry *entry, struct span name)
-{
-	struct node *node = node_look_up(client, entry, name);
-	struct cached *known = cached(node);
-
-	/* The kernel has no inode yet, so there is nothing that an invalidation could reach. */
-	if (node->lookups == 1) {
-		known->sweep = client->cache->sweep;
-		known->size_min = known->size_max = entry->attributes.size;
-		note_forced_reply(client, node, entry->attributes.size);
-	}
-	sweep_catch_up(client, node);
-	sweep_hurry(client, node);
-	return node;
-}
-
-struct node *cache_store_object(struct client_lane *lane, struct entry *entry, struct asked asked)
-{
-	struct node *node = look_up(lane->client, entry, NO_NAME);
-
-	entry->name_grant_ms = 0;
-	entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
-	cache_got_entry(lane, node, &entry->attributes, asked, false);
-	return node;
-}
-
-struct node *cache_store_entry(struct client_lane *lane, struct node *parent, struct span name,
-                               struct entry *entry, struct asked asked)
-{
-	struct client *client = lane->client;
-	struct node *node = look_up(client, entry, name);
-	bool raced = cache_raced(client, asked, parent->ino, name);
-	bool placed = store_place(client, node, parent, name, asked, raced);
-	bool has_several = S_ISREG(node->type) && entry->attributes.nlink > 1;
-	struct node *holder = placed && !raced ? node : NULL;
-
-	node->may_have_moved &= !holder;
-	if (!S_ISDIR(node->type) && retries_forbid_file_names(client))
+	node->may_have_moved &= !dentry;
+	sweep_note_use(client, node);
+	if (!S_ISDIR(node->type) && client->cache->no_file_names_until_ns > asked.at_ns)
 		entry->name_grant_ms = 0;
-	if (has_several && !raced && lane_is_loose(lane) && !node_at(client, parent, name))
-		holder = add_placeholder(client, parent, name, node);
-	entry->name_grant_ms = grant_name(lane, holder, entry->name_grant_ms, asked);
-	/* A notice about a name that is not its place would never reach the node. With several
-	 * names, it has a long grant only if it is watched by itself. */
-	if (!placed && !has_several)
-		entry->attributes.grant_ms = MIN(entry->attributes.grant_ms, GRANT_SHORT_MS);
-	cache_got_entry(lane, node, &entry->attributes, asked, raced);
+	entry->name_grant_ms = grant_name(client, dentry, entry->name_grant_ms, asked);
+	/* A notice by name would never reach the node. With several names, it has a long grant only
+	 * if it is watched by itself. */
+	if (!dentry && !has_several)
+		attributes.grant_ms = MIN(attributes.grant_ms, GRANT_SHORT_MS);
+	node_lock(client, node);
+	/* The kernel may be renewing a name that it has already, and takes no lock for that. */
+	if (tid && !is_new && entry->name_grant_ms)
+		late_reply_note(client, node, *tid);
+	attributes_store(client, node, &attributes, asked, raced);
+	node_unlock(client, node);
+	names_unlock(client);
 	return node;
+}
+
+static void we_changed_other_nodes(struct client *client, struct node *directory, struct span name)
+{
+	cache_stamp(client, directory->ino, name);
+	for (struct node *node = NULL; (node = node_find_next(client, directory->ino, node));)
+		if (node != directory)
+			names_changed(client, node, name);
+}
+
+/* The kernel drops a directory's attributes when it changes a name there, and wants them back for
+ * the very next permission check. The reply has them. */
+void names_we_changed(struct client *client, struct node *directory, struct span name,
+                      const struct attributes *attributes, struct asked asked)
+{
+	if (S_ISDIR(attributes->mode))
+		cache_store_attributes(client, directory, attributes, asked, FROM_OUR_CHANGE);
+	else
+		cache_we_changed(client, directory);
+	cache_accessed(client, directory);
+	we_changed_other_nodes(client, directory, name);
+}
+
+void names_we_made(struct client *client, struct node *directory, struct span name)
+{
+	if (client->cache_mode != CACHE_LOOSE)
+		return;
+	names_lock(client);
+
+	struct dentry *dentry = dentry_find(client, directory, name);
+
+	if (dentry && !dentry->node)
+		remove_dentry(client, dentry);
+	names_unlock(client);
+}
+
+static void remove_our_name(struct client *client, struct dentry *dentry)
+{
+	if (dentry && dentry->node)
+		note_move(client, dentry->node, true);
+	if (dentry)
+		remove_dentry(client, dentry);
+	else
+		client->cache->link_removed = ++client->cache->clock;
+}
+
+void names_we_removed(struct client *client, struct node *directory, struct span name)
+{
+	cache_stamp(client, directory->ino, name);
+	names_lock(client);
+	remove_our_name(client, dentry_find(client, directory, name));
+	names_unlock(client);
+}
+
+/* The kernel moves the name's grant along with it. But that was for the old name, and a notice
+ * about the new one may have come and gone, so the new one is expired. */
+static void add_our_name(struct client *client, struct node *node, struct node *parent,
+                         struct span name, uint64_t granted_until_ns, struct asked asked)
+{
+	struct dentry moved = {.parent = parent,
+	                       .name = (char *)name.at,
+	                       .node = node,
+	                       .granted_until_ns = granted_until_ns};
+
+	if (!node)
+		return;
+	dentry_expire(client, &moved, false);
+	if (!node->dentry.parent && move_dentry(client, node, parent, name))
+		node->dentry.granted_until_ns = moved.granted_until_ns;
+	if (cache_raced(client, asked, parent->ino, name))
+		cache_node_changed(client, node, NOTICE_CONTENTS);
+	node_put_locked(client, node);
+}
+
+void names_we_renamed(struct client *client, struct node *from, struct span from_name,
+                      struct node *to, struct span to_name, bool exchanged, struct asked asked)
+{
+	struct dentry *dentries[2];
+	struct node *nodes[2];
+	uint64_t grants_ns[2];
+
+	names_lock(client);
+	dentries[0] = dentry_find(client, from, from_name);
+	dentries[1] = dentry_find(client, to, to_name);
+	for (int i = 0; i < 2; i++) {
+		bool moves = dentries[i] && dentries[i]->node && (!i || exchanged);
+
+		nodes[i] = moves ? node_get(dentries[i]->node) : NULL;
+		grants_ns[i] = moves ? dentries[i]->granted_until_ns : 0;
+	}
+	remove_our_name(client, dentries[0]);
+	remove_our_name(client, dentry_find(client, to, to_name));
+	add_our_name(client, nodes[0], to, to_name, grants_ns[0], asked);
+	add_our_name(client, nodes[1], from, from_name, grants_ns[1], asked);
+	cache_stamp(client, from->ino, from_name);
+	cache_stamp(client, to->ino, to_name);
+	names_unlock(client);
+	if (to != from)
+		cache_we_changed(client, to);
+	we_changed_other_nodes(client, to, to_name);
+}
+
+bool names_is_granted(struct client *client, const struct node *node)
+{
+	return is_granted(client, &node->dentry);
+}
+
+uint64_t names_path_is_good_until(struct client *client, const struct node *node,
+                                  uint64_t window_ns, uint64_t since)
+{
+	struct cache *cache = client->cache;
+	/* First, since a loss is recorded before its notice counts. */
+	uint64_t number = cache->heard;
+
+	names_lock(client);
+	if (is_recent(client, &cache->links, window_ns) &&
+	    cache->links.latest_after_notice >= since)
+		number = MIN(number, cache->links.after_notice);
+	for (; node && is_recent(client, &cache->any_name, window_ns); node = node->dentry.parent)
+		if (is_recent(client, &node->loss, window_ns) &&
+		    node->loss.latest_after_notice >= since)
+			number = MIN(number, node->loss.after_notice);
+	names_unlock(client);
+	return MAX(number, since);
 }

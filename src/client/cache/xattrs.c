@@ -86,15 +86,15 @@ static bool is_known_to_be_missing(uint8_t flags, const struct file_request *req
 	                   : request->caller.uid != 0;
 }
 
-bool xattrs_find(struct client *client, struct node *node, const struct file_request *request,
-                 int *error, struct file_reply *reply)
+/* With the node's lock held, and the cache's. */
+static bool find_locked(struct client *client, struct node *node,
+                        const struct file_request *request, int *error, struct file_reply *reply)
 {
 	struct cache *cache = client->cache;
 	uint64_t now = now_ns(client);
 
-	sweep_catch_up(client, node);
-	if (cached(node)->attributes_until_ns > now &&
-	    is_known_to_be_missing(cached(node)->attributes.flags, request)) {
+	if (attributes_are_granted(client, node) &&
+	    is_known_to_be_missing(node->cached.attributes.flags, request)) {
 		*error = request->name.length ? -ENODATA : 0;
 		return true;
 	}
@@ -111,13 +111,29 @@ bool xattrs_find(struct client *client, struct node *node, const struct file_req
 	list_append(&cache->xattrs_by_use, &answer->link);
 	*error = request->length && answer->length > request->length ? -ERANGE : answer->error;
 	reply->length = answer->length;
-	if (request->length)
-		reply->data = span_of(answer->bytes + answer->name_length, answer->data_length);
+	if (request->length && answer->data_length)
+		reply->data =
+			span_of(xmemdup(answer->bytes + answer->name_length, answer->data_length),
+		                answer->data_length);
 	return true;
 }
 
-void xattrs_store(struct client *client, struct node *node, const struct file_request *request,
-                  int error, const struct file_reply *reply, struct asked asked)
+bool xattrs_find(struct client *client, struct node *node, const struct file_request *request,
+                 int *error, struct file_reply *reply)
+{
+	node_lock(client, node);
+	cache_lock(client);
+
+	bool is_known = find_locked(client, node, request, error, reply);
+
+	cache_unlock(client);
+	node_unlock(client, node);
+	return is_known;
+}
+
+static void store_locked(struct client *client, struct node *node,
+                         const struct file_request *request, int error,
+                         const struct file_reply *reply, struct asked asked)
 {
 	struct cache *cache = client->cache;
 	struct span name = request->name, data = error ? NO_NAME : reply->data;
@@ -127,14 +143,14 @@ void xattrs_store(struct client *client, struct node *node, const struct file_re
 		drop(cache, answer);
 	/* Attributes that came after the request left may be newer than its answer. */
 	if ((error && error != -ENODATA && error != -EOPNOTSUPP) ||
-	    cached(node)->attributes_until_ns <= now_ns(client) ||
-	    (cached(node)->stored_stamp > asked.stamp && client->cache_mode != CACHE_STATIC))
+	    !attributes_are_granted(client, node) ||
+	    (node->cached.stored_stamp > asked.stamp && client->cache_mode != CACHE_STATIC))
 		return;
 	answer = xmalloc(sizeof(*answer) + name.length + data.length);
 	*answer = (struct answer){.node_id = node->id,
 	                          .asked = asked,
 	                          .ctime = attributes_of(node).ctime,
-	                          .until_ns = cached(node)->attributes_until_ns,
+	                          .until_ns = node->cached.granted_until_ns,
 	                          .uid = asker_of(request),
 	                          .error = error,
 	                          .length = error ? 0 : reply->length,
@@ -149,4 +165,14 @@ void xattrs_store(struct client *client, struct node *node, const struct file_re
 	cache->xattr_bytes += size_of(answer);
 	while (cache->xattr_bytes > BYTES_MAX)
 		drop(cache, list_first(&cache->xattrs_by_use, struct answer, link));
+}
+
+void xattrs_store(struct client *client, struct node *node, const struct file_request *request,
+                  int error, const struct file_reply *reply, struct asked asked)
+{
+	node_lock(client, node);
+	cache_lock(client);
+	store_locked(client, node, request, error, reply, asked);
+	cache_unlock(client);
+	node_unlock(client, node);
 }

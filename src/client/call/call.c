@@ -2,39 +2,69 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/cache/names.h"
+#include "client/cache/pages.h"
+#include "client/cache/retries.h"
 #include "client/call/internal.h"
-#include "client/call/order.h"
 
 #define SPARE_CALLS_MAX 512
+#define CALL_SIZE_MAX (sizeof(struct call) + 256) /* of any type's struct */
+#define SLOW_CALL_NS (100 * NS_PER_MS)
 
-static void resumed(struct post *post)
+const struct call_type plain_call = {.size = sizeof(struct call)};
+
+static void turn_came(struct post *post)
 {
-	struct call *call = container_of(post, struct call, post);
-
-	if (call->state == CALL_AWAITING_CACHE)
-		timer_stop(call->lane->loop, &call->timer);
-	call->state = CALL_WORKING;
-	call->resume(call);
+	call_dispatch(container_of(post, struct call, turn.came));
 }
 
-struct call *call_new(struct client_lane *lane, void (*done)(struct call *), void *context)
+struct call *call_new(const struct requester *from, const struct call_type *type, enum op op)
 {
+	struct client_lane *lane = from->lane;
 	struct call *call = list_pop(&lane->spare, struct call, lane_link);
 
+	REQUIRE(type->size <= CALL_SIZE_MAX);
 	if (call)
 		lane->spare_count--;
 	else
-		call = xmalloc(sizeof(*call));
-	memset(call, 0, offsetof(struct call, name));
-	call->lane = lane;
-	call->done = done;
-	call->context = context;
+		call = xmalloc(CALL_SIZE_MAX + sizeof(struct call_buffers));
+	memset(call, 0, type->size);
+	call->type = type;
+	call->lane = call->turn.lane = call->wait.lane = lane;
+	call->done = from->done;
+	call->recheck_caller = from->recheck_caller;
+	call->context = from->context;
+	call->tid = from->tid;
+	call->hints = from->hints;
+	call->is_on_path = from->is_on_path;
+	call->request.op = op;
 	call->started_ns = loop_now_ns(lane->loop);
-	call->post.run = resumed;
-	call->name[0] = '\0';
+	call->may_await_room = true;
+	call->turn.came.run = turn_came;
+	call->buffers = (void *)((char *)call + CALL_SIZE_MAX);
+	call->buffers->name[0] = '\0';
+	call_set_caller(call, &from->caller);
 	list_init(&call->children);
 	list_append(&lane->running, &call->lane_link);
+	if (from->call)
+		*from->call = call;
 	return call;
+}
+
+struct call *call_new_child(struct call *parent, const struct call_type *type, enum op op,
+                            void (*done)(struct call *))
+{
+	struct requester from = {.lane = parent->lane,
+	                         .tid = parent->tid,
+	                         .caller = parent->request.caller,
+	                         .hints = parent->hints,
+	                         .done = done};
+	struct call *child = call_new(&from, type, op);
+
+	child->parent = parent;
+	child->no_timeout = parent->no_timeout;
+	list_append(&parent->children, &child->child_link);
+	return child;
 }
 
 static void released(struct call *call)
@@ -44,13 +74,11 @@ static void released(struct call *call)
 
 void call_release(struct client_lane *lane, uint64_t file_id, uint32_t uid, bool may_wait)
 {
-	struct call *release = call_new(lane, released, NULL);
+	struct requester from = {.lane = lane, .caller.uid = uid, .done = released};
+	struct call *release = call_new(&from, &plain_call, OP_RELEASE);
 
 	lane->client->releases++;
-	release->is_ours = true;
-	release->request.op = OP_RELEASE;
 	release->request.file = file_id;
-	release->request.caller.uid = uid;
 	release->no_timeout = true;
 	if (may_wait)
 		call_send_with_next(release);
@@ -58,43 +86,49 @@ void call_release(struct client_lane *lane, uint64_t file_id, uint32_t uid, bool
 		call_send(release);
 }
 
-void file_put(struct client_lane *lane, struct file *file)
+/* Returns whether that was the last reference. A recovery takes others from the list of all files,
+ * under the client's lock. */
+static bool put_reference(struct client *client, struct file *file)
 {
-	if (!file)
-		return;
-	/* Under the lock, because a recovery takes references from the list of all files. */
-	client_lock(lane->client);
+	for (unsigned count = file->references; count > 1;)
+		if (atomic_compare_exchange_weak(&file->references, &count, count - 1))
+			return false;
+	if (!file->node)
+		return true;
+	client_lock(client);
 
-	bool last = atomic_fetch_sub(&file->references, 1) == 1;
-	uint64_t id = last && file->was_sent ? file->id : 0;
-	uint32_t uid = file->opener.uid;
-	/* The server cannot run it until then. */
-	bool is_new_program = id && file->node && (file->access & OPEN_WRITE) &&
-	                      (cache_attributes(file->node).mode & (S_IXUSR | S_IXGRP | S_IXOTH));
+	bool is_last = file_detach_if_last(client, file);
 
-	if (last && file->node)
-		cache_closed(file->node);
-	if (last)
-		file_free(lane->client, file);
-	client_unlock(lane->client);
-	if (id)
-		call_release(lane, id, uid, !is_new_program);
+	client_unlock(client);
+	return is_last;
 }
 
-/* Lets go of what an invalidation may be waiting for. */
-static void let_go(struct call *call)
+void file_put(struct client_lane *lane, struct file *file)
 {
-	struct client *client = call->lane->client;
+	struct client *client = lane->client;
+	bool is_new_program = false;
 
+	if (!file || !put_reference(client, file))
+		return;
+	if (file->node) {
+		/* The server cannot run it until it has the release. */
+		is_new_program =
+			(file->access & OPEN_WRITE) &&
+			(cache_attributes(client, file->node).mode & (S_IXUSR | S_IXGRP | S_IXOTH));
+		node_lock(client, file->node);
+		pages_closed(client, file->node);
+		node_unlock(client, file->node);
+	}
+	if (file->was_sent)
+		call_release(lane, file->id, file->opener.uid, !is_new_program);
+	file_free(client, file);
+}
+
+void call_free_memory(struct call *call)
+{
 	if (call->memory)
 		pool_put(call->lane->pool, call->memory, call->memory_size);
-	call->memory = NULL;
-	if (call->size_asked_of) {
-		client_lock(client);
-		cache_size_answered(client, call->size_asked_of);
-		client_unlock(client);
-	}
-	call->size_asked_of = NULL;
+	call->memory = call->bulk = NULL;
 }
 
 static void call_free(struct call *call)
@@ -102,13 +136,14 @@ static void call_free(struct call *call)
 	struct client_lane *lane = call->lane;
 
 	REQUIRE(list_is_empty(&call->children));
-	let_go(call);
-	free(call->held_data);
+	if (call->type->fini)
+		call->type->fini(call);
+	call_free_memory(call);
+	free(call->own_data);
 	file_put(lane, call->file);
 	file_put(lane, call->file2);
-	client_put_node(lane->client, call->node);
-	client_put_node(lane->client, call->node2);
-	client_put_node(lane->client, call->subject);
+	node_put(lane->client, call->node);
+	node_put(lane->client, call->node2);
 	list_remove(&call->lane_link);
 	if (lane->spare_count < SPARE_CALLS_MAX) {
 		lane->spare_count++;
@@ -120,32 +155,18 @@ static void call_free(struct call *call)
 		client_announce_change(lane->client);
 }
 
-void call_set_caller(struct call *call, uint32_t tid, const struct caller *caller)
+void call_set_caller(struct call *call, const struct caller *caller)
 {
 	uint32_t count = MIN(caller->group_count, GROUPS_MAX);
 
-	call->tid = tid;
-	call->request.caller = (struct caller){caller->uid, caller->gid, count, call->groups};
+	call->request.caller =
+		(struct caller){caller->uid, caller->gid, count, call->buffers->groups};
 	if (count)
-		memcpy(call->groups, caller->groups, count * sizeof(uint32_t));
+		memcpy(call->buffers->groups, caller->groups, count * sizeof(uint32_t));
 }
 
-struct call *call_new_child(struct call *parent, enum op op, void (*done)(struct call *))
+void call_set_node(struct call *call, struct node *node)
 {
-	struct call *child = call_new(parent->lane, done, NULL);
-
-	call_set_caller(child, parent->tid, &parent->request.caller);
-	child->request.op = op;
-	child->hints = parent->hints;
-	child->parent = parent;
-	child->no_timeout = parent->no_timeout;
-	list_append(&parent->children, &child->child_link);
-	return child;
-}
-
-void call_set_node(struct call *call, enum op op, struct node *node)
-{
-	call->request.op = op;
 	call->node = node_get(node);
 	call->request.node = node_handle(node);
 }
@@ -156,9 +177,8 @@ void call_set_node2(struct call *call, struct node *node)
 	call->request.node2 = node_handle(node);
 }
 
-void call_set_file(struct call *call, enum op op, struct file *file)
+void call_set_file(struct call *call, struct file *file)
 {
-	call->request.op = op;
 	call->file = file_get(file);
 	call->request.file = file->id;
 	call->request.node = node_handle(file->node);
@@ -178,71 +198,47 @@ static bool copy_name(struct call *call, struct span *span, char *room, const ch
 
 bool call_set_name(struct call *call, const char *name)
 {
-	return copy_name(call, &call->request.name, call->name, name);
+	return copy_name(call, &call->request.name, call->buffers->name, name);
 }
 
 bool call_set_name2(struct call *call, const char *name)
 {
-	return copy_name(call, &call->request.name2, call->name2, name);
+	return copy_name(call, &call->request.name2, call->buffers->name2, name);
 }
 
-void call_set_place(struct call *call)
+void call_set_dentry(struct call *call)
 {
-	if (!call->node->parent)
-		return;
-	call_set_node2(call, call->node->parent);
-	REQUIRE(call_set_name(call, call->node->name));
+	const struct dentry *dentry = &call->node->dentry;
+
+	names_lock(call->lane->client);
+	if (dentry->parent) {
+		call_set_node2(call, dentry->parent);
+		REQUIRE(call_set_name(call, dentry->name));
+	}
+	names_unlock(call->lane->client);
 }
 
-void call_resume(struct call *call, void (*resume)(struct call *))
+void call_join(struct call *call, struct node *node, struct extent awaits, struct extent claims)
 {
-	call->resume = resume;
-	loop_post(call->lane->loop, &call->post);
-}
-
-static void stop_waiting(struct timer *timer)
-{
-	struct call *call = container_of(timer, struct call, timer);
-
-	client_lock(call->lane->client);
-	if (list_is_linked(&call->wait.link)) /* or else it has been posted */
-		loop_post(call->lane->loop, &call->post);
-	list_remove(&call->wait.link);
-	client_unlock(call->lane->client);
-}
-
-bool call_wait(struct call *call, struct node *node, uint64_t timeout_ns,
-               void (*resume)(struct call *))
-{
-	call->wait = (struct cache_wait){.node = node,
-	                                 .for_extension =
-	                                         node && (call->request.change.bits & CHANGE_SIZE),
-	                                 .loop = call->lane->loop,
-	                                 .post = &call->post};
-	call->resume = resume;
-	if (!cache_wait(call->lane->client, &call->wait))
-		return false;
-	call->state = CALL_AWAITING_CACHE;
-	call->timer.fire = stop_waiting;
-	if (timeout_ns)
-		timer_start(call->lane->loop, &call->timer, timeout_ns);
-	return true;
+	node_lock(call->lane->client, node);
+	order_join(&call->turn, node, awaits, claims);
+	node_unlock(call->lane->client, node);
 }
 
 void call_dispatch(struct call *call)
 {
 	call->state = CALL_WORKING;
-	if (call->cancelled)
+	if (call->is_cancelled)
 		call_end(call, -EINTR);
-	else if (!call->prepare || call->prepare(call))
+	else if (!call->type->prepare || call->type->prepare(call))
 		call_send(call);
 }
 
 void call_take_turn(struct call *call)
 {
-	if (call->subject && order_must_wait(call))
-		return;
-	call_dispatch(call);
+	call->state = CALL_AWAITING_TURN;
+	if (!order_must_wait(&call->turn))
+		call_dispatch(call);
 }
 
 static void take_memory(struct call *call, void *memory)
@@ -252,8 +248,8 @@ static void take_memory(struct call *call, void *memory)
 	call->memory = call->bulk = memory;
 	if (data->length)
 		data->at = memcpy(memory, data->at, data->length);
-	free(call->held_data);
-	call->held_data = NULL;
+	free(call->own_data);
+	call->own_data = NULL;
 }
 
 static void memory_granted(struct pool_wait *wait, void *memory)
@@ -265,7 +261,7 @@ static void memory_granted(struct pool_wait *wait, void *memory)
 }
 
 /* Returns false if the call must wait. Memory is asked for in the order in which calls took their
- * places, so one that holds some never waits for one that has none. */
+ * turns, so one that has some never waits for one that has none. */
 static bool find_memory(struct call *call)
 {
 	struct span *data = &call->request.data;
@@ -275,7 +271,7 @@ static bool find_memory(struct call *call)
 		return true;
 	if (size <= INLINE_DATA_MAX) {
 		if (data->length)
-			data->at = memcpy(call->inline_data, data->at, data->length);
+			data->at = memcpy(call->buffers->inline_data, data->at, data->length);
 		return true;
 	}
 
@@ -288,8 +284,8 @@ static bool find_memory(struct call *call)
 		take_memory(call, memory);
 		return true;
 	}
-	if (data->length)
-		data->at = call->held_data = xmemdup(data->at, data->length);
+	if (data->length && !call->own_data)
+		data->at = call->own_data = xmemdup(data->at, data->length);
 	call->state = CALL_AWAITING_MEMORY;
 	return false;
 }
@@ -302,14 +298,6 @@ void call_start(struct call *call)
 		call_take_turn(call);
 }
 
-void call_start_after_writes(struct call *call, struct node *subject)
-{
-	client_lock(call->lane->client);
-	order_join(call, subject, ALL_BYTES, NO_BYTES);
-	client_unlock(call->lane->client);
-	call_start(call);
-}
-
 void call_answer_early(struct call *call)
 {
 	void (*done)(struct call *) = call->done;
@@ -319,103 +307,99 @@ void call_answer_early(struct call *call)
 		done(call);
 }
 
-/* The call may have changed what it names, without the user knowing. */
+struct cache_wait *call_wait(struct call *call, void (*done)(struct cache_wait *wait))
+{
+	call->wait.done = done;
+	return &call->wait;
+}
+
+static void conclude_again(struct cache_wait *wait)
+{
+	call_of_wait(wait)->has_waited = true;
+	call_conclude(call_of_wait(wait));
+}
+
+struct cache_wait *call_wait_to_conclude(struct call *call)
+{
+	/* A drop may need the memory, to write pages back. */
+	call_free_memory(call);
+	return call_wait(call, conclude_again);
+}
+
+void call_conclude(struct call *call)
+{
+	uint64_t took_ns = loop_now_ns(call->lane->loop) - call->started_ns;
+
+	if (!call->error && call->type->conclude && !call->type->conclude(call))
+		return;
+	if (took_ns > SLOW_CALL_NS && call->tid && !call->parent)
+		retries_note_delay(call->lane->client, call->tid, took_ns);
+	call_answer_early(call);
+	call_free(call);
+}
+
+/* The call may have changed what it names, without the kernel knowing. */
 static void report_doubt(struct call *call)
 {
 	struct client *client = call->lane->client;
 	uint32_t fields = op_table[call->request.op].request_fields;
 	struct file *file = call->file2 ? call->file2 : call->file;
 
-	client_lock(client);
 	if (call->node && (fields & HAS_NAME))
-		cache_name_changed(client, call->node, call->request.name);
+		names_changed(client, call->node, call->request.name);
 	else if (call->node || file)
-		cache_node_changed(client, call->node ? call->node : file->node, INVALIDATE_PAGES);
+		cache_node_changed(client, call->node ? call->node : file->node, NOTICE_CONTENTS);
 	if (call->node2 && (fields & HAS_NAME2))
-		cache_name_changed(client, call->node2, call->request.name2);
+		names_changed(client, call->node2, call->request.name2);
 	else if (call->node2 && (fields & HAS_NODE2))
-		cache_node_changed(client, call->node2, INVALIDATE_ATTRIBUTES);
-	client_unlock(client);
-}
-
-void call_conclude(struct call *call)
-{
-	checks_note_end(call); /* Again, since it may have waited for the kernel. */
-	call_answer_early(call);
-	call_free(call);
-}
-
-static void pause_is_over(struct timer *timer)
-{
-	call_conclude(container_of(timer, struct call, timer));
-}
-
-static void conclude_after_invalidation(struct call *call)
-{
-	let_go(call);
-	if (!call->awaited) {
-		call->timer.fire = pause_is_over;
-		timer_start(call->lane->loop, &call->timer, call->patience_ns);
-		return;
-	}
-	client_lock(call->lane->client);
-
-	bool waits = call_wait(call, call->awaited, call->patience_ns, call_conclude);
-
-	client_unlock(call->lane->client);
-	if (!waits)
-		call_conclude(call);
+		cache_node_changed(client, call->node2, NOTICE_ATTRIBUTES);
 }
 
 void call_end(struct call *call, int error)
 {
-	/* Whoever cancelled it has stopped listening, so a success would be one that nobody undoes.
-	 */
-	if (call->cancelled && call->request.op != OP_LOCK) {
-		call->unsure = true;
+	const struct call_type *type = call->type;
+
+	/* Whoever cancelled it has stopped listening, and would not undo a success. */
+	if (call->is_cancelled && !type->outlives_cancel) {
+		call->is_unsure = true;
 		error = -EINTR;
 	}
 	call->state = CALL_WORKING;
 	call->error = error;
-	checks_note_end(call);
-	if (call->finish && !call->finish(call))
+	if (type->finish && !type->finish(call))
 		return;
-	if ((call->unsure || call->error == -EIO) && !call->raw &&
+	if ((call->is_unsure || call->error == -EIO) && !type->is_raw &&
 	    (request_traits(&call->request) & OP_MODIFIES))
 		report_doubt(call);
-	if (call->subject)
-		order_leave(call);
+	order_leave(&call->turn);
 	list_remove(&call->child_link);
-	if (call->error == -ESTALE && !call->parent && !call->raw && !call->recovers &&
-	    !call->is_ours)
+	if (call->error == -ESTALE && call->is_on_path && call->node && !call->file)
 		checks_conclude_stale(call);
-	else if (call->awaited || call->patience_ns)
-		conclude_after_invalidation(call);
-	else
+	else if (call->error || !call->is_barrier || call->is_cancelled || !barrier_begin(call))
 		call_conclude(call);
 }
 
 void call_cancel(struct call *call)
 {
-	if (call->cancelled)
+	if (call->is_cancelled)
 		return;
-	call->cancelled = true;
+	call->is_cancelled = true;
 	switch (call->state) {
 	case CALL_AWAITING_MEMORY:
 		pool_cancel_wait(call->lane->pool, &call->memory_wait);
 		call_end(call, -EINTR);
 		break;
 	case CALL_AWAITING_TURN:
-		if (order_stop_waiting(call))
+		if (order_stop_waiting(&call->turn))
 			call_end(call, -EINTR);
 		break;
-	case CALL_AWAITING_LOCK:
-		call->stop_waiting(call);
+	case CALL_ASLEEP:
+		call->type->cancel(call);
 		break;
 	case CALL_SENT:
 		lane_cancel(call->lane->net, &call->net);
 		break;
-	case CALL_AWAITING_PARTS:
+	case CALL_AWAITING_CHILDREN:
 	case CALL_AWAITING_RECOVERY:
 		/* Children wait for no memory, turn or lock, so none of them ends in here. */
 		list_for_each(child, &call->children, struct call, child_link)
@@ -423,7 +407,6 @@ void call_cancel(struct call *call)
 		break;
 	case CALL_WORKING:
 	case CALL_AWAITING_GRACE:
-	case CALL_AWAITING_CACHE:
 		break;
 	}
 }

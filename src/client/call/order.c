@@ -1,126 +1,123 @@
 #include "client/call/order.h"
 
-static bool is_held_up(const struct call *call, const struct activity *activity)
+#include "client/cache/pages.h"
+
+static bool is_held_up(const struct turn *turn)
 {
-	list_for_each(earlier, &activity->order, struct call, order_link) {
-		if (earlier == call)
+	list_for_each(earlier, &turn->node->activity->order, struct turn, link) {
+		if (earlier == turn)
 			break;
-		if (extents_overlap(earlier->holds, call->awaits))
+		if (extents_overlap(earlier->claims, turn->awaits))
 			return true;
 		/* At the server it would only wait for that one, and keep a slot from it. */
-		if (call->after && earlier->blocked && earlier->holds.end == call->after)
+		if (turn->after && earlier->is_blocked && earlier->claims.end == turn->after)
 			return true;
 	}
 	return false;
 }
 
-void order_join(struct call *call, struct node *node, struct extent awaits, struct extent holds)
+static void count(const struct turn *turn, int step)
 {
-	/* Most calls hold nothing, and find nothing to wait for. */
-	if (!holds.end && (!node->activity || list_is_empty(&node->activity->order)))
-		return;
-
-	struct activity *activity = activity_get(node);
-
-	if (!call->subject)
-		call->subject = node_get(node);
-	call->awaits = awaits;
-	call->holds = holds;
-	activity->write_count += call->request.op == OP_WRITE;
-	activity->lock_call_count += call->request.op == OP_LOCK;
-	list_append(&activity->order, &call->order_link);
+	turn->node->activity->write_count += turn->writer ? (unsigned)step : 0;
+	turn->node->activity->lock_call_count +=
+		turn->claims.start == ALL_LOCKS.start ? (unsigned)step : 0;
 }
 
-void order_join_write(struct call *call, bool may_be_behind)
+void order_join(struct turn *turn, struct node *node, struct extent awaits, struct extent claims)
 {
-	struct node *node = call->file->node;
-	uint64_t size = cache_server_size(node);
-	struct extent awaits = call->extent;
+	/* Most calls claim nothing, and find nothing to wait for. */
+	if (!claims.end && (!node->activity || list_is_empty(&node->activity->order)))
+		return;
+	turn->node = node_get(node);
+	turn->awaits = awaits;
+	turn->claims = claims;
+	list_append(&activity_get(node)->order, &turn->link);
+	count(turn, 1);
+}
 
-	call->may_be_behind = may_be_behind;
-	call->extends = call->extent.end > size;
-	list_for_each(earlier, &node->activity->order, struct call, order_link) {
-		if (!call->extends)
+void order_join_write(struct turn *turn, struct file *file, struct extent extent)
+{
+	uint64_t size = pages_server_size(file->node);
+	struct extent awaits = extent;
+
+	turn->extends = extent.end > size;
+	list_for_each(earlier, &file->node->activity->order, struct turn, link) {
+		if (!turn->extends)
 			break;
-		if (earlier->request.op != OP_WRITE || earlier->holds.end <= size ||
-		    earlier->holds.end > call->extent.start)
+		if (!earlier->writer || earlier->claims.end <= size ||
+		    earlier->claims.end > extent.start)
 			continue;
 		/* The server orders the writes of one open file. */
-		if (earlier->file == call->file)
-			call->after = MAX(call->after, earlier->holds.end);
+		if (earlier->writer == file)
+			turn->after = MAX(turn->after, earlier->claims.end);
 		else if (earlier->may_be_behind)
-			awaits.start = MIN(awaits.start, earlier->holds.start);
+			awaits.start = MIN(awaits.start, earlier->claims.start);
 	}
-	order_join(call, node, awaits, call->extent);
+	order_join(turn, file->node, awaits, extent);
 }
 
-static void unblock(struct call *call)
+static void unblock(struct turn *turn)
 {
-	call->blocked = false;
-	call->subject->activity->blocked_count--;
+	turn->is_blocked = false;
+	turn->node->activity->blocked_count--;
 }
 
-void order_leave_locked(struct call *call)
+void order_leave(struct turn *turn)
 {
-	if (!list_is_linked(&call->order_link))
+	struct node *node = turn->node;
+
+	if (!node)
 		return;
 
-	struct activity *activity = call->subject->activity;
+	struct client *client = turn->lane->client;
 
-	list_remove(&call->order_link);
-	activity->write_count -= call->request.op == OP_WRITE;
-	activity->lock_call_count -= call->request.op == OP_LOCK;
-	list_for_each(later, &activity->order, struct call, order_link) {
-		if (!activity->blocked_count || !call->holds.end)
+	node_lock(client, node);
+	list_remove(&turn->link);
+	count(turn, -1);
+	list_for_each(later, &node->activity->order, struct turn, link) {
+		if (!node->activity->blocked_count || !turn->claims.end)
 			break;
-		if (later->blocked &&
-		    (later->after || extents_overlap(later->awaits, call->holds)) &&
-		    !is_held_up(later, activity)) {
+		if (later->is_blocked &&
+		    (later->after || extents_overlap(later->awaits, turn->claims)) &&
+		    !is_held_up(later)) {
 			unblock(later);
-			call_resume(later, call_dispatch);
+			loop_post(later->lane->loop, &later->came);
 		}
 	}
-	activity_put(call->subject);
+	activity_put(node);
+	turn->node = NULL;
+	node_unlock(client, node);
+	node_put(client, node);
 }
 
-void order_leave(struct call *call)
+bool order_must_wait(struct turn *turn)
 {
-	client_lock(call->lane->client);
-	order_leave_locked(call);
-	client_unlock(call->lane->client);
-}
+	if (!turn->node)
+		return false;
+	node_lock(turn->lane->client, turn->node);
 
-static void hurry_deferred_writes(const struct call *call)
-{
-	list_for_each(earlier, &call->subject->activity->order, struct call, order_link)
-		if (earlier->was_deferred)
-			loop_post(earlier->lane->loop, &earlier->lane->deferred_awaited);
-}
+	bool must_wait = turn->is_blocked = is_held_up(turn);
 
-bool order_must_wait(struct call *call)
-{
-	client_lock(call->lane->client);
-
-	bool wait = is_held_up(call, call->subject->activity);
-
-	if (wait) {
-		call->blocked = true;
-		call->state = CALL_AWAITING_TURN;
-		call->subject->activity->blocked_count++;
-		hurry_deferred_writes(call);
+	if (must_wait) {
+		turn->node->activity->blocked_count++;
+		list_for_each(other, &turn->node->activity->order, struct turn, link)
+			if (other->is_deferred)
+				loop_post(other->lane->loop, &other->lane->deferred_awaited);
 	}
-	client_unlock(call->lane->client);
-	return wait;
+	node_unlock(turn->lane->client, turn->node);
+	return must_wait;
 }
 
-bool order_stop_waiting(struct call *call)
+bool order_stop_waiting(struct turn *turn)
 {
-	client_lock(call->lane->client);
+	if (!turn->node)
+		return false;
+	node_lock(turn->lane->client, turn->node);
 
-	bool was_blocked = call->blocked;
+	bool was_blocked = turn->is_blocked;
 
 	if (was_blocked)
-		unblock(call);
-	client_unlock(call->lane->client);
+		unblock(turn);
+	node_unlock(turn->lane->client, turn->node);
 	return was_blocked;
 }

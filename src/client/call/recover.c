@@ -25,9 +25,16 @@ static void recovery_free(struct recovery *recovery)
 	free(recovery);
 }
 
-static void fail_waiter(struct call *call)
+static const struct call_type step_type = {.size = sizeof(struct call), .is_recovery = true};
+
+static void recovery_ended(struct post *post)
 {
-	call_end(call, call->child_error);
+	struct call *call = container_of(post, struct call, woken);
+
+	if (call->child_error)
+		call_end(call, call->child_error);
+	else
+		call_dispatch(call);
 }
 
 /* `fatal` tells the server's refusal from a failure to reach it. */
@@ -35,26 +42,30 @@ static void conclude(struct recovery *recovery, int error, bool fatal)
 {
 	struct client *client = recovery->lane->client;
 	struct file *file = recovery->file;
-	bool was_open = file->ticket_length;
+	bool dies = fatal && file->ticket_length;
 
-	client_lock(client);
-	file->recovering = false;
-	file->epoch = error ? 0 : recovery->epoch;
-	if (fatal && was_open) {
+	names_lock(client);
+	if (dies)
 		log_warning("cannot have %s back from the server (%s), so it answers with I/O "
 		            "errors until it is closed",
-		            file->node->name ? file->node->name : "a removed file",
+		            file->node->dentry.name ? file->node->dentry.name : "a removed file",
 		            recovery->lock_count ? "its locks are lost" : error_text(error));
-		file->dead = true;
+	names_unlock(client);
+	node_lock(client, file->node);
+	file->recovering = false;
+	file->epoch = error ? 0 : recovery->epoch;
+	file->dead |= dies;
+	if (dies)
 		held_drop_file(file->node->activity, file);
-		cache_node_changed(client, file->node, INVALIDATE_PAGES);
-	}
 	for (struct call *call;
 	     (call = list_pop(&file->recovery_waiters, struct call, wait_link));) {
-		call->child_error = was_open ? -EIO : error;
-		call_resume(call, error ? fail_waiter : call_dispatch);
+		call->child_error = error && file->ticket_length ? -EIO : error;
+		call->woken.run = recovery_ended;
+		loop_post(call->lane->loop, &call->woken);
 	}
-	client_unlock(client);
+	node_unlock(client, file->node);
+	if (dies)
+		cache_node_changed(client, file->node, NOTICE_CONTENTS);
 	file_put(recovery->lane, file);
 	recovery_free(recovery);
 }
@@ -74,11 +85,13 @@ static bool begin_again_if_overtaken(struct recovery *recovery)
 
 static struct call *new_step(struct recovery *recovery, enum op op)
 {
-	struct call *call = call_new(recovery->lane, step_done, recovery);
+	struct requester from = {.lane = recovery->lane,
+	                         .caller = recovery->file->opener,
+	                         .done = step_done,
+	                         .context = recovery};
+	struct call *call = call_new(&from, &step_type, op);
 
-	call_set_caller(call, 0, &recovery->file->opener);
-	call_set_file(call, op, recovery->file);
-	call->recovers = true;
+	call_set_file(call, recovery->file);
 	return call;
 }
 
@@ -88,7 +101,7 @@ static void open_again(struct recovery *recovery)
 	struct file *file = recovery->file;
 	struct call *call = new_step(recovery, file->ticket_length ? OP_RECLAIM : OP_OPEN);
 
-	call_set_node(call, call->request.op, file->node);
+	call_set_node(call, file->node);
 	call->request.ticket = span_of(file->ticket, file->ticket_length);
 	call->request.flags =
 		file->ticket_length
@@ -125,24 +138,23 @@ static void step_done(struct call *call)
 
 	if ((!call->error || call->error == -EIO) && begin_again_if_overtaken(recovery))
 		return;
-	if (call->error == -ESTALE && call->request.op == OP_RECLAIM && !recovery->has_searched &&
-	    (call->lane->features & FEATURE_SEARCH)) {
+	if (call->error == -ESTALE && call->request.op == OP_RECLAIM && !recovery->has_searched) {
 		recovery->has_searched = true;
 		open_again(recovery);
 		return;
 	}
 	if (call->error) {
-		if (!call->unsure)
+		if (!call->is_unsure)
 			give_back_locks(recovery);
-		conclude(recovery, call->error, !call->unsure);
+		conclude(recovery, call->error, !call->is_unsure);
 		return;
 	}
-	client_lock(call->lane->client);
+	node_lock(call->lane->client, file->node);
 	if (call->request.op == OP_OPEN)
 		file_store_ticket(file, call->reply.ticket);
 	else
 		file->opens++;
-	client_unlock(call->lane->client);
+	node_unlock(call->lane->client, file->node);
 
 	while (recovery->next_lock < recovery->lock_count) {
 		const struct held *held = &recovery->locks[recovery->next_lock++];
@@ -167,11 +179,11 @@ static void begin(struct client_lane *lane, struct file *file)
 
 	recovery->lane = lane;
 	recovery->file = file;
-	client_lock(lane->client);
+	node_lock(lane->client, file->node);
 	recovery->epoch = lane->client->epoch;
 	recovery->locks = held_copy(file->node->activity, file, &recovery->lock_count);
 	file->was_sent = true;
-	client_unlock(lane->client);
+	node_unlock(lane->client, file->node);
 	open_again(recovery);
 }
 
@@ -179,7 +191,7 @@ void recover_file(struct call *call, struct file *file)
 {
 	struct client *client = call->lane->client;
 
-	client_lock(client);
+	node_lock(client, file->node);
 
 	bool dead = file->dead, first = !dead && !file->recovering;
 
@@ -188,7 +200,7 @@ void recover_file(struct call *call, struct file *file)
 		list_append(&file->recovery_waiters, &call->wait_link);
 		file->recovering = true;
 	}
-	client_unlock(client);
+	node_unlock(client, file->node);
 	if (dead)
 		call_end(call, -EIO);
 	else if (first)
@@ -199,14 +211,14 @@ static struct file *take_unopened(struct client *client, struct node *node)
 {
 	struct file *found = NULL;
 
-	client_lock(client);
+	node_lock(client, node);
 	if (node->activity)
 		list_for_each(file, &node->activity->files, struct file, node_link)
 			if (!file->was_sent && !file->recovering)
 				found = file;
 	if (found)
 		file_get(found)->recovering = true;
-	client_unlock(client);
+	node_unlock(client, node);
 	return found;
 }
 
@@ -220,11 +232,11 @@ static void shown(struct call *lookup)
 {
 	struct call *call = lookup->parent;
 
-	if (lookup->unsure)
+	if (lookup->is_unsure)
 		call->child_error = lookup->error;
-	if (--call->children_left)
+	if (!list_is_empty(&call->children))
 		return;
-	call->unsure |= call->child_error != 0;
+	call->is_unsure |= call->child_error != 0;
 	if (call->child_error)
 		call_end(call, call->child_error);
 	else
@@ -232,56 +244,68 @@ static void shown(struct call *lookup)
 }
 
 /* If the parent is lost too, the lookup comes back here, and so on up to the root. */
-static void show(struct call *call, struct node *node)
+static struct call *new_lookup(struct call *call, struct node *node)
 {
 	struct call *lookup = NULL;
 
-	client_lock(call->lane->client);
-	if (node && node->parent) {
-		lookup = call_new_child(call, OP_LOOKUP, shown);
-		call_set_node(lookup, OP_LOOKUP, node->parent);
-		REQUIRE(call_set_name(lookup, node->name));
+	names_lock(call->lane->client);
+	if (node && node->dentry.parent) {
+		lookup = call_new_child(call, &plain_call, OP_LOOKUP, shown);
+		call_set_node(lookup, node->dentry.parent);
+		REQUIRE(call_set_name(lookup, node->dentry.name));
 		/* One try for each level, or a path that is gone would cost a power of its depth.
 		 */
 		lookup->recoveries = RECOVERIES_MAX - 1;
-		call->children_left++;
 	}
-	client_unlock(call->lane->client);
-	if (lookup)
-		call_start(lookup);
+	names_unlock(call->lane->client);
+	return lookup;
 }
 
 void recover_nodes(struct call *call)
 {
+	struct call *first = new_lookup(call, call->node   ? call->node
+	                                      : call->file ? call->file->node
+	                                                   : NULL);
+	struct call *second = new_lookup(call, call->node2);
+
 	call->state = CALL_AWAITING_RECOVERY;
 	call->child_error = 0;
-	show(call, call->node ? call->node : call->file ? call->file->node : NULL);
-	show(call, call->node2);
-	if (!call->children_left)
+	if (!first && !second)
 		call_end(call, -ESTALE);
+	if (first)
+		call_start(first);
+	if (second)
+		call_start(second);
 }
 
 static void lose_unsynced(struct hash_link *link, void *count)
 {
-	struct node *node = container_of(link, struct node, by_ino);
+	struct node *node = container_of(link, struct node, link);
 
 	*(size_t *)count += node->unsynced;
 	node->lost_writes |= node->unsynced;
 	node->unsynced = false;
+	if (!node->lost_writes || !node->activity)
+		return;
+	list_for_each(file, &node->activity->files, struct file, node_link) {
+		if (file->access & OPEN_WRITE) {
+			file->error = file->error ? file->error : -EIO;
+			node->lost_writes = false;
+		}
+	}
 }
 
+/* Files that are open for writing report the loss, and otherwise the node's next writer does. */
 static void note_reboot(struct client *client)
 {
 	size_t count = 0;
 
 	client->boot_epoch++;
-	hash_visit(&client->nodes_by_ino, lose_unsynced, &count);
-	list_for_each(file, &client->files, struct file, link)
-		if (file->node->lost_writes && (file->access & OPEN_WRITE) && !file->error)
-			file->error = -EIO;
-	list_for_each(file, &client->files, struct file, link)
-		if (file->access & OPEN_WRITE)
-			file->node->lost_writes = false;
+	for (size_t i = 0; i < NODE_SHARDS; i++) {
+		pthread_mutex_lock(&client->shards[i].lock);
+		hash_visit(&client->shards[i].nodes, lose_unsynced, &count);
+		pthread_mutex_unlock(&client->shards[i].lock);
+	}
 	if (count)
 		log_warning("the server's machine rebooted: writes to %zu files were never synced, "
 		            "and may be lost",
@@ -302,16 +326,18 @@ static struct file **note_incarnation(struct client *client, const struct server
 			note_reboot(client);
 		if (!net_id_equal(&identity->server, &client->first_server))
 			log_error("%s", SERVER_WAS_REPLACED);
-		cache_all_changed(client);
+		cache_all_changed(client, false);
 	} else {
 		client->first_server = identity->server;
 	}
 	client->server = *identity;
 	list_for_each(file, &client->files, struct file, link) {
-		if (file->dead || file->recovering || !file->ticket_length)
-			continue;
-		file->recovering = true;
-		files[(*count)++] = file_get(file);
+		node_lock(client, file->node);
+		if (!file->dead && !file->recovering && file->ticket_length) {
+			file->recovering = true;
+			files[(*count)++] = file_get(file);
+		}
+		node_unlock(client, file->node);
 	}
 	return files;
 }
@@ -325,7 +351,7 @@ void calls_recover(struct client_lane *lane, const struct server_identity *ident
 	client_lock(client);
 	if (!client->epoch || identity->incarnation != client->server.incarnation)
 		files = note_incarnation(client, identity, &count);
-	lane->features = identity->features;
+
 	lane->epoch = client->epoch;
 	lane->boot_epoch = client->boot_epoch;
 	client_unlock(client);

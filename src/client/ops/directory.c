@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/cache/names.h"
 #include "client/state/offsets.h"
 
 #define BATCH_SIZE NET_TRANSFER_MIN
@@ -15,14 +16,14 @@ struct directory {
 	struct node *node; /* referenced */
 	void *batch;
 	struct reader rest, after_peek;
-	uint64_t offset; /* of `rest`, as the user knows it */
+	uint64_t offset; /* of `rest`, as the kernel knows it */
 	bool spares_atime;
 	bool at_end; /* nothing follows the batch */
 	struct asked asked;
 };
 
 struct directory *directory_new(struct client_lane *lane, struct node *node, bool spares_atime,
-                                struct directory_use *use)
+                                struct listing_use *use)
 {
 	struct directory *directory = xcalloc(1, sizeof(*directory));
 	struct client *client = lane->client;
@@ -32,8 +33,8 @@ struct directory *directory_new(struct client_lane *lane, struct node *node, boo
 	client_lock(client);
 	list_append(&client->directories, &directory->link);
 	ids_add(&client->directory_ids, &directory->fh);
-	*use = cache_directory_opened(lane, node);
 	client_unlock(client);
+	*use = pages_directory_opened(client, node);
 	return directory;
 }
 
@@ -72,9 +73,11 @@ void directory_free(struct client *client, struct directory *directory)
 	drop_batch(client, directory);
 	list_remove(&directory->link);
 	ids_remove(&client->directory_ids, directory->fh);
-	cache_closed(directory->node);
-	node_put(client, directory->node);
 	client_unlock(client);
+	node_lock(client, directory->node);
+	pages_closed(client, directory->node);
+	node_unlock(client, directory->node);
+	node_put(client, directory->node);
 	free(directory);
 }
 
@@ -100,6 +103,16 @@ struct directory *client_directory(struct client *client, uint64_t fh)
 	client_unlock(client);
 	REQUIRE(directory);
 	return directory;
+}
+
+struct listing_call {
+	struct call call;
+	struct directory *directory;
+};
+
+static struct directory *directory_of(struct call *call)
+{
+	return container_of(call, struct listing_call, call)->directory;
 }
 
 static bool batch_is_sound(const struct file_reply *reply)
@@ -130,10 +143,11 @@ static void shorten_offsets(struct client *client, struct directory *directory)
 
 static bool fetched(struct call *call)
 {
-	struct directory *directory = call->directory;
+	struct directory *directory = directory_of(call);
 	struct file_reply *reply = &call->reply;
-	struct node *node = call->node;
 
+	if (!call->node) /* The names were at hand. */
+		return true;
 	if (!call->error && !batch_is_sound(reply))
 		call->error = -EIO;
 	/* Listing has no second try, and this is how the kernel says that a directory is gone. */
@@ -146,19 +160,35 @@ static bool fetched(struct call *call)
 	directory->at_end = reply->flags & READDIR_END;
 	directory->asked = call->asked;
 
-	client_lock(call->lane->client);
+	names_lock(call->lane->client);
 	shorten_offsets(call->lane->client, directory);
-	cache_listed(call->lane, node, &reply->entry.attributes, call->asked,
+	names_unlock(call->lane->client);
+	pages_listed(call->lane->client, call->node, &reply->entry.attributes, call->asked,
 	             !call->request.offset);
-	client_unlock(call->lane->client);
 	return true;
 }
 
-void client_fetch_names(struct call *call, struct directory *directory, uint64_t offset, bool plus)
+static bool conclude_listing(struct call *call)
 {
+	struct directory *directory = directory_of(call);
+
+	cache_accessed(call->lane->client, directory->node);
+	return directory->rest.left || call->has_waited ||
+	       !pages_listing_ends(call->lane->client, directory->node) ||
+	       !cache_await_drops(call_wait_to_conclude(call), directory->node, 0);
+}
+
+static const struct call_type listing_type = {
+	.size = sizeof(struct listing_call), .finish = fetched, .conclude = conclude_listing};
+
+void client_fetch_names(const struct requester *from, struct directory *directory, uint64_t offset,
+                        bool plus)
+{
+	struct call *call = call_new(from, &listing_type, OP_READDIR);
 	struct client *client = call->lane->client;
 	struct node *node = directory->node;
 
+	container_of(call, struct listing_call, call)->directory = directory;
 	client_lock(client);
 	stop_idling(client, directory);
 
@@ -166,26 +196,26 @@ void client_fetch_names(struct call *call, struct directory *directory, uint64_t
 	bool is_at_hand = offset && offset == directory->offset &&
 	                  (directory->rest.left || directory->at_end);
 
-	if (is_at_hand) {
-		cache_listing_continued(client, node, directory->asked);
-	} else {
+	if (!is_at_hand)
 		drop_batch(client, directory);
-		directory->offset = offset;
-		directory->at_end = false;
-		if (!offset && cache_open_count(node) == 1)
-			offsets_listing_began(client, node);
-		call->request.offset = offset_lengthen(client, node, offset);
-	}
 	client_unlock(client);
 	if (is_at_hand) {
 		call_end(call, 0);
 		return;
 	}
-	call_set_node(call, OP_READDIR, node);
+
+	bool starts_alone = !offset && pages_open_count(client, node) == 1;
+
+	directory->offset = offset;
+	directory->at_end = false;
+	names_lock(client);
+	if (starts_alone)
+		offsets_listing_began(client, node);
+	call->request.offset = offset_lengthen(client, node, offset);
+	names_unlock(client);
+	call_set_node(call, node);
 	call->request.length = BATCH_SIZE;
 	call->request.flags = (plus ? READDIR_PLUS : 0) | (directory->spares_atime ? NO_ATIME : 0);
-	call->directory = directory;
-	call->finish = fetched;
 	call_start(call);
 }
 
@@ -205,33 +235,27 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
                                struct listed *listed)
 {
 	struct client *client = lane->client;
+	struct entry *entry = &listed->entry;
 	struct asked asked = directory->asked;
-	struct node *node = NULL;
 
-	if (!listed->has_entry)
+	/* The batch may be old, and the kernel would take what we say now for news. */
+	if (!listed->has_entry || cache_raced(client, asked, directory->node->ino, listed->name) ||
+	    cache_raced(client, asked, entry->attributes.ino, NO_NAME) ||
+	    (client_takes_grants(client) &&
+	     loop_now_ns(lane->loop) > asked.at_ns + entry->attributes.grant_ms * NS_PER_MS))
 		return NULL;
-	client_lock(client);
 
-	/* The batch may be old, and the user would take what we say now for news. */
-	bool overtaken =
-		cache_raced(client, asked, directory->node->ino, listed->name) ||
-		cache_raced(client, asked, listed->entry.attributes.ino, (struct span){0}) ||
-		(client_takes_grants(client) &&
-	         loop_now_ns(lane->loop) >
-	                 asked.at_ns + listed->entry.attributes.grant_ms * NS_PER_MS);
+	struct node *node =
+		names_store_entry(client, directory->node, listed->name, entry, asked, NULL);
 
-	/* A listing waits for no file. */
-	if (!overtaken && !cache_entry_would_wait(client, &listed->entry))
-		node = cache_store_entry(lane, directory->node, listed->name, &listed->entry,
-		                         asked);
-	client_unlock(client);
+	cache_show(client, node, SHOW_GUARDED, 0, &entry->attributes);
 	return node;
 }
 
-/* The kernel says where a listing goes on, so no batch is carried. */
-void directories_carry(struct archive *archive, struct client *client)
+/* The kernel says where a listing goes on, so no batch is saved. */
+void directories_serialize(struct archive *archive, struct client *client)
 {
-	ids_carry(archive, &client->directory_ids);
+	ids_serialize(archive, &client->directory_ids);
 
 	size_t count = archive_count(archive, list_length(&client->directories));
 
@@ -239,7 +263,7 @@ void directories_carry(struct archive *archive, struct client *client)
 		list_for_each(directory, &client->directories, struct directory, link) {
 			archive_put(archive, directory->fh);
 			archive_put(archive, directory->spares_atime);
-			node_carry_reference(archive, client, &directory->node);
+			node_serialize_reference(archive, client, &directory->node);
 		}
 		return;
 	}
@@ -247,14 +271,14 @@ void directories_carry(struct archive *archive, struct client *client)
 		struct directory *directory = xcalloc(1, sizeof(*directory));
 
 		directory->fh = archive_get(archive);
-		directory->spares_atime = archive->version >= 2 && archive_get(archive);
-		if (!node_carry_reference(archive, client, &directory->node) ||
+		directory->spares_atime = archive_get(archive);
+		if (!node_serialize_reference(archive, client, &directory->node) ||
 		    !archive_expect(archive, ids_restore(&client->directory_ids, &directory->fh))) {
 			free(directory);
 			return;
 		}
 		list_append(&client->directories, &directory->link);
-		cache_opened(&client->lanes[0], directory->node);
+		pages_opened(client, directory->node);
 	}
 	ids_restored(&client->directory_ids);
 }

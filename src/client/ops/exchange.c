@@ -15,6 +15,8 @@ struct exchange {
 	sem_t finished;
 };
 
+static const struct call_type raw_type = {.size = sizeof(struct call), .is_raw = true};
+
 static void keep(struct exchange *exchange, struct span *span)
 {
 	if (span->length)
@@ -28,7 +30,7 @@ static void finish(struct call *call)
 	struct exchange *exchange = call->context;
 
 	timer_stop(call->lane->loop, &exchange->deadline);
-	exchange->error = call->cancelled ? -ETIMEDOUT : call->error;
+	exchange->error = call->is_cancelled ? -ETIMEDOUT : call->error;
 	if (!exchange->error) {
 		*exchange->reply = call->reply;
 		keep(exchange, &exchange->reply->entry.handle);
@@ -46,11 +48,10 @@ static void give_up(struct timer *timer)
 static void begin(struct post *post)
 {
 	struct exchange *exchange = container_of(post, struct exchange, post);
-	struct call *call = call_new(exchange->lane, finish, exchange);
+	struct requester from = {.lane = exchange->lane, .done = finish, .context = exchange};
+	struct call *call = exchange->call = call_new(&from, &raw_type, exchange->request->op);
 
-	exchange->call = call;
 	call->request = *exchange->request;
-	call->raw = true;
 	if (exchange->timeout_ns)
 		timer_start(exchange->lane->loop, &exchange->deadline, exchange->timeout_ns);
 	call_start(call);

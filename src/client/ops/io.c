@@ -1,278 +1,302 @@
-/* Everything on a file's bytes but writes, which write.c has. */
+/* Everything on a file's bytes but reading and writing them. */
 #include "client/ops/io.h"
 
 #include <linux/falloc.h>
 
-#include "client/call/order.h"
-#include "client/call/split.h"
 #include "client/ops/lock.h"
 #include "client/state/held.h"
 
-/* So that one copy does not hold its file, or a server thread, for long. */
+/* So that one copy does not claim its file, or a server thread, for long. */
 #define COPY_MAX (64 * MIB)
 
-static void start_in_order(struct call *call, struct file *file, struct extent holds)
+struct flush_call {
+	struct call call;
+	uint64_t lock_owner;
+};
+
+struct fsync_call {
+	struct call call;
+	uint64_t writes_done; /* when it was sent */
+};
+
+/* One that changes a range of a file with no bytes of ours. */
+struct change_call {
+	struct call call;
+	struct turn source_turn; /* a copy's: one turn is in one order */
+	bool has_set_id, awaits_drops;
+};
+
+bool client_write_back_pages(struct cache_wait *wait, struct file *file, bool before_write)
 {
-	client_lock(call->lane->client);
-	if (!holds.end || !cache_expect_set_id_change(call->lane->client, file->node))
-		call->hints = 0;
-	order_join(call, file->node, ALL_BYTES, holds);
-	client_unlock(call->lane->client);
-	call_start(call);
+	return pages_write_back(wait->lane->client, file->node, before_write) &&
+	       cache_await_drops(wait, file->node, 0);
 }
 
-static bool has_read(struct call *call)
+void client_expect_write(struct turn *turn, struct client_lane *lane, struct file *file)
 {
-	split_finish(call);
-
-	uint64_t end = call->extent.start + call->moved;
-
-	if (!call->error && end < call->extent.end && !call->is_from_ring) {
-		client_lock(call->lane->client);
-		if (cache_read_met_end(call->lane->client, call->file->node,
-		                       (struct extent){call->extent.start, end}, call->asked) &&
-		    !call->is_direct_read)
-			call->patience_ns = WAKE_NS;
-		client_unlock(call->lane->client);
-	}
-	return true;
+	turn->lane = lane;
+	node_lock(lane->client, file->node);
+	order_join(turn, file->node, NO_BYTES, QUEUED_WRITES);
+	node_unlock(lane->client, file->node);
 }
 
-static void note_kernel_read(struct call *call)
+static void unlocked(struct call *unlock)
 {
-	struct node *node = call->file->node;
-
-	cache_read_began(call->lane, call->file, call->tid, call->extent);
-	if (call->is_direct_read)
-		return;
-	cache_pages_read(node, call->extent);
-	if (cache_size_asked(node, call->extent.end))
-		call->size_asked_of = node;
-}
-
-void client_read(struct call *call, struct file *file, uint64_t offset, size_t length)
-{
-	call_set_file(call, OP_READ, file);
-	call->request.offset = offset;
-	call->request.length = length;
-	call->extent = (struct extent){offset, offset + length};
-
-	client_lock(call->lane->client);
-	if (!call->is_from_ring)
-		note_kernel_read(call);
-	/* A write further on decides whether this range is a hole or past the end. */
-	order_join(call, file->node, (struct extent){offset, ALL_BYTES.end}, NO_BYTES);
-	client_unlock(call->lane->client);
-
-	call->prepare = split_call;
-	call->finish = has_read;
-	call_start(call);
-}
-
-static int close_error(struct file *file)
-{
-	return file->access & OPEN_WRITE ? file_write_error(file) : file->dead ? -EIO : 0;
-}
-
-static void report_flush(struct call *call, int error)
-{
-	client_lock(call->lane->client);
-
-	int write_error = close_error(call->file);
-
-	client_unlock(call->lane->client);
-	call_end(call, write_error ? write_error : error);
-}
-
-static void flush_step_done(struct call *step)
-{
-	report_flush(step->parent, step->error);
+	call_end(unlock->context, unlock->error);
 }
 
 /* A close needs no request, unless to unlock, or to learn whether a silent server has rebooted. */
 static bool flush_at_turn(struct call *call)
 {
-	struct client *client = call->lane->client;
+	struct lock all = {.owner = container_of(call, struct flush_call, call)->lock_owner,
+	                   .end = LOCK_END_OF_FILE};
 	struct file *file = call->file;
 
-	client_lock(client);
+	node_lock(call->lane->client, file->node);
 
 	struct activity *activity = file->node->activity;
-	bool unlocks =
-		activity->lock_call_count || held_by(activity, call->request.lock.owner, false);
+	bool unlocks = activity->lock_call_count || held_by(activity, all.owner, false);
 	bool at_risk = (file->access & OPEN_WRITE) && file->node->unsynced && !file->error;
 
-	client_unlock(client);
-	if (unlocks) {
-		struct lock all = {.owner = call->request.lock.owner, .end = LOCK_END_OF_FILE};
-
-		client_lock_range(call_new_child(call, OP_LOCK, flush_step_done), file, &all, 0);
-	} else if (at_risk && !lane_usable_paths(call->lane->net)) {
-		struct call *probe = call_new_child(call, OP_STATFS, flush_step_done);
-
-		call_set_node(probe, OP_STATFS, client->root);
-		call_start(probe);
-	} else {
-		report_flush(call, 0);
-	}
+	node_unlock(call->lane->client, file->node);
+	if (unlocks)
+		client_lock_range(&(struct requester){.lane = call->lane,
+		                                      .tid = call->tid,
+		                                      .caller = call->request.caller,
+		                                      .done = unlocked,
+		                                      .context = call},
+		                  file, &all, LOCK_AT_CLOSE);
+	else if (at_risk && !lane_usable_paths(call->lane->net))
+		return true;
+	else
+		call_end(call, 0);
 	return false;
 }
 
-void client_flush(struct call *call, struct file *file, uint64_t lock_owner)
+static bool flushed(struct call *call)
 {
-	call_set_file(call, OP_RELEASE, file); /* which is never sent */
-	call->request.lock.owner = lock_owner;
-	call->prepare = flush_at_turn;
-	client_lock(call->lane->client);
+	struct file *file = call->file;
+
+	node_lock(call->lane->client, file->node);
+
+	int error = file->access & OPEN_WRITE ? file_write_error(file) : file->dead ? -EIO : 0;
+
+	node_unlock(call->lane->client, file->node);
+	call->error = error ? error : call->error;
+	return true;
+}
+
+void client_flush(const struct requester *from, struct file *file, uint64_t lock_owner)
+{
+	static const struct call_type type = {
+		.size = sizeof(struct flush_call), .prepare = flush_at_turn, .finish = flushed};
+	struct call *call = call_new(from, &type, OP_BARRIER);
+
+	container_of(call, struct flush_call, call)->lock_owner = lock_owner;
+	call_set_file(call, file);
+	call->is_barrier = file->access & OPEN_WRITE;
+	node_lock(call->lane->client, file->node);
 	file->closed = true;
-	cache_file_used(file);
+	pages_file_used(file);
 	if (file->access & OPEN_WRITE)
-		order_join(call, file->node, ALL_WRITES, NO_BYTES);
-	client_unlock(call->lane->client);
+		order_join(&call->turn, file->node, ALL_WRITES, NO_BYTES);
+	node_unlock(call->lane->client, file->node);
 	call_take_turn(call);
 }
 
 bool flush_awaits_absent_server(const struct call *call)
 {
-	return !list_is_empty(&call->children) && !lane_usable_paths(call->lane->net);
+	return call->state != CALL_AWAITING_TURN && !lane_usable_paths(call->lane->net);
 }
 
 static bool fsync_at_turn(struct call *call)
 {
-	client_lock(call->lane->client);
-
-	struct activity *activity = call->file->node->activity;
-
-	call->writes_done = activity->writes_done;
-	client_unlock(call->lane->client);
+	node_lock(call->lane->client, call->file->node);
+	container_of(call, struct fsync_call, call)->writes_done =
+		call->file->node->activity->writes_done;
+	node_unlock(call->lane->client, call->file->node);
 	return true;
-}
-
-/* An fsync speaks for the whole file, whichever descriptor the bytes went through. */
-static int error_of_any_writer(struct file *file)
-{
-	int error = file_write_error(file);
-
-	list_for_each(other, &file->node->activity->files, struct file, node_link)
-		if (!error && !other->closed)
-			error = other->error;
-	return error;
 }
 
 static bool synced(struct call *call)
 {
-	struct client *client = call->lane->client;
-	struct file *file = call->file;
+	struct node *node = call->file->node;
 
-	client_lock(client);
+	node_lock(call->lane->client, node);
 
-	int error = error_of_any_writer(file);
+	int error = file_write_error(call->file);
 
+	/* An fsync speaks for the whole file, whichever descriptor the bytes went through. */
+	list_for_each(other, &node->activity->files, struct file, node_link)
+		if (!error && !other->closed)
+			error = other->error;
 	if (error)
 		call->error = error;
-	else if (!call->error && file->node->activity->writes_done == call->writes_done)
-		file->node->unsynced = false;
-	client_unlock(client);
+	else if (!call->error && node->activity->writes_done ==
+	                                 container_of(call, struct fsync_call, call)->writes_done)
+		node->unsynced = false;
+	node_unlock(call->lane->client, node);
 	return true;
 }
 
-void client_fsync(struct call *call, struct file *file, bool data_only)
+static struct call *new_fsync(const struct requester *from, const struct call_type *type,
+                              bool data_only)
 {
-	call_set_file(call, OP_FSYNC, file);
+	struct call *call = call_new(from, type, OP_FSYNC);
+
 	call->request.flags = data_only ? FSYNC_DATA_ONLY : 0;
-	call->prepare = fsync_at_turn;
-	call->finish = synced;
-	client_lock(call->lane->client);
-	order_join(call, file->node, ALL_WRITES, NO_BYTES);
-	client_unlock(call->lane->client);
+	call->may_await_room = false; /* A second try would not report the failure again. */
+	return call;
+}
+
+void client_fsync(const struct requester *from, struct file *file, bool data_only)
+{
+	static const struct call_type type = {
+		.size = sizeof(struct fsync_call), .prepare = fsync_at_turn, .finish = synced};
+	struct call *call = new_fsync(from, &type, data_only);
+
+	call_set_file(call, file);
+	call->is_barrier = true;
+	call_join(call, file->node, ALL_WRITES, NO_BYTES);
 	call_start(call);
 }
 
-void client_fsync_directory(struct call *call, struct node *node, bool data_only)
+void client_fsync_directory(const struct requester *from, struct node *node, bool data_only)
 {
-	call_set_node(call, OP_FSYNC, node);
-	call->request.flags = data_only ? FSYNC_DATA_ONLY : 0;
+	struct call *call = new_fsync(from, &plain_call, data_only);
+
+	call_set_node(call, node);
 	call_start(call);
 }
 
-static void record_change(struct call *call, struct file *file, uint64_t least_size)
+static void seek_after_writes(struct cache_wait *wait)
 {
-	client_lock(call->lane->client);
-	cache_write_ended(call->lane->client, file->node, call->error ? 0 : least_size);
-	if (!call->error) {
-		cache_grew(call->lane->client, file->node, least_size);
-		file->node->activity->writes_done++;
-		file_note_unsynced(call->lane, file);
-	}
-	client_unlock(call->lane->client);
+	struct call *call = call_of_wait(wait);
+
+	call_join(call, call->file->node, ALL_BYTES, NO_BYTES);
+	call_start(call);
 }
 
-static bool allocated(struct call *call)
+void client_lseek(const struct requester *from, struct file *file, uint64_t offset, uint32_t whence)
+{
+	struct call *call = call_new(from, &plain_call, OP_LSEEK);
+
+	call_set_file(call, file);
+	call->request.offset = offset;
+	call->request.flags = whence;
+	/* The kernel does not write mappings back before it asks where the data is. */
+	if (!client_write_back_pages(call_wait(call, seek_after_writes), file, false))
+		seek_after_writes(&call->wait);
+}
+
+static struct file *target_of(const struct call *call)
+{
+	return call->file2 ? call->file2 : call->file;
+}
+
+static uint64_t end_of_change(const struct call *call)
 {
 	const struct file_request *request = &call->request;
 
-	record_change(call, call->file,
-	              request->flags & FALLOC_FL_KEEP_SIZE ? 0 : request->offset + request->length);
+	if (call->file2)
+		return call->reply.length ? request->offset2 + call->reply.length : 0;
+	return request->flags & FALLOC_FL_KEEP_SIZE ? 0 : request->offset + request->length;
+}
+
+static void start_change(struct call *call)
+{
+	struct change_call *change = container_of(call, struct change_call, call);
+	struct node *node = target_of(call)->node;
+
+	node_lock(call->lane->client, node);
+	change->has_set_id = pages_has_set_id(node);
+	order_join(&call->turn, node, ALL_BYTES, ALL_BYTES);
+	node_unlock(call->lane->client, node);
+	if (!change->has_set_id)
+		call->hints = 0;
+	call_start(call);
+}
+
+static bool changed(struct call *call)
+{
+	struct client *client = call->lane->client;
+	struct change_call *change = container_of(call, struct change_call, call);
+	const struct file_request *request = &call->request;
+	struct file *file = target_of(call);
+
+	if (!call->error && call->reply.length > call->request.length)
+		call->error = -EIO;
+	node_lock(client, file->node);
+	pages_write_ended(client, file->node, call->error ? 0 : end_of_change(call));
+	if (!call->error) {
+		file->node->activity->writes_done++;
+		file_note_unsynced(call->lane, file);
+	}
+	change->awaits_drops = change->has_set_id;
+	if (request->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		change->awaits_drops |= pages_will_be_zeroed(
+			client, file->node,
+			(struct extent){request->offset, request->offset + request->length});
+	node_unlock(client, file->node);
+	if (change->has_set_id)
+		cache_node_changed(client, file->node, NOTICE_ATTRIBUTES);
 	return true;
 }
 
-void client_fallocate(struct call *call, struct file *file, uint32_t mode, uint64_t offset,
-                      uint64_t length)
+/* The kernel drops the pages of the range by itself. */
+static bool conclude_change(struct call *call)
 {
-	call_set_file(call, OP_FALLOCATE, file);
+	struct node *node = target_of(call)->node;
+
+	if (container_of(call, struct change_call, call)->awaits_drops && !call->has_waited &&
+	    cache_await_drops(call_wait_to_conclude(call), node, 0))
+		return false;
+	node_lock(call->lane->client, node);
+	pages_grew(call->lane->client, node, end_of_change(call), call->tid);
+	node_unlock(call->lane->client, node);
+	return true;
+}
+
+static const struct call_type change_type = {
+	.size = sizeof(struct change_call), .finish = changed, .conclude = conclude_change};
+
+void client_fallocate(const struct requester *from, struct file *file, uint32_t mode,
+                      uint64_t offset, uint64_t length)
+{
+	struct call *call = call_new(from, &change_type, OP_FALLOCATE);
+
+	call_set_file(call, file);
 	call->request.flags = mode;
 	call->request.offset = offset;
 	call->request.length = length;
-	call->finish = allocated;
-	start_in_order(call, file, ALL_BYTES);
+	start_change(call);
 }
 
-void client_lseek(struct call *call, struct file *file, uint64_t offset, uint32_t whence)
+static void source_is_written(struct post *post)
 {
-	call_set_file(call, OP_LSEEK, file);
-	call->request.offset = offset;
-	call->request.flags = whence;
-	start_in_order(call, file, NO_BYTES);
+	struct change_call *copy = container_of(post, struct change_call, source_turn.came);
+
+	order_leave(&copy->source_turn);
+	start_change(&copy->call);
 }
 
-static bool copied(struct call *call)
+void client_copy(const struct requester *from, struct file *source, uint64_t source_offset,
+                 struct file *target, uint64_t target_offset, uint64_t length)
 {
-	uint64_t length = call->reply.length;
+	struct call *call = call_new(from, &change_type, OP_COPY);
+	struct turn *turn = &container_of(call, struct change_call, call)->source_turn;
 
-	if (!call->error && length > call->request.length)
-		call->error = -EIO;
-	record_change(call, call->file2, length ? call->request.offset2 + length : 0);
-	return true;
-}
-
-static bool end_at_turn(struct call *call)
-{
-	call_end(call, 0);
-	return false;
-}
-
-static void source_is_written(struct call *wait)
-{
-	struct call *call = wait->context;
-
-	start_in_order(call, call->file2, ALL_BYTES);
-}
-
-void client_copy(struct call *call, struct file *from, uint64_t from_offset, struct file *to,
-                 uint64_t to_offset, uint64_t length)
-{
-	struct call *wait = call_new(call->lane, source_is_written, call);
-
-	call_set_file(call, OP_COPY, from);
-	call->file2 = file_get(to);
-	call->request.file2 = to->id;
-	call->request.offset = from_offset;
-	call->request.offset2 = to_offset;
+	call_set_file(call, source);
+	call->file2 = file_get(target);
+	call->request.file2 = target->id;
+	call->request.offset = source_offset;
+	call->request.offset2 = target_offset;
 	call->request.length = MIN(length, COPY_MAX);
-	call->finish = copied;
-
-	/* A call is in one order at a time, so another waits in the source's. */
-	wait->request.op = OP_COPY;
-	wait->prepare = end_at_turn;
-	start_in_order(wait, from, NO_BYTES);
+	turn->lane = call->lane;
+	turn->came.run = source_is_written;
+	node_lock(call->lane->client, source->node);
+	order_join(turn, source->node, ALL_BYTES, NO_BYTES);
+	node_unlock(call->lane->client, source->node);
+	if (!order_must_wait(turn))
+		source_is_written(&turn->came);
 }

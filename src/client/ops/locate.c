@@ -2,81 +2,85 @@
 
 #include <sys/stat.h>
 
+#include "client/cache/names.h"
 #include "client/ops/exchange.h"
 
 static bool found(struct call *call)
 {
-	if (call->request.op == OP_GETATTR)
-		call->reply.entry.handle = call->request.node;
-	if (call->error == -EOPNOTSUPP)
-		call->error = -ESTALE;
-	if (call->error)
-		return true;
-	client_lock(call->lane->client);
-	call->found = cache_store_object(call->lane, &call->reply.entry, call->asked);
-	if (cache_size_must_wait(call->found))
-		call->awaited = call->found;
-	client_unlock(call->lane->client);
+	if (!call->error)
+		container_of(call, struct entry_call, call)->node = names_store_entry(
+			call->lane->client, NULL, NO_NAME, &call->reply.entry, call->asked, NULL);
 	return true;
 }
 
 /* The server may keep a removed file for a moment, but no handle may bring it back. */
 static bool found_if_named(struct call *call)
 {
+	call->reply.entry.handle = call->request.node;
 	if (!call->error && !call->reply.entry.attributes.nlink)
 		call->error = -ESTALE;
 	return found(call);
 }
 
-void client_find_number(struct call *call, uint64_t number)
+void client_find_number(const struct requester *from, uint64_t number)
 {
+	static const struct call_type type = {.size = sizeof(struct entry_call),
+	                                      .finish = found_if_named,
+	                                      .conclude = entry_conclude,
+	                                      .fini = entry_fini};
+	struct call *call = call_new(from, &type, OP_GETATTR);
 	struct client *client = call->lane->client;
 
-	call->request.op = OP_GETATTR;
-	call->node = client_get_node(client, number);
-	call->finish = found_if_named;
-	client_lock(client);
+	call->is_on_path = false;
+	call->node = node_find(client, number);
+	names_lock(client);
 
 	struct span handle =
 		call->node ? node_handle(call->node) : forgotten_find(&client->forgotten, number);
 
 	if (handle.length)
-		call->request.node =
-			span_of(memcpy(call->name2, handle.at, handle.length), handle.length);
-	client_unlock(client);
+		call->request.node = span_of(memcpy(call->buffers->name2, handle.at, handle.length),
+		                             handle.length);
+	names_unlock(client);
 	if (handle.length)
 		call_start(call);
 	else
 		call_end(call, -ESTALE);
 }
 
-void client_find_parent(struct call *call, struct node *directory)
+void client_find_parent(const struct requester *from, struct node *directory)
 {
-	call_set_node(call, OP_LOCATE, directory);
+	static const struct call_type type = {.size = sizeof(struct entry_call),
+	                                      .finish = found,
+	                                      .conclude = entry_conclude,
+	                                      .fini = entry_fini};
+	struct call *call = call_new(from, &type, OP_LOCATE);
+
+	call_set_node(call, directory);
 	call_set_node2(call, call->lane->client->root);
 	call->request.length = INLINE_DATA_MAX;
-	call->finish = found;
 	call_start(call);
 }
 
-static struct node *get_if_moved(struct client *client, uint64_t ino)
+static bool may_have_moved(struct client *client, const struct node *node)
 {
-	node_for_each(node, client, ino)
-		for (const struct node *above = node; above && S_ISDIR(node->type);
-		     above = above->parent)
-			if (above->may_have_moved ||
-			    (above != client->root && !cache_name_is_granted(client, above)))
-				return node_get(node);
-	return NULL;
+	bool may_have = false;
+
+	names_lock(client);
+	for (const struct node *above = node; above && S_ISDIR(node->type);
+	     above = above->dentry.parent)
+		may_have |= above->may_have_moved ||
+		            (above != client->root && !names_is_granted(client, above));
+	names_unlock(client);
+	return may_have;
 }
 
 char *client_locate_if_moved(struct client *client, uint64_t ino)
 {
-	client_lock(client);
+	struct node *node = NULL;
 
-	struct node *node = get_if_moved(client, ino);
-
-	client_unlock(client);
+	while ((node = node_find_next(client, ino, node)) && !may_have_moved(client, node))
+		;
 	if (!node)
 		return NULL;
 
@@ -86,6 +90,6 @@ char *client_locate_if_moved(struct client *client, uint64_t ino)
 	struct file_reply reply;
 	bool is_found = !client_exchange(client, &request, &reply, buffer) && !reply.status;
 
-	client_put_node(client, node);
+	node_put(client, node);
 	return is_found ? xasprintf("%.*s", (int)reply.data.length, reply.data.at) : NULL;
 }

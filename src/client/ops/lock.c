@@ -1,56 +1,140 @@
+/* A waiter that has been refused is one of the node's askers, which try again at each release. When
+ * enough ask for the very same lock, the rest queue behind them, and cost nothing until one leaves.
+ */
 #include "client/ops/lock.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "client/call/order.h"
+#include "client/ops/attributes.h"
+#include "client/ops/io.h"
 #include "client/ops/refresh.h"
 #include "client/state/held.h"
 
-/* A program on the server releases its lock without a notice, so waiters also ask now and then. */
+/* A program on the server releases its lock without a notice, so askers also try now and then. */
 #define RETRY_FIRST_NS (5 * NS_PER_MS)
 #define RETRY_MAX_NS (200 * NS_PER_MS)
-/* The user tells us of a file's last close only after close() has returned. */
+/* The kernel tells us of a file's last close only after close() has returned. */
 #define CLOSING_WAIT_NS (100 * NS_PER_MS)
 #define DEADLOCK_STEPS_MAX 10 /* as in Linux */
+/* The server knows only of these, so only these keep their turn among other mounts' waiters. */
+#define SAME_ASKERS_MAX 8
+
+struct lock_call {
+	struct call call;
+	bool is_release; /* of whatever its file has */
+	bool is_needless, converts, holder_is_closing, is_granted, has_awaited_drops;
+	uint64_t retry_ns, wakes;
+	struct list deadlock_link; /* in client->lock_waits */
+
+	/* Guarded by the node's lock. */
+	struct list waiter_link; /* in the node's askers, or in its queue */
+	bool is_queued, is_asleep;
+};
+
+static struct lock_call *lock_of(struct call *call)
+{
+	return container_of(call, struct lock_call, call);
+}
 
 static bool is_flock(const struct call *call)
 {
 	return call->request.flags & LOCK_FLOCK;
 }
 
+static struct activity *activity_of(const struct call *call)
+{
+	return call->file->node->activity;
+}
+
+static const struct held *conflict_of(const struct call *call)
+{
+	return held_conflict(activity_of(call), &call->request.lock, is_flock(call));
+}
+
 static void try_lock(struct call *call)
 {
-	struct client *client = call->lane->client;
-
 	timer_stop(call->lane->loop, &call->timer);
 	call->recoveries = 0;
-	client_lock(client);
-	order_join(call, call->file->node, EVERYTHING, ALL_LOCKS);
-	client_unlock(client);
+	call_join(call, call->file->node, EVERYTHING, ALL_LOCKS);
 	call_take_turn(call);
 }
 
-void lock_wake_waiters(struct node *node)
+static void was_woken(struct post *post)
 {
-	if (!node->activity)
-		return;
-	node->activity->lock_wakes++;
-	for (struct call *call;
-	     (call = list_pop(&node->activity->lock_waiters, struct call, wait_link));)
-		call_resume(call, try_lock);
+	try_lock(container_of(post, struct call, woken));
 }
 
-static void stop_waiting(struct call *call)
+/* The next five need the node's lock. */
+
+static void wake(struct lock_call *waiter)
 {
-	client_lock(call->lane->client);
+	if (waiter->is_asleep)
+		loop_post(waiter->call.lane->loop, &waiter->call.woken);
+	waiter->is_asleep = false;
+}
 
-	bool was_waiting = list_is_linked(&call->wait_link); /* or else it has been woken */
+static bool want_the_same(const struct lock_call *a, const struct lock_call *b)
+{
+	const struct lock *first = &a->call.request.lock, *second = &b->call.request.lock;
 
-	list_remove(&call->wait_link);
-	client_unlock(call->lane->client);
-	if (was_waiting)
-		try_lock(call);
+	return is_flock(&a->call) == is_flock(&b->call) && first->type == second->type &&
+	       first->start == second->start && first->end == second->end;
+}
+
+static void wake_askers(struct activity *activity)
+{
+	activity->lock_wakes++;
+	list_for_each(asker, &activity->lock_askers, struct lock_call, waiter_link)
+		if (!conflict_of(&asker->call))
+			wake(asker);
+}
+
+/* One whose owner has a lock here asks for itself, since the others may be waiting for that. */
+static bool must_queue(const struct lock_call *lock)
+{
+	const struct call *call = &lock->call;
+	unsigned ahead = 0;
+
+	if (!(call->request.flags & LOCK_WAITING) || list_is_linked(&lock->waiter_link) ||
+	    held_by(activity_of(call), call->request.lock.owner, is_flock(call)))
+		return false;
+	list_for_each(asker, &activity_of(call)->lock_askers, struct lock_call, waiter_link)
+		ahead += want_the_same(asker, lock);
+	return ahead >= SAME_ASKERS_MAX;
+}
+
+static void stop_waiting(struct lock_call *lock)
+{
+	struct activity *activity = activity_of(&lock->call);
+	bool was_asker = list_is_linked(&lock->waiter_link) && !lock->is_queued;
+
+	list_remove(&lock->waiter_link);
+	list_for_each(next, &activity->lock_queue, struct lock_call, waiter_link) {
+		if (!was_asker)
+			break;
+		if (want_the_same(next, lock)) {
+			list_remove(&next->waiter_link);
+			list_append(&activity->lock_askers, &next->waiter_link);
+			next->is_queued = was_asker = false;
+			wake(next);
+		}
+	}
+}
+
+void lock_wake_waiters(struct client *client, struct node *node)
+{
+	node_lock(client, node);
+	if (node->activity)
+		wake_askers(node->activity);
+	node_unlock(client, node);
+}
+
+static void wake_now(struct call *call)
+{
+	node_lock(call->lane->client, call->file->node);
+	wake(lock_of(call));
+	node_unlock(call->lane->client, call->file->node);
 }
 
 static void retry_due(struct timer *timer)
@@ -60,71 +144,78 @@ static void retry_due(struct timer *timer)
 	if (call->lane->client->is_pausing)
 		timer_start(call->lane->loop, timer, RETRY_MAX_NS);
 	else
-		stop_waiting(call);
+		wake_now(call);
 }
 
-/* With the client's lock held. */
-static void wait_for_release(struct call *call)
+static void sleep_until_release(struct lock_call *lock)
 {
-	struct activity *activity = call->file->node->activity;
+	struct call *call = &lock->call;
+	struct activity *activity = activity_of(call);
 
-	order_leave_locked(call);
-	call->state = CALL_AWAITING_LOCK;
-	call->stop_waiting = stop_waiting;
-	call->retry_ns = MIN(MAX(call->retry_ns * 2, RETRY_FIRST_NS), RETRY_MAX_NS);
+	call->state = CALL_ASLEEP;
 	call->timer.fire = retry_due;
-	timer_start(call->lane->loop, &call->timer,
-	            call->reply.status == STATUS_QUEUED ? RETRY_MAX_NS : call->retry_ns);
+	call->woken.run = was_woken;
+	lock->retry_ns = MIN(MAX(lock->retry_ns * 2, RETRY_FIRST_NS), RETRY_MAX_NS);
+	node_lock(call->lane->client, call->file->node);
+	if (!list_is_linked(&lock->waiter_link)) {
+		lock->is_queued = must_queue(lock);
+		list_append(lock->is_queued ? &activity->lock_queue : &activity->lock_askers,
+		            &lock->waiter_link);
+	}
+	lock->is_asleep = true;
+	if (!lock->is_queued)
+		timer_start(call->lane->loop, &call->timer,
+		            call->reply.status == STATUS_QUEUED ? RETRY_MAX_NS : lock->retry_ns);
 	/* The notice of a release can overtake the refusal that asked for it. */
-	if (activity->lock_wakes != call->lock_wakes)
-		call_resume(call, try_lock);
-	else
-		list_append(&activity->lock_waiters, &call->wait_link);
+	if (!lock->is_queued && activity->lock_wakes != lock->wakes)
+		wake(lock);
+	node_unlock(call->lane->client, call->file->node);
+	order_leave(&call->turn);
+}
+
+/* A release unlocks the next of what its file has. That is chosen at the call's turn, because the
+ * kernel may already have given the closed file's owner id to another, whose locks must stay. */
+static bool choose_release(struct call *call)
+{
+	const struct held *held = held_through(activity_of(call), call->file);
+
+	if (held) {
+		call->request.lock = held_widest_unlock(activity_of(call), held);
+		call->request.flags = held->is_flock ? LOCK_FLOCK : 0;
+	}
+	return lock_of(call)->is_release = held;
 }
 
 /* Settles here what the server need not be asked. */
 static bool lock_at_turn(struct call *call)
 {
-	struct client *client = call->lane->client;
+	struct lock_call *state = lock_of(call);
+	struct activity *activity = activity_of(call);
 	const struct lock *lock = &call->request.lock;
+
+	node_lock(call->lane->client, call->file->node);
+
+	bool has_work = !state->is_release || choose_release(call);
 	bool unlocks = lock->type == LOCK_TYPE_NONE;
+	const struct held *conflict = unlocks ? NULL : conflict_of(call);
+	bool is_needless =
+		!has_work || (unlocks && !held_by(activity, lock->owner, is_flock(call)));
+	/* A refused flock gives up the one that it was converting, which only the server can do. */
+	bool is_refused = (conflict && !state->converts) || must_queue(state);
 
-	client_lock(client);
-
-	struct activity *activity = call->file->node->activity;
-	const struct held *conflict =
-		unlocks ? NULL : held_conflict(activity, lock, is_flock(call));
-	bool needless = unlocks && !held_by(activity, lock->owner, is_flock(call));
-
-	call->lock_wakes = activity->lock_wakes;
-	call->holder_is_closing = conflict && conflict->file->closed;
+	state->wakes = activity->lock_wakes;
+	state->holder_is_closing = conflict && conflict->file->closed;
+	state->is_needless = is_needless;
 	/* The server may release it and restart before we hear, and then it must not be reclaimed.
 	 */
-	if (unlocks && !needless && !call->file->dead) {
+	if (unlocks && !is_needless && !call->file->dead) {
 		held_apply(activity, lock, call->file, is_flock(call));
 		held_add_doubt(activity, lock, call->file, is_flock(call));
 	}
-	client_unlock(client);
-
-	/* A refused flock gives up the one that it was converting, which only the server can do. */
-	if (needless || (conflict && !(is_flock(call) && call->converts))) {
-		call_end(call, needless ? 0 : -EAGAIN);
-		return false;
-	}
-	return true;
-}
-
-static bool may_wait(const struct call *call)
-{
-	if (call->request.flags & LOCK_WAITING)
-		return true;
-	return call->holder_is_closing &&
-	       loop_now_ns(call->lane->loop) < call->started_ns + CLOSING_WAIT_NS;
-}
-
-static const struct held *blocker_of(const struct call *call)
-{
-	return held_conflict(call->file->node->activity, &call->request.lock, false);
+	node_unlock(call->lane->client, call->file->node);
+	if (is_needless || is_refused)
+		call_end(call, is_needless ? 0 : -EAGAIN);
+	return !is_needless && !is_refused;
 }
 
 /* Nothing tells us which are OFD locks, which another thread may be about to release. */
@@ -139,9 +230,9 @@ static bool is_only_thread(const struct call *call)
 
 static const struct call *wait_of(struct client *client, uint64_t owner)
 {
-	list_for_each(waiter, &client->lock_waits, struct call, lock_wait_link)
-		if (waiter->request.lock.owner == owner)
-			return waiter;
+	list_for_each(waiter, &client->lock_waits, struct lock_call, deadlock_link)
+		if (waiter->call.request.lock.owner == owner)
+			return &waiter->call;
 	return NULL;
 }
 
@@ -149,220 +240,213 @@ static const struct call *wait_of(struct client *client, uint64_t owner)
  */
 static bool waits_for(const struct call *waiter, const struct call *call, unsigned steps)
 {
-	const struct held *held = waiter && steps ? blocker_of(waiter) : NULL;
+	struct client *client = call->lane->client;
 
+	if (!waiter || !steps)
+		return false;
+	node_lock(client, waiter->file->node);
+
+	const struct held *held = conflict_of(waiter);
+	uint64_t blocker = held ? held->lock.owner : 0;
+
+	node_unlock(client, waiter->file->node);
 	return held &&
-	       (held->lock.owner == call->request.lock.owner ||
-	        waits_for(wait_of(call->lane->client, held->lock.owner), call, steps - 1)) &&
+	       (blocker == call->request.lock.owner ||
+	        waits_for(wait_of(client, blocker), call, steps - 1)) &&
 	       is_only_thread(waiter);
 }
 
-static bool would_deadlock(const struct call *call)
+/* Returns whether the call waits, after a refusal or otherwise. */
+static bool decide_to_wait(struct lock_call *lock)
 {
-	return !is_flock(call) && (call->request.flags & LOCK_WAITING) &&
-	       waits_for(call, call, DEADLOCK_STEPS_MAX);
+	struct call *call = &lock->call;
+	struct client *client = call->lane->client;
+
+	if (call->error == -STATUS_QUEUED)
+		call->error = -EAGAIN;
+	if (call->error == -EAGAIN && (call->is_cancelled || client->closing))
+		call->error = call->is_cancelled ? -EINTR : -EIO;
+	if (!(call->request.flags & LOCK_WAITING))
+		return call->error == -EAGAIN && lock->holder_is_closing &&
+		       loop_now_ns(call->lane->loop) < call->started_ns + CLOSING_WAIT_NS;
+	if (!is_flock(call)) {
+		client_lock(client);
+		list_remove(&lock->deadlock_link);
+		if (call->error == -EAGAIN && waits_for(call, call, DEADLOCK_STEPS_MAX))
+			call->error = -EDEADLK;
+		if (call->error == -EAGAIN)
+			list_append(&client->lock_waits, &lock->deadlock_link);
+		client_unlock(client);
+	}
+	return call->error == -EAGAIN;
 }
 
+/* With the node's lock held. */
 static void record(struct call *call)
 {
 	struct file *file = call->file;
-	struct activity *activity = file->node->activity;
 	struct lock lock = call->request.lock;
 
-	if (call->error == -EAGAIN && call->converts) {
+	if (call->error == -EAGAIN && lock_of(call)->converts) {
 		lock.type = LOCK_TYPE_NONE;
-		call->converts = false;
+		lock_of(call)->converts = false;
 	} else if (call->error) {
-		if (call->unsure && lock.type != LOCK_TYPE_NONE && !file->dead)
-			held_add_doubt(activity, &lock, file, is_flock(call));
+		if (call->is_unsure && lock.type != LOCK_TYPE_NONE && !file->dead)
+			held_add_doubt(activity_of(call), &lock, file, is_flock(call));
 		return;
 	}
-	held_apply(activity, &lock, file, is_flock(call));
+	held_apply(activity_of(call), &lock, file, is_flock(call));
 	if (lock.type != LOCK_TYPE_WRITE)
-		lock_wake_waiters(file->node);
+		wake_askers(activity_of(call));
 	if (lock.type != LOCK_TYPE_NONE)
 		file->closed = false;
 }
 
-static void size_is_known(struct call *refresh)
+/* A lock is also a promise about data: its taker sees what its last holder wrote. */
+static void caught_up(struct call *refresh)
 {
 	struct call *call = refresh->parent;
+	const struct attributes *attributes = &refresh->reply.entry.attributes;
+	const struct lock *lock = &call->request.lock;
 
-	client_lock(call->lane->client);
-	cache_lock_taken(call->lane->client, call->file->node,
-	                 !refresh->error &&
-	                         (refresh->reply.entry.attributes.flags & ATTRIBUTE_STABLE));
-	client_unlock(call->lane->client);
-	call->awaited = call->file->node;
-	call->finish = NULL;
+	pages_lock_taken(call->lane->client, call->file->node,
+	                 !refresh->error && (attributes->flags & ATTRIBUTE_STABLE),
+	                 lock->start || lock->end != LOCK_END_OF_FILE);
+	call->reply.entry.attributes =
+		refresh->error ? cache_attributes(call->lane->client, call->file->node)
+			       : *attributes;
+	lock_of(call)->is_granted = true;
 	call_end(call, 0);
-}
-
-/* A lock is also a promise about data: its taker sees what its last holder wrote. */
-static void catch_up_with_holder(struct call *call)
-{
-	struct call *refresh = call_new_child(call, OP_GETATTR, size_is_known);
-
-	/* A writer would lose the pages when it unlocks anyway. */
-	refresh->wants_stable =
-		call->request.lock.type == LOCK_TYPE_READ || !(call->file->access & OPEN_WRITE);
-	call->state = CALL_AWAITING_PARTS;
-	refresh_node(refresh, call->file->node, call->file);
 }
 
 static bool locked(struct call *call)
 {
+	struct lock_call *state = lock_of(call);
 	struct client *client = call->lane->client;
 	const struct lock *lock = &call->request.lock;
 
-	if (call->error == -EAGAIN && call->cancelled)
-		call->error = -EINTR;
-	if (call->error == -EAGAIN && client->closing)
-		call->error = -EIO;
+	if (state->is_granted || state->is_needless)
+		return true;
 
-	client_lock(client);
-	if (call->error == -EAGAIN && would_deadlock(call))
-		call->error = -EDEADLK;
+	bool waits = decide_to_wait(state), has_lock = !call->error && lock->type != LOCK_TYPE_NONE;
 
-	bool waits = call->error == -EAGAIN && may_wait(call);
-
-	list_remove(&call->lock_wait_link);
-	if (waits && !is_flock(call) && (call->request.flags & LOCK_WAITING))
-		list_append(&client->lock_waits, &call->lock_wait_link);
+	node_lock(client, call->file->node);
 
 	/* A grant from before a restart is worth nothing: the lock was not among those reclaimed.
 	 */
-	bool is_void = !call->error && lock->type != LOCK_TYPE_NONE &&
-	               !file_stayed_open(client, call->file, call->file_opens);
+	bool is_void = has_lock && !file_stayed_open(client, call->file, call->file_opens);
 
 	if (is_void)
-		held_add_doubt(call->file->node->activity, lock, call->file, is_flock(call));
+		held_add_doubt(activity_of(call), lock, call->file, is_flock(call));
 	else
 		record(call);
+	if (!waits && !is_void)
+		stop_waiting(state);
+	node_unlock(client, call->file->node);
 	if (waits)
-		wait_for_release(call);
-	client_unlock(client);
-
-	bool catches_up =
-		!call->error && lock->type != LOCK_TYPE_NONE && client->cache_mode != CACHE_STATIC;
-
-	if (is_void)
+		sleep_until_release(state);
+	else if (is_void || (state->is_release && !call->error))
 		call_dispatch(call);
-	else if (catches_up)
-		catch_up_with_holder(call);
-	return !waits && !is_void && !catches_up;
-}
-
-static bool may_have_mapped_writes(const struct file *file, uint64_t owner)
-{
-	list_for_each(held, &file->node->activity->held, struct held, link)
-		if (held->lock.owner == owner && held->lock.type == LOCK_TYPE_WRITE)
-			return node_may_be_mapped_for_writing(file->node);
+	else if (has_lock && client->cache_mode != CACHE_STATIC)
+		/* A writer would lose the pages when it unlocks anyway. */
+		refresh_file(call, call->file,
+		             lock->type == LOCK_TYPE_READ || !(call->file->access & OPEN_WRITE),
+		             caught_up);
+	else
+		return true;
 	return false;
 }
 
-void client_lock_range(struct call *call, struct file *file, const struct lock *lock,
+static bool conclude_lock(struct call *call)
+{
+	struct lock_call *lock = lock_of(call);
+	bool awaits_drops = !lock->has_awaited_drops;
+
+	if (!lock->is_granted)
+		return true;
+	lock->has_awaited_drops = true;
+	return !(awaits_drops &&
+	         cache_await_drops(call_wait_to_conclude(call), call->file->node, 0)) &&
+	       !attributes_await_size(call, call->file->node);
+}
+
+static const struct call_type lock_type = {.size = sizeof(struct lock_call),
+                                           .prepare = lock_at_turn,
+                                           .finish = locked,
+                                           .conclude = conclude_lock,
+                                           .cancel = wake_now,
+                                           .own_status = STATUS_QUEUED,
+                                           .outlives_cancel = true};
+
+static void pages_are_written(struct cache_wait *wait)
+{
+	try_lock(call_of_wait(wait));
+}
+
+void client_lock_range(const struct requester *from, struct file *file, const struct lock *lock,
                        uint32_t flags)
 {
-	struct client *client = call->lane->client;
+	struct call *call = call_new(from, &lock_type, OP_LOCK);
+	bool gives_up_writing = false;
 
-	call_set_file(call, OP_LOCK, file);
+	call_set_file(call, file);
 	call->request.lock = *lock;
-	call->request.flags = flags;
-	call->prepare = lock_at_turn;
-	call->finish = locked;
-	client_lock(client);
-	call->converts = is_flock(call) && lock->type != LOCK_TYPE_NONE &&
-	                 held_by(file->node->activity, lock->owner, true);
-
-	/* Dropping the pages is the only way to have the kernel write those that a mapping changed.
-	 * Closing a descriptor has done that already. */
-	bool writes_back = !call->parent && lock->type != LOCK_TYPE_WRITE &&
-	                   may_have_mapped_writes(file, lock->owner);
-
-	if (writes_back)
-		cache_write_back_mappings(client, file->node);
-	writes_back = writes_back && call_wait(call, file->node, 0, try_lock);
-	client_unlock(client);
-	if (!writes_back)
+	call->request.flags = flags & ~LOCK_AT_CLOSE;
+	node_lock(call->lane->client, file->node);
+	lock_of(call)->converts = is_flock(call) && lock->type != LOCK_TYPE_NONE &&
+	                          held_by(activity_of(call), lock->owner, true);
+	list_for_each(held, &activity_of(call)->held, struct held, link)
+		gives_up_writing |= held->lock.owner == lock->owner &&
+		                    held->lock.type == LOCK_TYPE_WRITE &&
+		                    lock->type != LOCK_TYPE_WRITE;
+	node_unlock(call->lane->client, file->node);
+	call->is_barrier = gives_up_writing || lock->type == LOCK_TYPE_NONE;
+	if (!gives_up_writing || (flags & LOCK_AT_CLOSE) ||
+	    !client_write_back_pages(call_wait(call, pages_are_written), file, false))
 		try_lock(call);
 }
 
 static bool test_at_turn(struct call *call)
 {
-	client_lock(call->lane->client);
+	node_lock(call->lane->client, call->file->node);
 
-	const struct held *conflict =
-		held_conflict(call->file->node->activity, &call->request.lock, false);
+	const struct held *conflict = conflict_of(call);
 
 	if (conflict)
 		call->reply.lock = conflict->lock;
-	client_unlock(call->lane->client);
+	node_unlock(call->lane->client, call->file->node);
 	if (conflict)
 		call_end(call, 0);
 	return !conflict;
 }
 
-void client_test_lock(struct call *call, struct file *file, const struct lock *lock)
+void client_test_lock(const struct requester *from, struct file *file, const struct lock *lock)
 {
-	call_set_file(call, OP_TEST_LOCK, file);
+	static const struct call_type type = {.size = sizeof(struct call), .prepare = test_at_turn};
+	struct call *call = call_new(from, &type, OP_TEST_LOCK);
+
+	call_set_file(call, file);
 	call->request.lock = *lock;
-	call->prepare = test_at_turn;
-	client_lock(call->lane->client);
-	order_join(call, file->node, ALL_LOCKS, NO_BYTES);
-	client_unlock(call->lane->client);
+	call_join(call, file->node, ALL_LOCKS, NO_BYTES);
 	call_start(call);
-}
-
-/* Unlocks the next of what the file holds. That is chosen at the call's turn, because the user may
- * already have given the closed file's owner id to another, whose locks must stay. */
-static bool release_at_turn(struct call *call)
-{
-	client_lock(call->lane->client);
-
-	struct activity *activity = call->file->node->activity;
-	const struct held *held = held_through(activity, call->file);
-
-	if (held) {
-		call->request.lock = held_widest_unlock(activity, held);
-		call->request.flags = held->is_flock ? LOCK_FLOCK : 0;
-	}
-	client_unlock(call->lane->client);
-	if (held)
-		return lock_at_turn(call);
-	call->finish = NULL;
-	call_end(call, 0);
-	return false;
-}
-
-static bool released(struct call *call)
-{
-	if (!locked(call))
-		return false;
-	if (call->error)
-		return true;
-	call_dispatch(call);
-	return false;
 }
 
 void lock_release_file(struct client_lane *lane, struct file *file)
 {
-	client_lock(lane->client);
+	node_lock(lane->client, file->node);
 
 	struct activity *activity = file->node->activity;
 	/* A lock that its killed taker never heard of may still be on its way. */
-	bool may_hold = activity->lock_call_count || held_through(activity, file);
+	bool may_have_locks = activity->lock_call_count || held_through(activity, file);
 
-	file->closed = true;
-	client_unlock(lane->client);
-	if (!may_hold)
+	file->closed = file->is_released = true;
+	node_unlock(lane->client, file->node);
+	if (!may_have_locks)
 		return;
 
-	struct call *call = call_new(lane, NULL, NULL);
+	struct call *call = call_new(&(struct requester){.lane = lane}, &lock_type, OP_LOCK);
 
-	call_set_file(call, OP_LOCK, file);
-	call->no_timeout = true;
-	call->prepare = release_at_turn;
-	call->finish = released;
+	call_set_file(call, file);
+	call->no_timeout = lock_of(call)->is_release = true;
 	try_lock(call);
 }

@@ -1,30 +1,38 @@
-/* Calls on names and attributes. See call.h for how calls run. Those that lead to an object give
- * call->found and call->reply.entry; those about attributes give call->reply.entry.attributes. */
+/* Calls on names. See call.h for how calls run. */
 #pragma once
 
 #include "client/call/call.h"
 
-/* With -ENOENT, call->reply.entry.name_grant_ms says for how long that holds. */
-void client_lookup(struct call *call, struct node *parent, const char *name);
-void client_getattr(struct call *call, struct node *node);
-/* `file` is NULL unless the program used a descriptor. */
-void client_setattr(struct call *call, struct node *node, struct file *file,
-                    const struct change *change);
-void client_readlink(struct call *call, struct node *node);
-void client_statfs(struct call *call, struct node *node);
-void client_access(struct call *call, struct node *node, uint32_t mode);
-void client_quota(struct call *call, struct node *node);
+/* A call that leads to an object. It also gives reply.entry, as the kernel may cache it. */
+struct entry_call {
+	struct call call;
+	struct node *node; /* with one more lookup, which is undone unless the call is delivered */
+	bool is_forced;    /* the kernel may have the inode, and will not check for a crossing */
+};
 
-void client_mknod(struct call *call, struct node *parent, const char *name, uint32_t mode,
-                  uint32_t umask, uint64_t rdev);
-void client_mkdir(struct call *call, struct node *parent, const char *name, uint32_t mode,
-                  uint32_t umask);
-void client_symlink(struct call *call, struct node *parent, const char *name, const char *target);
-void client_link(struct call *call, struct node *node, struct node *parent, const char *name);
-void client_unlink(struct call *call, struct node *parent, const char *name);
-void client_rmdir(struct call *call, struct node *parent, const char *name);
-void client_rename(struct call *call, struct node *parent, const char *name,
+static inline struct node *call_found(const struct call *call)
+{
+	return container_of(call, struct entry_call, call)->node;
+}
+
+/* With -ENOENT, reply.entry.name_grant_ms says for how long that holds. */
+void client_lookup(const struct requester *from, struct node *parent, const char *name);
+void client_mknod(const struct requester *from, struct node *parent, const char *name,
+                  uint32_t mode, uint32_t umask, uint64_t rdev);
+void client_mkdir(const struct requester *from, struct node *parent, const char *name,
+                  uint32_t mode, uint32_t umask);
+void client_symlink(const struct requester *from, struct node *parent, const char *name,
+                    const char *target);
+void client_link(const struct requester *from, struct node *node, struct node *parent,
+                 const char *name);
+
+/* These give nothing. */
+void client_unlink(const struct requester *from, struct node *parent, const char *name);
+void client_rmdir(const struct requester *from, struct node *parent, const char *name);
+void client_rename(const struct requester *from, struct node *parent, const char *name,
                    struct node *new_parent, const char *new_name, uint32_t flags);
 
-/* Private to src/client, with its lock held: records the entry that the call has made. */
-void names_store_new_entry(struct call *call);
+/* Steps for the other types of struct entry_call. */
+void entry_store_new(struct call *call);
+bool entry_conclude(struct call *call);
+void entry_fini(struct call *call);

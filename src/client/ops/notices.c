@@ -4,6 +4,8 @@
 #include "util/log.h"
 
 #define RETRY_NS NS_PER_S
+/* While the kernel is slow to drop something, we ask for more notices this often. */
+#define OVERDUE_NS (10 * NS_PER_MS)
 
 static void note_rights(struct client *client, uint32_t rights)
 {
@@ -32,20 +34,45 @@ static void apply(struct client *client, const struct file_reply *reply)
 		if (notice.kind != NOTICE_UNLOCKED)
 			cache_notice(client, &notice);
 		else
-			node_for_each(node, client, notice.ino)
-				lock_wake_waiters(node);
+			for (struct node *node = NULL;
+			     (node = node_find_next(client, notice.ino, node));)
+				lock_wake_waiters(client, node);
 	}
 	note_rights(client, reply->flags & RIGHTS_ALL);
 	if (reader.failed || (reply->flags & NOTICES_MISSED)) {
 		client->notice_overflows++;
-		cache_all_changed(client);
+		cache_all_changed(client, true);
 	}
 	cache_heard(client, reply->last_notice);
 }
 
-static void retry(struct timer *timer)
+static void heard(struct call *call);
+
+/* The request is put off until the kernel has dropped what we have heard of, so that it can say
+ * so. */
+static void ask(struct client *client, bool is_overdue)
 {
-	notices_start(container_of(timer, struct client, notices_retry));
+	struct requester from = {
+		.lane = &client->lanes[0], .done = heard, .call = &client->notices_call};
+
+	if (client->notices_call || client->closing || client->is_pausing ||
+	    client->cache_mode == CACHE_STATIC)
+		return;
+
+	uint64_t last = cache_last_heard(client), dropped = cache_last_dropped(client, is_overdue);
+
+	if (dropped != last && !is_overdue) {
+		if (!timer_is_running(&client->notices_timer))
+			timer_start(from.lane->loop, &client->notices_timer, OVERDUE_NS);
+		return;
+	}
+
+	struct call *call = call_new(&from, &plain_call, OP_RECALLS);
+
+	timer_stop(from.lane->loop, &client->notices_timer);
+	call->request.last_notice = last;
+	call->request.dropped = dropped;
+	call_start(call);
 }
 
 static void heard(struct call *call)
@@ -55,39 +82,41 @@ static void heard(struct call *call)
 	client->notices_call = NULL;
 	if (client->closing)
 		return;
-	client_lock(client);
-	if (!call->error)
-		apply(client, &call->reply);
-	else if (!call->cancelled)
-		cache_all_changed(client);
-	client_unlock(client);
-
-	if (call->error && !call->cancelled) {
-		client->notices_retry.fire = retry;
-		timer_start(call->lane->loop, &client->notices_retry, RETRY_NS);
-	} else {
-		notices_start(client);
+	if (call->error && !call->is_cancelled) {
+		cache_all_changed(client, true);
+		client->notices_retry_ns = loop_now_ns(call->lane->loop) + RETRY_NS;
+		timer_start(call->lane->loop, &client->notices_timer, RETRY_NS);
+		return;
 	}
+	/* An upgrade waits for the kernel to drop what we have heard, so the rest is left for
+	 * later. */
+	if (!call->error && !client->is_pausing)
+		apply(client, &call->reply);
+	ask(client, false);
 }
 
-void notices_start(struct client *client)
+static void recalls_are_done(struct post *post)
 {
-	if (client->closing || client->cache_mode == CACHE_STATIC)
-		return;
+	struct client *client = container_of(post, struct client, recalls_done);
 
-	struct call *call = call_new(&client->lanes[0], heard, NULL);
+	if (loop_now_ns(client->lanes[0].loop) >= client->notices_retry_ns)
+		ask(client, false);
+}
 
-	client->notices_call = call;
-	call->request.op = OP_NOTICES;
-	call->request.last_notice = cache_last_heard(client); /* which only this lane changes */
-	call_start(call);
+static void recalls_are_overdue(struct timer *timer)
+{
+	ask(container_of(timer, struct client, notices_timer), true);
+}
+
+void notices_init(struct client *client)
+{
+	client->recalls_done.run = recalls_are_done;
+	client->notices_timer.fire = recalls_are_overdue;
 }
 
 void notices_start_again(struct client *client)
 {
-	client_lock(client);
 	cache_heard(client, 0);
-	client_unlock(client);
 	if (client->notices_call)
 		call_cancel(client->notices_call);
 }

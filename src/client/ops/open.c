@@ -2,154 +2,224 @@
 
 #include <sys/stat.h>
 
-#include "client/call/order.h"
+#include "client/cache/names.h"
+#include "client/cache/pages.h"
+#include "client/ops/attributes.h"
 #include "client/ops/lock.h"
-#include "client/ops/names.h"
 
-static void new_file(struct call *call, uint32_t flags)
+#define OWN_FLAGS (OPEN_DIRECT | OPEN_MAY_BYPASS | OPEN_BY_KERNEL)
+
+static bool truncates(const struct call *call)
 {
-	call->opened = file_new(call->lane->client, &call->request.caller, flags);
-	call->opened->direct = flags & OPEN_DIRECT;
-	call->opened->bypasses = !call->opened->direct && (flags & OPEN_MAY_BYPASS);
-	call->request.file = call->opened->id;
+	return (call->request.flags & OPEN_TRUNCATE) && !(call->reply.flags & CREATED);
 }
 
-/* Returns the file if the call opened it, and otherwise disposes of it. */
-static struct file *take_opened(struct call *call)
+static struct call *new_open(const struct requester *from, const struct call_type *type, enum op op,
+                             struct node *node, uint32_t flags)
 {
-	struct file *file = call->opened;
+	struct call *call = call_new(from, type, op);
+	struct open_call *open = call_opened(call);
+
+	call_set_node(call, node);
+	open->file = file_new(call->lane->client, &call->request.caller, flags);
+	open->file->direct = flags & OPEN_DIRECT;
+	open->may_bypass = !open->file->direct && (flags & OPEN_MAY_BYPASS);
+	call->request.file = open->file->id;
+	call->request.flags = flags & ~OWN_FLAGS;
+	call->is_barrier = true;
+	return call;
+}
+
+/* Returns whether the call has opened the file. */
+static bool take_reply(struct call *call)
+{
+	struct file *file = call_opened(call)->file;
 
 	if (!call->error && !S_ISREG(call->reply.entry.attributes.mode)) {
 		call->error = -EIO;
-		call->unsure = true;
+		call->is_unsure = true;
 	}
-	file->was_sent = !call->error || call->unsure;
-	if (call->error) {
-		call->opened = NULL;
-		file_put(call->lane, file);
-		return NULL;
-	}
+	file->was_sent = !call->error || call->is_unsure;
+	if (call->error)
+		return false;
 	/* A kept reply may come from before a restart. The first use of the file finds that out. */
 	file->epoch = call->lane->epoch;
+	file->is_buffered = call->reply.entry.attributes.flags & ATTRIBUTE_BUFFERED;
+	file->near_full = call->reply.signs & SIGN_NEAR_FULL;
 	file_store_ticket(file, call->reply.ticket);
-	return file;
+	return true;
 }
 
-static void attach(struct call *call, struct node *node)
+static bool should_bypass(struct call *call, struct node *node)
 {
-	call->opened->is_buffered = call->reply.entry.attributes.flags & ATTRIBUTE_BUFFERED;
+	struct client *client = call->lane->client;
+	const struct file *file = call_opened(call)->file;
+
+	if (!(file->access & OPEN_WRITE))
+		return call->request.op == OP_OPEN && pages_is_changing(client, node, &call->reply);
+	node_lock(client, node);
+
 	/* The kernel cuts a write that goes round its cache where the program's pages end. */
-	call->opened->bypasses &=
-		call->opened->is_buffered && !node_may_be_mapped_for_writing(node);
-	call->opened->direct |= call->opened->bypasses;
-	file_attach(call->lane->client, call->opened, node);
-	call->opened->near_full = call->reply.near_full;
-	cache_opened(call->lane, node);
+	bool bypasses = file->is_buffered && !node_is_mappable(node);
+
+	node_unlock(client, node);
+	return bypasses;
+}
+
+static void attach(struct client *client, struct file *file, struct node *node)
+{
+	client_lock(client);
+	file_attach(client, file, node);
+	client_unlock(client);
+}
+
+static void open_node(struct call *call, struct node *node)
+{
+	struct client *client = call->lane->client;
+	struct open_call *open = call_opened(call);
+
+	open->file->direct |= open->may_bypass && should_bypass(call, node);
+	attach(client, open->file, node);
+	if (truncates(call)) {
+		cache_store_attributes(client, node, &call->reply.entry.attributes, call->asked,
+		                       FROM_OUR_TRUNCATION);
+		node_lock(client, node);
+		node->unsynced = node->lost_writes = false;
+		node_unlock(client, node);
+	}
+	if (open->had_set_id)
+		cache_node_changed(client, node, NOTICE_ATTRIBUTES);
+
+	unsigned outcome =
+		pages_file_opened(client, open->file, &call->request, &call->reply, call->asked);
+
+	open->keeps_pages = outcome & OPENED_KEEPS_PAGES;
+	open->awaits_drops = outcome & OPENED_MUST_WAIT;
 }
 
 static bool opened(struct call *call)
 {
 	struct client *client = call->lane->client;
-	struct file *file = take_opened(call);
-	struct node *node = call->node;
 
-	if (!file)
+	if (call_opened(call)->file->node || !take_reply(call))
 		return true;
-	client_lock(client);
-	if (call->request.flags & OPEN_TRUNCATE)
-		node->unsynced = node->lost_writes = false;
-	attach(call, node);
-	if (cache_file_opened(call->lane, file, &call->request, &call->reply, call->asked,
-	                      &call->keep_pages))
-		call->awaited = node;
-	client_unlock(client);
+	if (truncates(call)) {
+		node_lock(client, call->node);
+		call_opened(call)->had_set_id = pages_has_set_id(call->node);
+		node_unlock(client, call->node);
+	} else {
+		cache_store_attributes(client, call->node, &call->reply.entry.attributes,
+		                       call->asked, FROM_QUERY);
+	}
+	open_node(call, call->node);
 	return true;
 }
 
-/* At the call's turn, since the writes that it waited for have changed the size. */
+/* The program may use the kernel's pages and size at once, with no question to us. */
+static bool conclude_open(struct call *call)
+{
+	struct open_call *open = call_opened(call);
+	struct node *node = open->file->node;
+	bool awaits_drops = open->awaits_drops;
+
+	if (!open->file->was_sent)
+		return true;
+	open->awaits_drops = false;
+	if (awaits_drops && cache_await_drops(call_wait_to_conclude(call), node, 0))
+		return false;
+	if (!truncates(call) && attributes_await_size(call, node))
+		return false;
+	if (open->entry.node && !entry_conclude(call))
+		return false;
+	if (truncates(call))
+		cache_show(call->lane->client, node, SHOW_TRUNCATION, call->tid,
+		           &(struct attributes){0});
+	return true;
+}
+
+static void open_fini(struct call *call)
+{
+	struct file *file = call_opened(call)->file;
+
+	/* Once the kernel has it, another lane may have freed it. */
+	if (call->is_delivered)
+		return;
+	if (file->node)
+		client_release(call->lane, file);
+	else
+		file_put(call->lane, file);
+	entry_fini(call);
+}
+
 static bool describe_cached(struct call *call)
 {
-	client_lock(call->lane->client);
-	cache_describe(call->lane->client, call->node, &call->request);
-	client_unlock(call->lane->client);
+	pages_describe(call->lane->client, call->node, &call->request);
 	return true;
 }
 
-void client_open(struct call *call, struct node *node, uint32_t flags)
+void client_open(const struct requester *from, struct node *node, uint32_t flags)
 {
+	static const struct call_type type = {.size = sizeof(struct open_call),
+	                                      .prepare = describe_cached,
+	                                      .finish = opened,
+	                                      .conclude = conclude_open,
+	                                      .fini = open_fini};
+	struct call *call = new_open(from, &type, OP_OPEN, node, flags);
 	struct client *client = call->lane->client;
-
-	call_set_node(call, OP_OPEN, node);
-	call->request.flags = flags & ~(OPEN_DIRECT | OPEN_MAY_BYPASS);
-	client_lock(client);
-	new_file(call, flags);
-	call_check_names(call);
-
 	/* The server keeps others from writing a program that it knows to be running. */
 	bool asks = (flags & (OPEN_WRITE | OPEN_TRUNCATE)) ||
-	            ((flags & OPEN_EXECUTE) && client->cache_mode != CACHE_STATIC) ||
-	            !cache_may_open(call->lane, node, call->request.caller.uid);
+	            ((flags & OPEN_EXECUTE) && client->cache_mode != CACHE_STATIC);
 
-	if (asks) {
-		call_set_place(call);
-		order_join(call, node, ALL_BYTES, flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
-	} else {
-		attach(call, node); /* The server opens it at its first use. */
-	}
-	client_unlock(client);
-
-	if (!asks) {
-		call->keep_pages = true;
+	if (!(flags & OPEN_BY_KERNEL))
+		call_check_path(call);
+	if (!asks && pages_open_unasked(client, node, call->request.caller.uid)) {
+		attach(client, call_opened(call)->file,
+		       node); /* The server opens it at its first use. */
+		call_opened(call)->keeps_pages = true;
 		call_end(call, 0);
 		return;
 	}
-	call->prepare = describe_cached;
-	call->finish = opened;
+	call_set_dentry(call);
+	call_join(call, node, ALL_BYTES, flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
 	call_start(call);
 }
 
 static bool created(struct call *call)
 {
-	struct client *client = call->lane->client;
-	struct file *file = take_opened(call);
+	struct entry_call *entry = &call_opened(call)->entry;
 
-	if (!file)
+	if (!take_reply(call))
 		return true;
-	client_lock(client);
 	if (call->request.op == OP_CREATE)
-		names_store_new_entry(call);
+		entry_store_new(call);
 	else
-		call->found = cache_store_object(call->lane, &call->reply.entry, call->asked);
-	attach(call, call->found);
-	if (cache_file_created(call->lane, call->found, &call->request, &call->reply, call->asked))
-		call->awaited = call->found;
-	client_unlock(client);
+		entry->node = names_store_entry(call->lane->client, NULL, NO_NAME,
+		                                &call->reply.entry, call->asked, NULL);
+	entry->is_forced = !(call->reply.flags & CREATED);
+	open_node(call, entry->node);
 	return true;
 }
 
-void client_create(struct call *call, struct node *parent, const char *name, uint32_t flags,
-                   uint32_t mode, uint32_t umask)
+void client_create(const struct requester *from, struct node *parent, const char *name,
+                   uint32_t flags, uint32_t mode, uint32_t umask)
 {
-	call_set_node(call, name ? OP_CREATE : OP_TMPFILE, parent);
+	static const struct call_type type = {.size = sizeof(struct open_call),
+	                                      .finish = created,
+	                                      .conclude = conclude_open,
+	                                      .fini = open_fini};
+	struct call *call = new_open(from, &type, name ? OP_CREATE : OP_TMPFILE, parent, flags);
+
 	if (name && !call_set_name(call, name))
 		return;
-	call->request.flags = flags & ~(OPEN_DIRECT | OPEN_MAY_BYPASS);
 	call->request.mode = mode;
 	call->request.umask = umask;
-	call->finish = created;
-	client_lock(call->lane->client);
 	if (name)
-		call_check_names(call);
-	new_file(call, flags);
-	client_unlock(call->lane->client);
+		call_check_path(call);
 	call_start(call);
 }
 
 void client_release(struct client_lane *lane, struct file *file)
 {
-	client_lock(lane->client);
-	file->is_released = true;
-	client_unlock(lane->client);
 	lock_release_file(lane, file);
 	file_put(lane, file);
 }

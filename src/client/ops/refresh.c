@@ -2,8 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "client/call/order.h"
-#include "client/ops/holds.h"
+#include "client/ops/pins.h"
 
 #define REFRESHES_MAX 32
 
@@ -12,41 +11,51 @@ static bool refreshed(struct call *call)
 	struct attributes *attributes = &call->reply.entry.attributes;
 	bool is_sound = !call->error && (attributes->mode & S_IFMT) == call->node->type;
 
-	client_lock(call->lane->client);
-	cache_refreshed(call->lane, call->node, is_sound ? attributes : NULL, call->asked);
-	client_unlock(call->lane->client);
+	cache_renewed(call->lane->client, call->node, is_sound ? attributes : NULL, call->asked);
 	return true;
 }
 
-void refresh_node(struct call *call, struct node *node, struct file *file)
+static const struct call_type refresh_type = {.size = sizeof(struct call), .finish = refreshed};
+
+void refresh_file(struct call *parent, struct file *file, bool wants_stable,
+                  void (*done)(struct call *))
 {
-	call_set_node(call, OP_GETATTR, node);
-	if (file)
-		call_set_file(call, OP_GETATTR, file);
-	call->finish = refreshed;
-	client_lock(call->lane->client);
-	call_set_place(call);
-	/* A part of another call waits for no turn. */
-	if (!call->parent)
-		order_join(call, node, ALL_BYTES, NO_BYTES);
-	client_unlock(call->lane->client);
+	struct call *call = call_new_child(parent, &refresh_type, OP_GETATTR, done);
+
+	parent->state = CALL_AWAITING_CHILDREN;
+	call->hints |= wants_stable && client_takes_grants(call->lane->client) ? HINT_STABLE : 0;
+	call_set_node(call, file->node);
+	call_set_file(call, file);
+	call_set_dentry(call);
 	call_start(call);
 }
 
-static struct file *get_unopened_file(struct call *call)
+static bool is_unopened(const struct file *file)
 {
-	struct client *client = call->lane->client;
-	const struct file_request *request = &call->request;
-	struct node *node =
-		request->op == OP_RENAME   ? cache_object_at(client, call->node2, request->name2)
-		: request->op == OP_UNLINK ? cache_object_at(client, call->node, request->name)
-					   : call->node;
+	return !file->ticket_length && (!file->was_sent || file->recovering);
+}
 
-	if (node && node->activity)
+static bool is_live(const struct file *file)
+{
+	return !file->dead && (file->ticket_length || file->recovering);
+}
+
+/* A reference to a file that suits, or NULL. One that may be mapped comes first, since the server
+ * says in each reply about it whether it is shared. */
+static struct file *get_file(struct client *client, struct node *node,
+                             bool (*suits)(const struct file *))
+{
+	struct file *found = NULL;
+
+	node_lock(client, node);
+	if (node->activity)
 		list_for_each(file, &node->activity->files, struct file, node_link)
-			if (!file->ticket_length && (!file->was_sent || file->recovering))
-				return file_get(file);
-	return NULL;
+			if (suits(file) && (!found || file_is_mappable(file)))
+				found = file;
+	if (found)
+		file_get(found);
+	node_unlock(client, node);
+	return found;
 }
 
 static void file_was_opened(struct call *refresh)
@@ -54,26 +63,21 @@ static void file_was_opened(struct call *refresh)
 	call_dispatch(refresh->parent);
 }
 
-bool open_files_first(struct call *call)
+bool open_files_first(struct call *call, struct node *node)
 {
 	struct client_lane *lane = call->lane;
+	struct file *file = lane->client->cache_mode == CACHE_LOOSE
+	                            ? get_file(lane->client, node, is_unopened)
+	                            : NULL;
 
-	if (lane->client->cache_mode != CACHE_LOOSE)
-		return true;
-	client_lock(lane->client);
-
-	struct file *file = get_unopened_file(call);
-
-	client_unlock(lane->client);
 	if (!file)
 		return true;
-	call->state = CALL_AWAITING_PARTS;
-	refresh_node(call_new_child(call, OP_GETATTR, file_was_opened), file->node, file);
+	refresh_file(call, file, false, file_was_opened);
 	file_put(lane, file);
 	return false;
 }
 
-static void refresh_done(struct call *call)
+static void renewal_done(struct call *call)
 {
 	struct client *client = call->lane->client;
 
@@ -81,64 +85,42 @@ static void refresh_done(struct call *call)
 	loop_post(call->lane->loop, &client->upkeep);
 }
 
-static struct file *get_live_file(struct client *client, struct node *node)
+/* Takes over the reference. */
+static void renew(struct client *client, struct node *node)
 {
-	struct file *found = NULL;
+	struct requester from = {.lane = &client->lanes[0], .done = renewal_done};
 
-	client_lock(client);
-	if (node->activity)
-		list_for_each(file, &node->activity->files, struct file, node_link)
-			if (!found && !file->dead && (file->ticket_length || file->recovering))
-				found = file_get(file);
-	client_unlock(client);
-	return found;
-}
+	files_open_at_server(from.lane, node);
 
-static bool start_next(struct client *client)
-{
-	client_lock(client);
-
-	struct node *node = cache_take_refresh(client);
-
-	if (node)
-		node_get(node);
-	client_unlock(client);
-	if (!node)
-		return false;
-	files_open_at_server(&client->lanes[0], node);
-
-	struct file *file = get_live_file(client, node);
-	struct call *call = call_new(&client->lanes[0], refresh_done, NULL);
+	struct file *file = get_file(client, node, is_live);
+	struct call *call = call_new(&from, &refresh_type, OP_GETATTR);
 
 	client->refreshes++;
-	call->is_ours = true;
-	refresh_node(call, node, file);
-	file_put(&client->lanes[0], file);
-	client_put_node(client, node);
-	return true;
+	call_set_node(call, node);
+	if (file)
+		call_set_file(call, file);
+	call_set_dentry(call);
+	call_join(call, node, ALL_BYTES, NO_BYTES);
+	call_start(call);
+	file_put(from.lane, file);
+	node_put(client, node);
 }
 
 static void keep_up(struct post *post)
 {
 	struct client *client = container_of(post, struct client, upkeep);
 	struct loop *loop = client->lanes[0].loop;
+	uint64_t renewal_ns = cache_find_renewals(client), pins_ns = pins_do_what_is_due(client);
+	uint64_t due_ns = MIN(renewal_ns, pins_ns);
+	struct node *node;
 
-	client_lock(client);
-
-	uint64_t due_ns = cache_do_what_is_due(client);
-
-	client_unlock(client);
-
-	uint64_t holds_due_ns = holds_do_what_is_due(client);
-
-	due_ns = MIN(due_ns, holds_due_ns);
 	if (due_ns == UINT64_MAX)
 		timer_stop(loop, &client->upkeep_timer);
 	else
 		timer_start(loop, &client->upkeep_timer, due_ns - MIN(due_ns, loop_now_ns(loop)));
 	while (!client->closing && !client->is_pausing && client->refreshes < REFRESHES_MAX &&
-	       start_next(client))
-		;
+	       (node = cache_take_renewal(client)))
+		renew(client, node);
 }
 
 static void upkeep_is_due(struct timer *timer)

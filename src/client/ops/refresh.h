@@ -5,8 +5,9 @@
 
 /* Before the lanes run. */
 void refresh_init(struct client *client);
-/* For a new call. `file` is NULL for a directory. Its `done` finds the cache up to date. */
-void refresh_node(struct call *call, struct node *node, struct file *file);
-/* A `prepare` for a call that could keep the server from opening a file that was opened with no
- * request: one that removes or replaces it, or changes who may read it. */
-bool open_files_first(struct call *call);
+/* As a child of the call, whose `done` finds the cache up to date. */
+void refresh_file(struct call *parent, struct file *file, bool wants_stable,
+                  void (*done)(struct call *));
+/* For the `prepare` of a call that could keep the server from opening a file of this node that was
+ * opened with no request: one that removes or replaces it, or changes who may read it. */
+bool open_files_first(struct call *call, struct node *node);

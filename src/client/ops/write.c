@@ -1,7 +1,7 @@
 /* Writes, and answering them before the server has. */
-#include "client/call/order.h"
-#include "client/call/split.h"
-#include "client/ops/io.h"
+#include "client/ops/write.h"
+
+#include "client/cache/twins.h"
 
 /* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
 #define BEHIND_BYTES_MAX (8 * MIB)
@@ -10,237 +10,284 @@
 #define FAR_BEYOND_END (1024 * MIB)
 /* Small writes that come this close together are a stream. */
 #define STREAM_GAP_NS (20 * NS_PER_MS)
+/* A write through the cache may have its last page locked until it is answered, and nothing says
+ * whether it has. So it waits for a drop of its pages for only this long. */
+#define LOCKED_PAGE_NS (40 * NS_PER_MS)
 
-static size_t length_of(const struct call *call)
+static size_t length_of(const struct write_call *write)
 {
-	return call->extent.end - call->extent.start;
+	return write->io.extent.end - write->io.extent.start;
+}
+
+/* Returns false if a page has been read meanwhile that the write makes wrong. */
+static bool note_answer(struct write_call *write)
+{
+	struct call *call = &write->io.call;
+	struct client *client = call->lane->client;
+	struct node *node = call->file->node;
+
+	node_lock(client, node);
+
+	bool may_answer =
+		write->route != WRITE_ROUND_CACHE || !pages_overlap(node, write->io.extent);
+
+	if (may_answer)
+		pages_grew(client, node, write->io.extent.end, call->tid);
+	node_unlock(client, node);
+	return may_answer;
 }
 
 static void answer_what_fits(struct client_lane *lane)
 {
 	size_t bytes_max = MIN(BEHIND_BYTES_MAX, pool_size(lane->pool) / 2);
 
-	for (struct call *call; (call = list_first(&lane->unanswered, struct call, behind_link));) {
-		if (lane->behind_count >= BEHIND_COUNT_MAX ||
-		    lane->behind_bytes + length_of(call) > bytes_max || lane->client->closing)
-			break;
-		list_remove(&call->behind_link);
-		if (call->cancelled)
-			continue;
-		call->is_behind = true;
-		lane->behind_count++;
-		lane->behind_bytes += length_of(call);
-		lane->client->behind_bytes += length_of(call);
+	for (struct write_call *write;
+	     (write = list_first(&lane->unanswered, struct write_call, unanswered_link));) {
+		struct call *call = &write->io.call;
 
-		client_lock(lane->client);
-		cache_grew(lane->client, call->file->node, call->extent.end);
-		client_unlock(lane->client);
-		call->reply.offset = call->extent.start;
-		call->reply.length = length_of(call);
+		if (lane->behind_count >= BEHIND_COUNT_MAX ||
+		    lane->behind_bytes + length_of(write) > bytes_max || lane->client->closing)
+			break;
+		list_remove(&write->unanswered_link);
+		if (call->is_cancelled || !note_answer(write))
+			continue;
+		write->is_behind = true;
+		lane->behind_count++;
+		lane->behind_bytes += length_of(write);
+		lane->client->behind_bytes += length_of(write);
+		call->reply.offset = write->io.extent.start;
+		call->reply.length = length_of(write);
 		call_answer_early(call);
 	}
 }
 
-/* With the client's lock held. */
-static void update_pages(struct call *call, struct extent believed, struct extent written)
-{
-	struct file *file = call->file;
-	bool goes_round =
-		call->crossed_read || (file->direct && (call->request.flags & WRITE_APPEND));
-
-	if (call->is_from_ring) {
-		if (cache_ring_wrote(call->lane->client, file->node, written))
-			call->awaited = file->node;
-	} else if (!goes_round && believed.start == written.start) {
-		cache_grew(call->lane->client, file->node, believed.end);
-	} else if (cache_wrote_round(call->lane->client, file->node, believed, written)) {
-		call->awaited = file->node;
-		/* Through the cache, the writer may hold the last page locked until it has our
-		 * answer. */
-		call->patience_ns = file->direct ? 0 : call->crossed_read ? WAKE_NS : 1;
-	}
-}
-
-/* The kernel keeps the pages. Dropping them behind a stream makes writing a fifth faster, and
- * reading it back three times as slow. */
-static void record_outcome(struct call *call)
-{
-	struct client *client = call->lane->client;
-	struct file *file = call->file;
-	struct node *node = file->node;
-	bool appends = call->request.flags & WRITE_APPEND;
-	uint64_t start = appends ? call->reply.offset : call->extent.start;
-	struct extent written = {start, start + call->moved};
-	struct extent believed = {call->extent.start, call->extent.start + call->moved};
-
-	client_lock(client);
-	cache_write_ended(client, node, call->moved ? written.end : 0);
-	file->near_full = call->reply.near_full || call->error == -ENOSPC || call->error == -EDQUOT;
-	node->activity->writes_done++;
-	if (call->moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
-		file_note_unsynced(call->lane, file);
-	if (call->moved && !call->is_behind && (!call->cancelled || call->is_from_ring))
-		update_pages(call, believed, written);
-	if (call->error && call->is_behind) {
-		file->error = file->error ? file->error : call->error;
-		client->lost_bytes += client->closing ? length_of(call) - call->moved : 0;
-		cache_node_changed(client, node, INVALIDATE_PAGES);
-	}
-	client_unlock(client);
-}
-
-static void pages_are_dropped(struct call *wait)
-{
-	struct call *call = wait->context;
-
-	if (call) {
-		call->page_wait = NULL;
-		call->crossed_read = false;
-		list_append(&call->lane->unanswered, &call->behind_link);
-		answer_what_fits(call->lane);
-	}
-	call_end(wait, 0);
-}
-
-/* With the client's lock held. The write is sent meanwhile, since a read that waits for it may hold
- * a page. And the wait is short, since the writer itself may hold one. */
-static void answer_once_pages_are_dropped(struct call *call)
-{
-	struct call *wait = call->page_wait = call_new(call->lane, NULL, call);
-
-	call_set_node(wait, OP_WRITE, call->file->node); /* which is never sent */
-	if (!call_wait(wait, wait->node, WAKE_NS, pages_are_dropped))
-		call_resume(wait, pages_are_dropped);
-}
-
 /* Small writes that come in a stream wait a moment, to share a request. The first goes at once. */
-static bool defer_if_streaming(struct call *call)
+static bool defer_if_streaming(struct write_call *write)
 {
-	struct client_lane *lane = call->lane;
+	struct call *call = &write->io.call;
 	struct file *file = call->file;
-	uint64_t now_ns = loop_now_ns(lane->loop);
+	uint64_t now_ns = loop_now_ns(call->lane->loop);
 
-	if (call->bulk || call->hints || call->was_deferred || call->was_early || call->moved ||
-	    !(call->is_behind || list_is_linked(&call->behind_link)) || !file->is_buffered ||
-	    !(lane->features & FEATURE_WRITE_BATCH))
+	if (call->bulk || call->turn.is_deferred || write->io.was_early || write->io.moved ||
+	    !(write->is_behind || list_is_linked(&write->unanswered_link)) || !file->is_buffered)
 		return false;
-	client_lock(lane->client);
-	call->was_deferred =
+	node_lock(call->lane->client, file->node);
+
+	bool defers = call->turn.is_deferred =
 		file->written_ns + STREAM_GAP_NS > now_ns && !file->node->activity->blocked_count;
+
 	file->written_ns = now_ns;
-	client_unlock(lane->client);
-	if (!call->was_deferred)
-		return false;
-	call_send_with_next(call);
-	return true;
+	node_unlock(call->lane->client, file->node);
+	if (defers)
+		call_send_with_next(call);
+	return defers;
 }
 
 static bool write_at_turn(struct call *call)
 {
+	struct write_call *write = write_of(call);
+	bool continues = write->flags & WRITE_CONTINUES;
 	int error = 0;
 
 	/* If the writes that it waited for have failed, it would leave zeros in their place. */
-	if (call->was_early || call->continues) {
-		client_lock(call->lane->client);
+	if (write->io.was_early || continues) {
+		node_lock(call->lane->client, call->file->node);
 		error = call->file->error;
-		if (call->continues && !call->after && !call->moved &&
-		    cache_server_size(call->file->node) < call->extent.start)
+		if (continues && !call->turn.after && !write->io.moved &&
+		    pages_server_size(call->file->node) < write->io.extent.start)
 			error = -EIO;
-		client_unlock(call->lane->client);
+		node_unlock(call->lane->client, call->file->node);
 	}
 	if (error)
 		call_end(call, error);
-	return !error && !defer_if_streaming(call) && split_call(call);
+	else if (write->is_merge)
+		merge_send(write);
+	else
+		return !defer_if_streaming(write) && io_call_split(call);
+	return false;
+}
+
+/* With the node's lock held. For an append, the kernel believes that it went to its own end. */
+static void drop_wrong_pages(struct write_call *write, struct extent written)
+{
+	struct call *call = &write->io.call;
+	uint64_t believed = write->io.extent.start;
+	struct extent wrong =
+		extent_union(written, (struct extent){believed, believed + write->io.moved});
+	bool drops =
+		write->route == WRITE_FROM_RING ||
+		(write->route == WRITE_ROUND_CACHE && pages_overlap(call->file->node, wrong)) ||
+		(write->route == WRITE_THROUGH_CACHE && believed != written.start);
+
+	if (drops)
+		pages_drop_written(call->lane->client, call->file->node,
+		                   write->route == WRITE_FROM_RING ? written : wrong);
+	write->must_await_drops |= drops;
+}
+
+/* The kernel keeps the pages. Dropping them behind a stream makes writing a fifth faster, and
+ * reading it back three times as slow. */
+static void record_outcome(struct write_call *write)
+{
+	struct call *call = &write->io.call;
+	struct client *client = call->lane->client;
+	struct file *file = call->file;
+	uint64_t moved = write->io.moved;
+
+	if (!(call->request.flags & WRITE_APPEND))
+		call->reply.offset = write->io.extent.start;
+	call->reply.length = moved;
+
+	struct extent written = {call->reply.offset, call->reply.offset + moved};
+
+	node_lock(client, file->node);
+	/* A merge extends the file only as far as it has changed it. */
+	pages_write_ended(client, file->node, moved && !write->is_merge ? written.end : 0);
+	file->near_full = (call->reply.signs & SIGN_NEAR_FULL) || call->error == -ENOSPC ||
+	                  call->error == -EDQUOT;
+	file->node->activity->writes_done++;
+	if (moved && !(call->request.flags & (WRITE_SYNC_DATA | WRITE_SYNC_ALL)))
+		file_note_unsynced(call->lane, file);
+	if (moved && !write->is_behind)
+		drop_wrong_pages(write, written);
+	if (call->error && write->is_behind && !file->error)
+		file->error = call->error;
+	node_unlock(client, file->node);
+	/* The kernel has bytes that the server lacks, or a mode that it may have changed. */
+	if (call->error && write->route != WRITE_FROM_RING)
+		cache_node_changed(client, file->node, NOTICE_CONTENTS);
+	else if (write->has_set_id)
+		cache_node_changed(client, file->node, NOTICE_ATTRIBUTES);
+}
+
+static void end_behind(struct write_call *write)
+{
+	struct client_lane *lane = write->io.call.lane;
+	struct client *client = lane->client;
+
+	if (client->closing) {
+		client_lock(client);
+		client->lost_bytes += length_of(write) - write->io.moved;
+		client_unlock(client);
+	}
+	lane->behind_count--;
+	lane->behind_bytes -= length_of(write);
+	client->behind_bytes -= length_of(write);
+	if (client->closing)
+		client_announce_change(client);
+	answer_what_fits(lane);
 }
 
 static bool written(struct call *call)
 {
-	struct client_lane *lane = call->lane;
+	struct write_call *write = write_of(call);
 
-	if (!split_finish(call))
-		return false;
-	if (call->page_wait)
-		call->page_wait->context = NULL;
-	record_outcome(call);
-	list_remove(&call->behind_link);
-	if (call->is_behind) {
-		lane->behind_count--;
-		lane->behind_bytes -= length_of(call);
-		lane->client->behind_bytes -= length_of(call);
-		if (lane->client->closing)
-			client_announce_change(lane->client);
-		answer_what_fits(lane);
+	if (!call->turn.node) /* It was refused at once, or is empty. */
 		return true;
-	}
-	if (!(call->request.flags & WRITE_APPEND))
-		call->reply.offset = call->extent.start;
-	call->reply.length = call->moved;
-	if (call->moved && !call->cancelled && !call->must_be_whole)
+	if (!io_call_finish(call))
+		return false;
+	record_outcome(write);
+	list_remove(&write->unanswered_link);
+	if (write->is_behind)
+		end_behind(write);
+	/* The kernel marks mapped pages clean whatever length we report. */
+	else if (write->io.moved && !call->is_cancelled && write->route != WRITE_FROM_MAPPING)
 		call->error = 0;
 	return true;
 }
 
-static void note_kernel_write(struct call *call, uint32_t flags)
+static bool conclude_write(struct call *call)
 {
-	const char *bytes = call->request.data.at;
+	struct write_call *write = write_of(call);
+	struct node *node = call->file->node;
 
-	/* A mapped page is not dropped until it is written, and appends are seen to later. */
-	call->crossed_read = cache_write_began(
-		call->lane->client, call->file, call->tid,
-		flags & (WRITE_WHOLE | WRITE_APPEND) ? NO_BYTES : call->extent, bytes);
-	if (flags & WRITE_WHOLE)
-		cache_patch_pages(call->file->node, call->extent, (char *)bytes);
+	if (write->is_behind || write->route == WRITE_FROM_MAPPING || !write->io.moved)
+		return true;
+	if (write->must_await_drops && !call->has_waited &&
+	    cache_await_drops(call_wait_to_conclude(call), node,
+	                      write->route == WRITE_THROUGH_CACHE ? LOCKED_PAGE_NS : 0))
+		return false;
+	if (write->route != WRITE_FROM_RING) {
+		node_lock(call->lane->client, node);
+		pages_grew(call->lane->client, node, write->io.extent.start + write->io.moved,
+		           call->tid);
+		node_unlock(call->lane->client, node);
+	}
+	return true;
 }
 
-void client_write(struct call *call, struct file *file, uint64_t offset, struct span data,
-                  bool in_pool, uint32_t flags)
+/* With the node's lock held. */
+static void join_order(struct write_call *write, struct file *file)
 {
+	struct call *call = &write->io.call;
+	struct node *node = file->node;
+	uint64_t offset = call->request.offset;
+	bool crossed = pages_write_began(call->lane->client, file, write->route, call->tid, offset,
+	                                 call->request.data);
+
+	write->has_set_id = pages_has_set_id(node);
+	write->must_await_drops = crossed || write->has_set_id;
+	if (!write->has_set_id)
+		call->hints = 0;
+	if (write->route == WRITE_THROUGH_CACHE)
+		call->hints |= HINT_WATCH;
+	if (write->route == WRITE_FROM_MAPPING && twins_are_kept(node))
+		merge_encode(write);
+	call->turn.writer = file;
+	call->turn.may_be_behind = write->flags == WRITE_BEHIND && !call->request.flags &&
+	                           !write->must_await_drops && !file->near_full &&
+	                           offset <= pages_server_size(node) + FAR_BEYOND_END;
+	if (call->request.flags & WRITE_APPEND)
+		order_join(&call->turn, node, ALL_BYTES, ALL_BYTES);
+	else
+		order_join_write(&call->turn, file, write->io.extent);
+}
+
+void client_write(const struct requester *from, struct file *file, uint64_t offset,
+                  struct io_bytes bytes, enum write_route route, uint32_t flags)
+{
+	static const struct call_type type = {.size = sizeof(struct write_call),
+	                                      .prepare = write_at_turn,
+	                                      .amend = io_call_add_order,
+	                                      .gather = batch_gather,
+	                                      .finish = written,
+	                                      .conclude = conclude_write,
+	                                      .own_status = STATUS_EARLY,
+	                                      .cuts_to_size = true};
+	struct call *call = call_new(from, &type, OP_WRITE);
+	struct write_call *write = write_of(call);
 	struct client_lane *lane = call->lane;
-	struct client *client = lane->client;
 
-	call_set_file(call, OP_WRITE, file);
-	call->request.offset = offset;
-	call->request.data = data;
-	call->request.flags = flags & ~(WRITE_BEHIND | WRITE_WHOLE);
-	call->must_be_whole = flags & WRITE_WHOLE;
-	call->extent = (struct extent){offset, offset + data.length};
-	if (in_pool) {
-		call->memory = call->bulk = (char *)data.at;
-		call->memory_size = data.length;
+	io_call_init(&write->io, file, offset, bytes.length);
+	write->route = route;
+	write->flags = flags & (WRITE_BEHIND | WRITE_CONTINUES);
+	call->request.flags =
+		(flags & ~write->flags) | (route == WRITE_FROM_MAPPING ? WRITE_PAGES : 0);
+	call->request.data = span_of(bytes.at, bytes.length);
+	call->may_await_room =
+		!(flags & WRITE_APPEND); /* It may fail after the bytes were taken. */
+	if (bytes.is_pooled) {
+		call->memory = call->bulk = bytes.at;
+		call->memory_size = bytes.length;
+	} else if (bytes.region && bytes.length > INLINE_DATA_MAX) {
+		call->region = bytes.region;
+		call->bulk = bytes.at;
 	}
+	node_lock(lane->client, file->node);
 
-	client_lock(client);
+	int error = offset > (uint64_t)INT64_MAX - bytes.length ? -EFBIG : file_write_error(file);
 
-	int error = offset > (uint64_t)INT64_MAX - data.length ? -EFBIG : file_write_error(file);
-
-	if (!error && data.length) {
-		if (!cache_expect_set_id_change(client, file->node))
-			call->hints = 0;
-		if (call->is_from_ring)
-			cache_ring_write_began(client, file->node);
-		else
-			note_kernel_write(call, flags);
-		/* This writer holds no page, so it can wait until they have been dropped. */
-		if (file->near_full || (call->crossed_read && file->bypasses))
-			flags &= ~WRITE_BEHIND;
-		if (offset > cache_server_size(file->node) + FAR_BEYOND_END)
-			flags &= ~WRITE_BEHIND;
-		if (flags & WRITE_APPEND)
-			order_join(call, file->node, ALL_BYTES, ALL_BYTES);
-		else
-			order_join_write(call, flags == WRITE_BEHIND);
-		if (flags == WRITE_BEHIND && call->crossed_read)
-			answer_once_pages_are_dropped(call);
-	}
-	client_unlock(client);
-	if (error || !data.length) {
+	if (!error && bytes.length)
+		join_order(write, file);
+	node_unlock(lane->client, file->node);
+	if (error || !bytes.length) {
 		call_end(call, error);
 		return;
 	}
-	call->prepare = write_at_turn;
-	call->finish = written;
-	if (flags == WRITE_BEHIND && !call->crossed_read)
-		list_append(&lane->unanswered, &call->behind_link);
+	if (write->is_merge)
+		call_free_memory(call);
+	if (call->turn.may_be_behind)
+		list_append(&lane->unanswered, &write->unanswered_link);
 	call_start(call);
 	answer_what_fits(lane);
 }

@@ -8,16 +8,18 @@ static bool is_capability(const struct call *call)
 	return span_equal(call->request.name, span_of_text(CAPABILITY_XATTR));
 }
 
-/* With the client's lock held. */
 static void note_capability(struct call *call)
 {
 	struct span list = call->reply.data;
+
+	node_lock(call->lane->client, call->node);
 
 	if (is_capability(call))
 		call->node->has_capability = !call->error && call->request.op != OP_REMOVEXATTR;
 	else if (call->request.op == OP_LISTXATTR && !call->error && list.length)
 		call->node->has_capability =
 			memmem(list.at, list.length, CAPABILITY_XATTR, sizeof(CAPABILITY_XATTR));
+	node_unlock(call->lane->client, call->node);
 }
 
 /* The kernel asks about a file's capabilities before each write, in order to remove them, and it
@@ -32,6 +34,22 @@ static bool is_being_written(struct call *call)
 	return has_writer;
 }
 
+struct xattr_call {
+	struct call call;
+	bool is_answered; /* by us, so there is nothing to store */
+};
+
+static void answer(struct call *call, int error)
+{
+	container_of(call, struct xattr_call, call)->is_answered = true;
+	call_end(call, error);
+}
+
+static bool was_answered(struct call *call)
+{
+	return container_of(call, struct xattr_call, call)->is_answered;
+}
+
 /* Returns true if it has ended the call. */
 static bool answer_about_capability(struct call *call)
 {
@@ -39,124 +57,131 @@ static bool answer_about_capability(struct call *call)
 
 	if (!is_capability(call))
 		return false;
-	if (!(call->lane->features & FEATURE_SYSTEM_TOOLS)) {
-		call_end(call, -ENODATA);
-		return true;
-	}
-	client_lock(call->lane->client);
+	node_lock(call->lane->client, call->node);
 	is_answered = is_being_written(call) &&
 	              (removes ? call->request.caller.uid != 0 : !call->node->has_capability);
 	call->node->has_capability &= !is_answered;
-	client_unlock(call->lane->client);
+	node_unlock(call->lane->client, call->node);
 	if (is_answered)
-		call_end(call, removes ? 0 : -ENODATA);
+		answer(call, removes ? 0 : -ENODATA);
 	return is_answered;
 }
 
 static bool got_xattr(struct call *call)
 {
-	client_lock(call->lane->client);
+	if (was_answered(call) || call->error == -ENAMETOOLONG)
+		return true;
 	note_capability(call);
 	xattrs_store(call->lane->client, call->node, &call->request, call->error, &call->reply,
 	             call->asked);
-	client_unlock(call->lane->client);
 	return true;
 }
 
-static void get(struct call *call, size_t size)
+/* With `name` NULL, it lists them. */
+static void get(const struct requester *from, struct node *node, const char *name, size_t size)
 {
-	struct client *client = call->lane->client;
-	struct span *data = &call->reply.data;
+	static const struct call_type type = {.size = sizeof(struct xattr_call),
+	                                      .finish = got_xattr};
+	struct call *call = call_new(from, &type, name ? OP_GETXATTR : OP_LISTXATTR);
 	int error;
 
+	call_set_node(call, node);
 	call->request.length = MIN(size, XATTR_VALUE_MAX);
-	client_lock(client);
-
-	bool is_known = xattrs_find(client, call->node, &call->request, &error, &call->reply);
-
-	if (data->length)
-		data->at = call->held_data = xmemdup(data->at, data->length);
-	client_unlock(client);
-	if (is_known) {
-		call_end(call, error);
+	if (name && (!call_set_name(call, name) || answer_about_capability(call)))
 		return;
+	if (xattrs_find(call->lane->client, node, &call->request, &error, &call->reply)) {
+		call->own_data = (void *)call->reply.data.at;
+		answer(call, error);
+	} else {
+		call_start(call);
 	}
-	call->finish = got_xattr;
-	call_start(call);
 }
 
-void client_getxattr(struct call *call, struct node *node, const char *name, size_t size)
+void client_getxattr(const struct requester *from, struct node *node, const char *name, size_t size)
 {
-	call_set_node(call, OP_GETXATTR, node);
-	if (call_set_name(call, name) && !answer_about_capability(call))
-		get(call, size);
+	get(from, node, name, size);
 }
 
-void client_listxattr(struct call *call, struct node *node, size_t size)
+void client_listxattr(const struct requester *from, struct node *node, size_t size)
 {
-	call_set_node(call, OP_LISTXATTR, node);
-	get(call, size);
+	get(from, node, NULL, size);
 }
 
-static bool changed_xattr(struct call *call)
+static bool prepare_change(struct call *call)
 {
-	client_lock(call->lane->client);
+	return open_files_first(call, call->node);
+}
+
+static bool changed(struct call *call)
+{
+	if (was_answered(call))
+		return true;
 	note_capability(call);
 	cache_we_changed(call->lane->client, call->node);
 	/* The kernel does not expect a new ctime of this one. */
-	if (call->request.op == OP_SETFLAGS) {
-		cache_node_changed(call->lane->client, call->node, INVALIDATE_ATTRIBUTES);
-		call->awaited = call->node;
-	}
-	client_unlock(call->lane->client);
+	if (call->request.op == OP_SETFLAGS)
+		cache_node_changed(call->lane->client, call->node, NOTICE_ATTRIBUTES);
 	return true;
 }
 
-static void change(struct call *call, enum op op, struct node *node, const char *name)
+static bool conclude_change(struct call *call)
 {
-	call_set_node(call, op, node);
-	if (!call_set_name(call, name) || (op == OP_REMOVEXATTR && answer_about_capability(call)))
-		return;
-	call->prepare = open_files_first;
-	call->finish = changed_xattr;
-	call_start_after_writes(call, node);
+	bool awaits_drops = call->request.op == OP_SETFLAGS && !call->wait.done;
+
+	return !awaits_drops || !cache_await_drops(call_wait_to_conclude(call), call->node, 0);
 }
 
-void client_setxattr(struct call *call, struct node *node, const char *name, struct span value,
-                     uint32_t flags)
+static struct call *new_change(const struct requester *from, enum op op, struct node *node)
 {
-	call->request.data = value;
-	call->request.flags = flags;
-	if (value.length > XATTR_VALUE_MAX)
-		call_end(call, -E2BIG);
-	/* Root of a user namespace is nobody special to the server, and image tools forgive this
-	 * error. */
-	else if (!strcmp(name, CAPABILITY_XATTR) &&
-	         (call->request.caller.uid || !(call->lane->features & FEATURE_SYSTEM_TOOLS)))
-		call_end(call, -EOPNOTSUPP);
-	else
-		change(call, OP_SETXATTR, node, name);
+	static const struct call_type type = {.size = sizeof(struct xattr_call),
+	                                      .prepare = prepare_change,
+	                                      .finish = changed,
+	                                      .conclude = conclude_change};
+	struct call *call = call_new(from, &type, op);
+
+	call_set_node(call, node);
+	call->is_barrier = true;
+	return call;
 }
 
-void client_removexattr(struct call *call, struct node *node, const char *name)
+static void start_change(struct call *call)
 {
-	change(call, OP_REMOVEXATTR, node, name);
-}
-
-void client_get_flags(struct call *call, struct node *node)
-{
-	call_set_node(call, OP_GETFLAGS, node);
+	call_join(call, call->node, ALL_BYTES, NO_BYTES);
 	call_start(call);
 }
 
-void client_set_flags(struct call *call, struct node *node, uint32_t flags, uint32_t mask,
-                      uint64_t project)
+void client_setxattr(const struct requester *from, struct node *node, const char *name,
+                     struct span value, uint32_t flags)
 {
-	call_set_node(call, OP_SETFLAGS, node);
+	struct call *call = new_change(from, OP_SETXATTR, node);
+
+	call->request.data = value;
+	call->request.flags = flags;
+	if (value.length > XATTR_VALUE_MAX)
+		answer(call, -E2BIG);
+	/* Root of a user namespace is nobody special to the server, and image tools forgive this
+	 * error. */
+	else if (!strcmp(name, CAPABILITY_XATTR) && call->request.caller.uid)
+		answer(call, -EOPNOTSUPP);
+	else if (call_set_name(call, name))
+		start_change(call);
+}
+
+void client_removexattr(const struct requester *from, struct node *node, const char *name)
+{
+	struct call *call = new_change(from, OP_REMOVEXATTR, node);
+
+	if (call_set_name(call, name) && !answer_about_capability(call))
+		start_change(call);
+}
+
+void client_set_flags(const struct requester *from, struct node *node, uint32_t flags,
+                      uint32_t mask, uint64_t project)
+{
+	struct call *call = new_change(from, OP_SETFLAGS, node);
+
 	call->request.flags = flags;
 	call->request.mask = mask;
 	call->request.project = project;
-	call->prepare = open_files_first;
-	call->finish = changed_xattr;
-	call_start_after_writes(call, node);
+	start_change(call);
 }

@@ -23,3 +23,13 @@ static inline struct extent extent_union(struct extent a, struct extent b)
 		return a.end ? a : b;
 	return (struct extent){MIN(a.start, b.start), MAX(a.end, b.end)};
 }
+
+/* All of `a` unless `b` covers one of its ends. */
+static inline struct extent extent_without(struct extent a, struct extent b)
+{
+	if (b.start <= a.start)
+		a.start = MAX(a.start, b.end);
+	else if (b.end >= a.end)
+		a.end = MIN(a.end, b.start);
+	return a.start < a.end ? a : NO_BYTES;
+}

@@ -21,29 +21,51 @@ struct file *file_new(struct client *client, const struct caller *caller, uint32
 	return file;
 }
 
+static void count_file(const struct file *file, int step)
+{
+	struct activity *activity = file->node->activity;
+
+	activity->mappable_count += (unsigned)(step * file_is_mappable(file));
+	activity->direct_writer_count +=
+		(unsigned)(step * (file->direct && (file->access & OPEN_WRITE)));
+}
+
 void file_attach(struct client *client, struct file *file, struct node *node)
 {
 	file->node = node_get(node);
-	list_append(&activity_get(node)->files, &file->node_link);
 	list_append(&client->files, &file->link);
 	if (!file->fh)
 		ids_add(&client->file_ids, &file->fh);
 	client->file_count++;
+	node_lock(client, node);
+	list_append(&activity_get(node)->files, &file->node_link);
+	count_file(file, 1);
+	node_unlock(client, node);
 }
 
-void file_free(struct client *client, struct file *file)
+bool file_detach_if_last(struct client *client, struct file *file)
 {
-	if (file->node) {
+	node_lock(client, file->node);
+
+	bool is_last = atomic_fetch_sub(&file->references, 1) == 1;
+
+	if (is_last) {
 		held_drop_file(file->node->activity, file);
 		list_remove(&file->node_link);
+		count_file(file, -1);
 		activity_put(file->node);
-		node_put(client, file->node);
 		list_remove(&file->link);
 		ids_remove(&client->file_ids, file->fh);
 		client->file_count--;
 	}
-	free((void *)file->opener.groups);
+	node_unlock(client, file->node);
+	return is_last;
+}
 
+void file_free(struct client *client, struct file *file)
+{
+	node_put(client, file->node);
+	free((void *)file->opener.groups);
 	free(file);
 }
 
@@ -55,30 +77,23 @@ bool file_stayed_open(const struct client *client, const struct file *file, unsi
 
 bool file_is_open(struct client *client, struct file *file, unsigned *opens)
 {
-	client_lock(client);
+	node_lock(client, file->node);
 
 	bool open = file_stayed_open(client, file, file->opens);
 
 	*opens = file->opens;
-	client_unlock(client);
+	node_unlock(client, file->node);
 	return open;
 }
 
 void file_was_forgotten(struct client *client, struct file *file, unsigned opens)
 {
-	client_lock(client);
-	if (file && file->opens == opens)
+	if (!file)
+		return;
+	node_lock(client, file->node);
+	if (file->opens == opens)
 		file->epoch = 0;
-	client_unlock(client);
-}
-
-bool node_may_be_mapped_for_writing(const struct node *node)
-{
-	if (node->activity)
-		list_for_each(file, &node->activity->files, struct file, node_link)
-			if ((file->access & OPEN_READ) && (file->access & OPEN_WRITE))
-				return true;
-	return false;
+	node_unlock(client, file->node);
 }
 
 void file_store_ticket(struct file *file, struct span ticket)
@@ -116,7 +131,7 @@ struct file *client_file(struct client *client, uint64_t fh)
 	return file;
 }
 
-bool file_carry_pointer(struct archive *archive, struct client *client, struct file **file)
+bool file_serialize_pointer(struct archive *archive, struct client *client, struct file **file)
 {
 	if (archive->is_loading)
 		*file = ids_find(&client->file_ids, archive_get(archive),
@@ -126,7 +141,7 @@ bool file_carry_pointer(struct archive *archive, struct client *client, struct f
 	return archive_expect(archive, *file);
 }
 
-void caller_carry(struct archive *archive, struct caller *caller)
+void caller_serialize(struct archive *archive, struct caller *caller)
 {
 	ARCHIVE(archive, caller->uid);
 	ARCHIVE(archive, caller->gid);

@@ -77,7 +77,7 @@ static void save_half(struct archive *archive, const struct forgotten_half *half
 	}
 }
 
-void forgotten_carry(struct archive *archive, struct forgotten *forgotten)
+void forgotten_serialize(struct archive *archive, struct forgotten *forgotten)
 {
 	char handle[HANDLE_MAX];
 	uint64_t number;

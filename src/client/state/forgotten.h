@@ -18,4 +18,4 @@ void forgotten_fini(struct forgotten *forgotten);
 void forgotten_add(struct forgotten *forgotten, uint64_t number, struct span handle);
 /* Empty if there is none, and valid until the next is added. */
 struct span forgotten_find(const struct forgotten *forgotten, uint64_t number);
-void forgotten_carry(struct archive *archive, struct forgotten *forgotten);
+void forgotten_serialize(struct archive *archive, struct forgotten *forgotten);

@@ -1,6 +1,6 @@
 /* The locks that this client holds on one node: to reclaim them, to know what a close must drop,
- * and to settle conflicts among its own users without asking. Private to src/client, under its
- * lock. */
+ * and to settle conflicts among its own users without asking. Call these with the node's lock
+ * held. */
 #pragma once
 
 #include "client/state/node.h"

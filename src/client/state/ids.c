@@ -68,7 +68,7 @@ void *ids_at(const struct ids *ids, uint32_t index, size_t offset)
 	return slot->free & FREE ? NULL : (char *)slot->id - offset;
 }
 
-void ids_carry(struct archive *archive, struct ids *ids)
+void ids_serialize(struct archive *archive, struct ids *ids)
 {
 	ARCHIVE(archive, ids->count);
 	ARCHIVE(archive, ids->generation);

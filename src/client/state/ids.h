@@ -17,7 +17,7 @@ void ids_add(struct ids *ids, uint64_t *id);
 void ids_remove(struct ids *ids, uint64_t id);
 /* Saves the table's size, or makes an empty one of that size. Then ids_restore() puts each object
  * back under its id, and ids_restored() makes the rest available. */
-void ids_carry(struct archive *archive, struct ids *ids);
+void ids_serialize(struct archive *archive, struct ids *ids);
 bool ids_restore(struct ids *ids, uint64_t *id);
 void ids_restored(struct ids *ids);
 /* The object that holds this id at `offset`, or NULL. */

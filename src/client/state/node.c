@@ -15,65 +15,138 @@ static uint64_t name_hash(const struct node *parent, struct span name)
 	return hash_bytes((uintptr_t)parent, name.at, name.length);
 }
 
-static char *name_room(struct node *node)
+/* A node's own dentry keeps its name after the handle, if it fits. */
+static char *room_for_name(struct dentry *dentry, size_t length)
 {
-	return node->handle + node->handle_length;
+	struct node *node = dentry->node;
+
+	return node && dentry == &node->dentry && length <= node->name_room
+	               ? node->handle + node->handle_length
+	               : NULL;
 }
 
-static void free_name(struct node *node)
+static void free_name(struct dentry *dentry)
 {
-	if (node->name != name_room(node))
-		free(node->name);
-	node->name = NULL;
+	if (dentry->name != room_for_name(dentry, 0))
+		free(dentry->name);
+	dentry->name = NULL;
 }
 
 /* Returns the parent, whose reference is now the caller's. */
-static struct node *detach(struct client *client, struct node *node)
+static struct node *unlink_dentry(struct client *client, struct dentry *dentry)
 {
-	struct node *parent = node->parent;
+	struct node *parent = dentry->parent;
 
 	if (parent)
-		hash_remove(&client->nodes_by_name, &node->by_name);
-	free_name(node);
-	node->parent = NULL;
+		hash_remove(&client->dentries, &dentry->link);
+	free_name(dentry);
+	dentry->parent = NULL;
+	dentry->granted_until_ns = 0;
 	return parent;
 }
 
-void node_put(struct client *client, struct node *node)
+struct dentry *dentry_find(struct client *client, const struct node *parent, struct span name)
 {
-	while (node && atomic_fetch_sub(&node->references, 1) == 1) {
-		struct node *parent = detach(client, node);
+	hash_for_each(dentry, &client->dentries, name_hash(parent, name), struct dentry, link)
+		if (dentry->parent == parent && span_equal(span_of_text(dentry->name), name))
+			return dentry;
+	return NULL;
+}
+
+void dentry_prefetch(struct client *client, const struct node *parent, struct span name)
+{
+	hash_prefetch(&client->dentries, name_hash(parent, name));
+}
+
+void dentry_attach(struct client *client, struct dentry *dentry, struct node *parent,
+                   struct span name)
+{
+	char *room = room_for_name(dentry, name.length);
+
+	dentry->parent = node_get(parent);
+	dentry->name = room ? room : xmalloc(name.length + 1);
+	*(char *)mempcpy(dentry->name, name.at, name.length) = '\0';
+	hash_insert(&client->dentries, &dentry->link, name_hash(parent, name));
+}
+
+void dentry_detach(struct client *client, struct dentry *dentry)
+{
+	node_put_locked(client, unlink_dentry(client, dentry));
+}
+
+bool node_fits_in(const struct client *client, const struct node *node, const struct node *parent)
+{
+	for (; parent && S_ISDIR(node->type); parent = parent->dentry.parent)
+		if (parent == node)
+			return false;
+	return node != client->root;
+}
+
+/* Only the last reference needs the locks of the tables that the node can be found in. */
+static bool put_unless_last(struct node *node)
+{
+	for (unsigned count = node->references; count > 1;)
+		if (atomic_compare_exchange_weak(&node->references, &count, count - 1))
+			return true;
+	return false;
+}
+
+void node_put_locked(struct client *client, struct node *node)
+{
+	while (node && !put_unless_last(node)) {
+		struct node_shard *shard = node_shard(client, node->ino);
+
+		pthread_mutex_lock(&shard->lock);
+
+		bool is_last = atomic_fetch_sub(&node->references, 1) == 1;
+
+		if (is_last)
+			hash_remove(&shard->nodes, &node->link);
+		pthread_mutex_unlock(&shard->lock);
+		if (!is_last)
+			return;
+
+		struct node *parent = unlink_dentry(client, &node->dentry);
 
 		REQUIRE(!node->activity);
 		if (S_ISDIR(node->type))
 			offsets_drop(client, node);
-		hash_remove(&client->nodes_by_ino, &node->by_ino);
 		ids_remove(&client->node_ids, node->id);
-		free(node_private(node, client->node_private_size));
+		free(node);
+		client->node_count--;
 		client->nodes_freed++;
 		node = parent;
 	}
 }
 
-struct node *node_new(struct client *client, uint64_t ino, uint16_t type, struct span handle,
-                      size_t name_length)
+void node_put(struct client *client, struct node *node)
 {
-	char *memory = xcalloc(1, client->node_private_size + offsetof(struct node, handle) +
-	                                  handle.length + name_length + 1);
-	struct node *node = (void *)(memory + client->node_private_size);
+	if (!node || put_unless_last(node))
+		return;
+	names_lock(client);
+	node_put_locked(client, node);
+	names_unlock(client);
+}
+
+struct node *node_new(uint64_t ino, uint16_t type, struct span handle, size_t name_length)
+{
+	struct node *node =
+		xcalloc(1, offsetof(struct node, handle) + handle.length + name_length + 1);
 
 	node->ino = ino;
 	node->type = type;
 	node->references = 1;
+	node->dentry.node = node;
 	node->handle_length = (uint8_t)handle.length;
 	node->name_room = (uint8_t)name_length;
 	memcpy(node->handle, handle.at, handle.length);
 	return node;
 }
 
-void node_prefetch_place(struct client *client, const struct node *parent, struct span name)
+void node_add(struct client *client, struct node *node)
 {
-	hash_prefetch(&client->nodes_by_name, name_hash(parent, name));
+	hash_insert(&node_shard(client, node->ino)->nodes, &node->link, node_ino_hash(node->ino));
+	client->node_count++;
 }
 
 static uint64_t handle_hash(const struct node *node)
@@ -86,78 +159,123 @@ uint32_t node_generation(const struct node *node)
 	return node->tag ? (uint32_t)(handle_hash(node) >> 32) : id_generation(node->id);
 }
 
-static struct node *find(struct client *client, uint64_t number)
+static struct node *find_in_shard(struct node_shard *shard, uint64_t number)
 {
-	if (!(number >> NUMBER_INO_BITS & TAG_MARK))
-		return ids_find(&client->node_ids, number, offsetof(struct node, id));
-	hash_for_each(node, &client->nodes_by_ino, node_ino_hash(number), struct node, by_ino)
+	hash_for_each(node, &shard->nodes, node_ino_hash(number), struct node, link)
 		if (node_number(node) == number)
 			return node;
 	return NULL;
 }
 
-struct node *node_look_up(struct client *client, const struct entry *entry, struct span name)
+struct node *node_look_up(struct client *client, const struct entry *entry, size_t name_length)
 {
 	uint64_t ino = entry->attributes.ino;
 	uint16_t type = entry->attributes.mode & S_IFMT;
+	struct node_shard *shard = node_shard(client, ino);
 
+	pthread_mutex_lock(&shard->lock);
 	node_for_each(node, client, ino) {
-		if (node->type == type && span_equal(node_handle(node), entry->handle)) {
+		if (node->type == type && span_equal(node_handle(node), entry->handle))
 			return node->lookups++ ? node : node_get(node);
-		}
 	}
 
-	struct node *node = node_new(client, ino, type, entry->handle, name.length);
+	struct node *node = node_new(ino, type, entry->handle, name_length);
 
 	node->lookups = 1;
 	ids_add(&client->node_ids, &node->id);
 	node->tag = (uint32_t)(TAG_MARK | handle_hash(node) % TAG_MARK);
-	if (node->id == 1 || !node->handle_length || find(client, node_number(node)))
+	if (node->id == 1 || find_in_shard(shard, node_number(node)))
 		node->tag = 0;
-	hash_insert(&client->nodes_by_ino, &node->by_ino, node_ino_hash(ino));
+	node_add(client, node);
 	return node;
+}
+
+struct node *node_by_index(struct client *client, uint32_t index)
+{
+	return index && index <= client->node_ids.count
+	               ? ids_at(&client->node_ids, index, offsetof(struct node, id))
+	               : NULL;
+}
+
+struct node *node_find(struct client *client, uint64_t number)
+{
+	struct node_shard *shard = node_shard(client, number);
+	bool is_tagged = number >> NUMBER_INO_BITS & TAG_MARK;
+	pthread_mutex_t *lock = is_tagged ? &shard->lock : &client->names_lock;
+
+	if (number == 1)
+		return node_get(client->root);
+	pthread_mutex_lock(lock);
+
+	struct node *node =
+		is_tagged ? find_in_shard(shard, number)
+			  : ids_find(&client->node_ids, number, offsetof(struct node, id));
+
+	if (node)
+		node_get(node);
+	pthread_mutex_unlock(lock);
+	return node;
+}
+
+struct node *node_find_next(struct client *client, uint64_t ino, struct node *last)
+{
+	struct node *next = NULL;
+
+	pthread_mutex_lock(&node_shard(client, ino)->lock);
+	node_for_each(node, client, ino) {
+		if ((!last || node->id > last->id) && (!next || node->id < next->id))
+			next = node;
+	}
+	if (next)
+		node_get(next);
+	pthread_mutex_unlock(&node_shard(client, ino)->lock);
+	node_put(client, last);
+	return next;
 }
 
 struct node *node_at(struct client *client, const struct node *parent, struct span name)
 {
-	hash_for_each(node, &client->nodes_by_name, name_hash(parent, name), struct node, by_name)
-		if (node->parent == parent && span_equal(span_of_text(node->name), name))
-			return node;
-	return NULL;
+	names_lock(client);
+
+	struct dentry *dentry = dentry_find(client, parent, name);
+	struct node *node = dentry && dentry->node ? node_get(dentry->node) : NULL;
+
+	names_unlock(client);
+	return node;
 }
 
-void node_unplace(struct client *client, struct node *node)
+void node_forget(struct client *client, uint64_t number, uint64_t lookups)
 {
-	if (node)
-		node_put(client, detach(client, node));
-}
+	struct node *node = node_find(client, number);
 
-void node_set_place(struct client *client, struct node *node, struct node *parent, struct span name)
-{
-	node->parent = parent;
-	node->name = name.length <= node->name_room ? name_room(node) : xmalloc(name.length + 1);
-	memcpy(node->name, name.at, name.length);
-	node->name[name.length] = '\0';
-	hash_insert(&client->nodes_by_name, &node->by_name, name_hash(parent, name));
-}
+	if (!node)
+		return;
+	node_lock(client, node);
 
-bool node_place(struct client *client, struct node *node, struct node *parent, struct span name)
-{
-	struct node *there = node_at(client, parent, name);
+	bool is_forgotten = node->lookups && node->lookups <= lookups;
+	bool keeps_handle = is_forgotten && node->tag && !node->is_removed;
 
-	if (there == node)
-		return true;
-	if (node == client->root)
-		return false;
-	for (struct node *above = parent; above && S_ISDIR(node->type); above = above->parent)
-		if (above == node)
-			return false;
+	node->lookups -= MIN(lookups, node->lookups);
+	if (is_forgotten && node->is_pinned) {
+		client->pins_have_ended = true;
+		loop_post(client->lanes[0].loop, &client->upkeep);
+	}
+	node_unlock(client, node);
 
-	node_get(parent);
-	node_unplace(client, there);
-	node_put(client, detach(client, node));
-	node_set_place(client, node, parent, name);
-	return true;
+	names_lock(client);
+	if (keeps_handle)
+		forgotten_add(&client->forgotten, node_number(node), node_handle(node));
+	if (is_forgotten)
+		node->references--;
+	node_put_locked(client, node);
+
+	bool trims = client->nodes_freed >= MAX(TRIM_AFTER_FREEING, client->node_count / 4);
+
+	if (trims)
+		client->nodes_freed = 0;
+	names_unlock(client);
+	if (trims)
+		malloc_trim(0);
 }
 
 struct activity *activity_get(struct node *node)
@@ -167,7 +285,8 @@ struct activity *activity_get(struct node *node)
 		list_init(&node->activity->order);
 		list_init(&node->activity->files);
 		list_init(&node->activity->held);
-		list_init(&node->activity->lock_waiters);
+		list_init(&node->activity->lock_askers);
+		list_init(&node->activity->lock_queue);
 	}
 	node->activity->users++;
 	return node->activity;
@@ -182,7 +301,7 @@ void activity_put(struct node *node)
 	node->activity = NULL;
 }
 
-bool node_carry_reference(struct archive *archive, struct client *client, struct node **node)
+bool node_serialize_reference(struct archive *archive, struct client *client, struct node **node)
 {
 	if (!archive->is_loading) {
 		archive_put(archive, (*node)->id);
@@ -194,82 +313,29 @@ bool node_carry_reference(struct archive *archive, struct client *client, struct
 	return archive_expect(archive, *node);
 }
 
-static void free_node(struct hash_link *link, void *client)
+void nodes_init(struct client *client)
 {
-	struct node *node = container_of(link, struct node, by_ino);
+	pthread_mutex_init(&client->names_lock, NULL);
+	for (size_t i = 0; i < NODE_SHARDS; i++)
+		pthread_mutex_init(&client->shards[i].lock, NULL);
+}
 
-	free_name(node);
-	free(node_private(node, ((struct client *)client)->node_private_size));
+static void free_node(struct hash_link *link, void *unused)
+{
+	struct node *node = container_of(link, struct node, link);
+
+	free_name(&node->dentry);
+	free(node);
 }
 
 void nodes_free(struct client *client)
 {
 	offsets_free(client);
 	forgotten_fini(&client->forgotten);
-	hash_visit(&client->nodes_by_ino, free_node, client);
-	hash_fini(&client->nodes_by_ino);
-	hash_fini(&client->nodes_by_name);
+	for (size_t i = 0; i < NODE_SHARDS; i++) {
+		hash_visit(&client->shards[i].nodes, free_node, NULL);
+		hash_fini(&client->shards[i].nodes);
+	}
+	hash_fini(&client->dentries);
 	ids_fini(&client->node_ids);
-}
-
-struct node *client_root_node(struct client *client)
-{
-	return client->root;
-}
-
-struct node *client_get_node(struct client *client, uint64_t id)
-{
-	client_lock(client);
-
-	struct node *node = find(client, id);
-
-	if (node)
-		node_get(node);
-	client_unlock(client);
-	return node;
-}
-
-void client_put_node(struct client *client, struct node *node)
-{
-	if (!node)
-		return;
-	/* Only the last reference needs the lock. */
-	for (unsigned count = node->references; count > 1;)
-		if (atomic_compare_exchange_weak(&node->references, &count, count - 1))
-			return;
-	client_lock(client);
-	node_put(client, node);
-	client_unlock(client);
-}
-
-static void node_was_forgotten(struct client *client, struct node *node)
-{
-	if (node->tag && !node->is_removed)
-		forgotten_add(&client->forgotten, node_number(node), node_handle(node));
-	if (node->is_held) {
-		client->holds_have_ended = true;
-		loop_post(client->lanes[0].loop, &client->upkeep);
-	}
-	node_put(client, node);
-}
-
-void client_forget(struct client *client, uint64_t id, uint64_t lookups)
-{
-	client_lock(client);
-
-	struct node *node = find(client, id);
-
-	if (node && node->lookups) {
-		node->lookups -= MIN(lookups, node->lookups);
-		if (!node->lookups)
-			node_was_forgotten(client, node);
-	}
-
-	bool trim = client->nodes_freed >= MAX(TRIM_AFTER_FREEING, client->nodes_by_ino.count / 4);
-
-	if (trim)
-		client->nodes_freed = 0;
-	client_unlock(client);
-	if (trim)
-		malloc_trim(0);
 }

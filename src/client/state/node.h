@@ -1,64 +1,76 @@
-/* The objects that the client knows, by identity and by name.
- *
- * A node has at most one place: the directory and name where it was last seen. That is the only
- * name of it that may be cached, so it is the one to expire, to check at open, and to walk to after
- * the server has lost it. Unless a function says otherwise, call it with the client's lock held. */
+/* The objects that the client knows, by identity and by name. */
 #pragma once
 
-#include "client/state/extent.h"
+#include "client/state/cached.h"
 #include "client/state/state.h"
 
-/* What a node needs only while it is open or being written. */
+/* A name in a directory. Guarded by the names' lock.
+ *
+ * Each node has one, for where it was last seen. That is the name to expire, to check at open, and
+ * to walk to after the server has lost the node. cache=loose adds others: see cache/names.c. */
+struct dentry {
+	struct hash_link link;
+	struct node *parent; /* referenced; NULL while it names nothing */
+	char *name;
+	struct node *node;         /* NULL for a missing name */
+	uint64_t granted_until_ns; /* the kernel may trust it until then */
+};
+
+/* What a node needs only while it is open or being written. Guarded by the node's lock. */
 struct activity {
 	unsigned users;
-	struct list order; /* calls: see order.h */
+	struct list order; /* turns: see call/order.h */
 	unsigned blocked_count, write_count, lock_call_count;
 	uint64_t writes_done;
+	uint64_t answered_end; /* of the writes that the server has yet to see */
+	/* Writes that other mounts had yet to hear of, and how many of those a barrier followed. */
+	uint64_t recalls, recalls_awaited;
 	struct list files;
-	struct list held;         /* locks: see held.h */
-	struct list lock_waiters; /* calls */
+	unsigned mappable_count, direct_writer_count; /* of those files */
+	struct list held;                             /* locks: see held.h */
+	struct list lock_askers, lock_queue;          /* see ops/lock.c */
 	uint64_t lock_wakes;
 };
 
 struct node {
-	struct hash_link by_ino, by_name;
-	struct node *parent;
-	char *name;
-	struct activity *activity;
-	uint64_t lookups; /* the user's, which together hold one reference */
+	struct hash_link link;
 	atomic_uint references;
 
-	bool unsynced : 1;    /* it has writes that a reboot of the server would lose */
-	bool lost_writes : 1; /* one did, and nobody has been told */
-
+	/* Guarded by the node's lock. */
+	bool unsynced : 1;       /* it has writes that a reboot of the server would lose */
+	bool lost_writes : 1;    /* one did, and nobody has been told */
 	bool is_removed : 1;     /* by us, and it has no other name */
-	bool is_held : 1;        /* see ops/holds.h */
-	bool may_have_moved : 1; /* a directory that another has removed or renamed */
+	bool is_pinned : 1;      /* see ops/pins.h */
 	bool has_capability : 1; /* as far as we have seen */
+	uint64_t lookups;        /* the kernel's, which together have one reference */
+	struct activity *activity;
+	struct cached cached;
 
-	/* These never change, and need no lock. */
+	/* Guarded by the names' lock. */
+	struct dentry dentry;
+	struct loss loss;
+	bool may_have_moved : 1;  /* a directory that another has removed or renamed */
+	bool has_links_below : 1; /* it is a symbolic link, or a path to one leads through it */
+	bool has_aliases : 1;     /* the kernel has had other names of it cached */
+	bool is_in_use : 1;       /* a directory that a program has come to during a sweep */
+
+	/* These never change. */
 	uint16_t type; /* S_IF* */
+	uint32_t tag;  /* see node_number() */
 	uint64_t id;   /* the root's is 1 */
 	uint64_t ino;
-	uint32_t tag; /* see node_number() */
 	uint8_t handle_length;
 	uint8_t name_room; /* after the handle, for a name of this length */
 	char handle[];
 };
 
-/* Each node is preceded by client->node_private_size bytes, which are the cache's. */
-static inline void *node_private(const struct node *node, size_t size)
-{
-	return (char *)node - size;
-}
+#define NUMBER_INO_BITS 40
+#define NUMBER_INO_MASK ((UINT64_C(1) << NUMBER_INO_BITS) - 1)
 
 static inline struct span node_handle(const struct node *node)
 {
 	return span_of(node->handle, node->handle_length);
 }
-
-#define NUMBER_INO_BITS 40
-#define NUMBER_INO_MASK ((UINT64_C(1) << NUMBER_INO_BITS) - 1)
 
 /* What the kernel calls the node. It puts both in file handles, so they are the same whenever one
  * object has a node: a hash of the handle, and the inode number. The root, and a node whose number
@@ -76,48 +88,75 @@ static inline uint64_t node_ino_hash(uint64_t ino)
 	return hash_number(ino & NUMBER_INO_MASK);
 }
 
-/* For one who has a reference or a lookup already. It needs no lock. */
+static inline struct node_shard *node_shard(struct client *client, uint64_t ino)
+{
+	return &client->shards[node_ino_hash(ino) % NODE_SHARDS];
+}
+
+static inline void node_lock(struct client *client, const struct node *node)
+{
+	pthread_mutex_lock(&node_shard(client, node->ino)->lock);
+}
+
+static inline void node_unlock(struct client *client, const struct node *node)
+{
+	pthread_mutex_unlock(&node_shard(client, node->ino)->lock);
+}
+
+/* With the lock of any one of them held, visits each node with this inode number. There are several
+ * if the server has reused the number, or has the object under two of its own mounts. */
+#define node_for_each(item, client, number)                                            \
+	hash_for_each(item, &node_shard(client, number)->nodes, node_ino_hash(number), \
+	              struct node, link)                                               \
+		if (item->ino == (number))
+
+/* For one who has a reference or a lookup already, or the lock of where it found the node. */
 static inline struct node *node_get(struct node *node)
 {
 	atomic_fetch_add_explicit(&node->references, 1, memory_order_relaxed);
 	return node;
 }
 
-/* Takes NULL. */
-void node_put(struct client *client, struct node *node);
-
-/* With one reference, and in no table yet. */
-struct node *node_new(struct client *client, uint64_t ino, uint16_t type, struct span handle,
-                      size_t name_length);
-/* Finds or makes the node, and counts a lookup. It is likely to be placed at `name`. */
-struct node *node_look_up(struct client *client, const struct entry *entry, struct span name);
-struct node *node_at(struct client *client, const struct node *parent, struct span name);
-/* Visits each node with this number: several, if the server has reused it. */
-#define node_for_each(item, client, number)                                                      \
-	hash_for_each(item, &(client)->nodes_by_ino, node_ino_hash(number), struct node, by_ino) \
-		if (item->ino == (number))
-
-/* Unplaces whatever was there. Returns false if that would put a directory inside itself. */
-bool node_place(struct client *client, struct node *node, struct node *parent, struct span name);
-void node_prefetch_place(struct client *client, const struct node *parent, struct span name);
-/* For a node with no place, and a place with no node. It takes over a reference to the parent. */
-void node_set_place(struct client *client, struct node *node, struct node *parent,
-                    struct span name);
-/* Takes NULL. */
-void node_unplace(struct client *client, struct node *node);
-
+/* With the node's lock held. */
 struct activity *activity_get(struct node *node);
 void activity_put(struct node *node);
 
-/* Loading takes a reference. Returns whether all is well. */
-bool node_carry_reference(struct archive *archive, struct client *client, struct node **node);
-void nodes_free(struct client *client);
+/* With the names' lock held, and no node's. */
 
-/* These take the lock themselves. */
-struct node *client_root_node(struct client *client);
-/* A reference, or NULL if no node has this id or number. */
-struct node *client_get_node(struct client *client, uint64_t id);
+/* With one reference, and in no table yet. */
+struct node *node_new(uint64_t ino, uint16_t type, struct span handle, size_t name_length);
+/* For a new node that has its id and tag. */
+void node_add(struct client *client, struct node *node);
+/* Finds or makes the node, counts a lookup, and returns with the node's lock held. */
+struct node *node_look_up(struct client *client, const struct entry *entry, size_t name_length);
+/* By its index in client->node_ids, from 1. NULL if there is none. */
+struct node *node_by_index(struct client *client, uint32_t index);
 /* Takes NULL. */
-void client_put_node(struct client *client, struct node *node);
+void node_put_locked(struct client *client, struct node *node);
+
+struct dentry *dentry_find(struct client *client, const struct node *parent, struct span name);
+void dentry_prefetch(struct client *client, const struct node *parent, struct span name);
+/* For one that names nothing, and a name that has none. */
+void dentry_attach(struct client *client, struct dentry *dentry, struct node *parent,
+                   struct span name);
+void dentry_detach(struct client *client, struct dentry *dentry);
+/* Whether a directory could get a name there without ending up inside itself. */
+bool node_fits_in(const struct client *client, const struct node *node, const struct node *parent);
+
+/* With no lock held but perhaps the client's. */
+
+/* Takes NULL. */
+void node_put(struct client *client, struct node *node);
+/* A reference, or NULL if no node has this id or number. */
+struct node *node_find(struct client *client, uint64_t number);
+/* Puts `last`, and returns a reference to the next node with this inode number, or NULL. */
+struct node *node_find_next(struct client *client, uint64_t ino, struct node *last);
 /* Ignores an id or number that no node has. */
-void client_forget(struct client *client, uint64_t id, uint64_t lookups);
+void node_forget(struct client *client, uint64_t number, uint64_t lookups);
+/* A reference to what the name was last seen to lead to, or NULL. */
+struct node *node_at(struct client *client, const struct node *parent, struct span name);
+
+void nodes_init(struct client *client);
+void nodes_free(struct client *client);
+/* Loading takes a reference. Returns whether all is well. */
+bool node_serialize_reference(struct archive *archive, struct client *client, struct node **node);

@@ -130,7 +130,7 @@ void offsets_free(struct client *client)
 	hash_fini(&client->offsets);
 }
 
-void offsets_carry(struct archive *archive, struct client *client, struct node *directory)
+void offsets_serialize(struct archive *archive, struct client *client, struct node *directory)
 {
 	struct offsets *table = find(client, directory);
 	size_t capacity = archive_count(archive, table ? table->capacity : 0);

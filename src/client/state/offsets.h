@@ -1,7 +1,7 @@
 /* Directory offsets that a 32-bit program can hold, in place of the server's larger ones.
  *
  * The kernel keeps a listing's offsets from one open to the next, so the table of them lasts as
- * long as the directory's node. Call these with the client's lock held. */
+ * long as the directory's node. Call these with the names' lock held. */
 #pragma once
 
 #include "client/state/node.h"
@@ -15,4 +15,4 @@ void offsets_listing_began(struct client *client, const struct node *directory);
 
 void offsets_drop(struct client *client, const struct node *directory);
 void offsets_free(struct client *client);
-void offsets_carry(struct archive *archive, struct client *client, struct node *directory);
+void offsets_serialize(struct archive *archive, struct client *client, struct node *directory);

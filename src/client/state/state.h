@@ -10,6 +10,8 @@
 #include "util/hash.h"
 #include "util/loop/thread.h"
 
+#define NODE_SHARDS 64
+
 #define SERVER_WAS_REPLACED                                                                      \
 	"the server has lost its state_dir, or is another one, so no file can be used: restore " \
 	"that directory and restart the server, or unmount and mount again"
@@ -21,7 +23,6 @@ struct client_lane {
 	struct lane *net;
 	struct pool *pool;
 	unsigned epoch, boot_epoch; /* of the server that this lane's replies come from */
-	uint64_t features;          /* that it has */
 
 	struct list running, spare; /* calls */
 	size_t spare_count;
@@ -55,45 +56,51 @@ struct client {
 	atomic_bool is_pausing; /* for an upgrade, so it starts no call of its own accord */
 	_Atomic size_t behind_bytes;
 	atomic_uint releases; /* that the server has yet to answer */
-	atomic_uint hold_count;
+	atomic_uint pin_count;
+	atomic_uint epoch;      /* counts the server's incarnations */
+	atomic_uint boot_epoch; /* and its machine's boots */
+	_Atomic uint64_t last_file_id, notices, notice_overflows;
+	struct cache *cache;
 
-	/* Guards what follows, and every node and file.  */
+	/* Locks are taken in this order: `lock`, `names_lock`, and then one node's. None is held
+	 * while writing to the kernel. */
 	pthread_mutex_t lock;
 	pthread_cond_t changed; /* a path changed, or closing made progress */
 	uint64_t changes;
-	uint64_t paused_ns;
 	bool closed;
 	size_t lost_bytes; /* answered early, and failed by closing */
-
 	struct server_identity server;
 	struct net_id first_server; /* which made our handles */
-	unsigned epoch;             /* counts the server's incarnations */
-	unsigned boot_epoch;        /* and its machine's boots */
-
-	struct hash nodes_by_ino, nodes_by_name;
-	struct ids node_ids, file_ids, directory_ids;
-	size_t nodes_freed;   /* since memory was last given back */
-	struct node **unheld; /* while loading: those with no lookups, each with a reference */
-	size_t unheld_count;
+	struct ids file_ids, directory_ids;
 	struct list files, directories;
+	uint64_t file_count;
+	struct list lock_waits;      /* for finding deadlocks */
+	struct list removed, pinned; /* see ops/pins.h */
+	struct list idle_batches;    /* directories */
+	unsigned idle_batch_count;
+
+	pthread_mutex_t names_lock; /* for these, and for every dentry */
+	struct hash dentries;
+	struct ids node_ids;
+	size_t node_count, nodes_freed; /* the latter since memory was last given back */
 	struct forgotten forgotten;
 	struct hash offsets;
-	struct list lock_waits;    /* calls, from their first refusal to their end */
-	struct list removed, held; /* see ops/holds.h */
-	bool holds_have_ended;
-	struct list idle_batches; /* directories */
-	unsigned idle_batch_count;
-	uint64_t file_count, last_file_id;
-	struct cache *cache;
-	size_t node_private_size; /* see node_private() */
-	uint64_t notices, notice_overflows;
+
+	/* A node's lock is that of its shard, which goes by its inode number. */
+	struct node_shard {
+		pthread_mutex_t lock;
+		struct hash nodes;
+	} shards[NODE_SHARDS];
 
 	/* Lane 0's. */
 	struct call *notices_call;
-	struct timer notices_retry;
-	struct post upkeep; /* see cache_do_what_is_due() */
+	struct timer notices_timer;
+	uint64_t notices_retry_ns; /* after a failure */
+	struct post recalls_done;  /* the kernel has dropped more of what was recalled */
+	struct post upkeep;        /* something is due in ops/refresh.c or ops/pins.c */
 	struct timer upkeep_timer;
 	unsigned refreshes;
+	atomic_bool pins_have_ended;
 };
 
 static inline void client_lock(struct client *client)
@@ -106,6 +113,16 @@ static inline void client_unlock(struct client *client)
 	pthread_mutex_unlock(&client->lock);
 }
 
+static inline void names_lock(struct client *client)
+{
+	pthread_mutex_lock(&client->names_lock);
+}
+
+static inline void names_unlock(struct client *client)
+{
+	pthread_mutex_unlock(&client->names_lock);
+}
+
 /* Whether the server's grants and notices decide what is cached. */
 static inline bool client_takes_grants(const struct client *client)
 {
@@ -115,10 +132,9 @@ static inline bool client_takes_grants(const struct client *client)
 	return client->cache_mode == CACHE_AUTO || client->cache_mode == CACHE_LOOSE;
 }
 
-static inline bool lane_is_loose(const struct client_lane *lane)
+static inline bool client_is_loose(const struct client *client)
 {
-	return lane->client->cache_mode == CACHE_LOOSE && client_takes_grants(lane->client) &&
-	       (lane->features & FEATURE_LOOSE);
+	return client->cache_mode == CACHE_LOOSE && client_takes_grants(client);
 }
 
 /* Wakes whoever waits on `changed`. Without the lock held. */

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "client/ops/names.h"
+#include "client/ops/attributes.h"
 #include "client/ops/xattrs.h"
 #include "fuse/ops/internal.h"
 
@@ -100,13 +100,11 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	struct client *client = current_reader->mount->client;
 	bool is_statx = current_reader->opcode == KERNEL_STATX;
 
-	if (is_statx) {
-		client_lock(client);
-		cache_birth_asked(current_node());
-		client_unlock(client);
-	}
+	if (is_statx)
+		cache_birth_asked(client, current_node());
+	/* The kernel names a descriptor when it is about to read or to seek. */
 	client_getattr(request_begin(req, is_statx ? reply_statx : reply_attributes, 0),
-	               current_node());
+	               current_node(), info && !is_statx);
 }
 
 static uint32_t change_bits(int to_set)
@@ -160,7 +158,7 @@ static void reply_space(struct kernel_request *request, struct call *call)
 
 static void on_statfs(fuse_req_t req, fuse_ino_t id)
 {
-	client_statfs(request_begin(req, reply_space, 0), current_node());
+	client_query(request_begin(req, reply_space, 0), OP_STATFS, current_node(), 0);
 }
 
 static void reply_quota(struct kernel_request *request, struct call *call)
@@ -173,15 +171,15 @@ static void reply_quota(struct kernel_request *request, struct call *call)
 
 void quota_ioctl(fuse_req_t req)
 {
-	client_quota(request_begin(req, reply_quota, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
-	             current_node());
+	client_query(request_begin(req, reply_quota, HANDLE_AS_CALLER | HANDLE_FRESH_GROUPS),
+	             OP_QUOTA, current_node(), 0);
 }
 
 /* Only a kernel that skips its own checks asks. */
 static void on_access(fuse_req_t req, fuse_ino_t id, int mode)
 {
-	client_access(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
-	              (uint32_t)mode);
+	client_query(request_begin(req, reply_done, HANDLE_AS_CALLER), OP_ACCESS, current_node(),
+	             (uint32_t)mode);
 }
 
 static void reply_xattr(struct kernel_request *request, struct call *call)

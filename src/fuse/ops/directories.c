@@ -14,7 +14,7 @@ static struct directory *directory_of(const struct fuse_file_info *info)
 static void on_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct kernel_reader *reader = current_reader;
-	struct directory_use use;
+	struct listing_use use;
 	struct directory *directory = directory_new(
 		reader->lane, current_node(),
 		(info->flags & O_NOATIME) || reader->mount->spares_directory_atime, &use);

@@ -22,10 +22,14 @@ static bool bypasses_cache(const struct mount *mount, int flags)
 	return appends && access == O_WRONLY;
 }
 
-/* The kernel's copy of what such a file writes would be dropped at the next open anyway. */
+/* The kernel's copy of what a write-only file writes would be dropped at the next open anyway. And
+ * a read-only file is better read whole from the server while it is changing. */
 static bool may_bypass_cache(const struct mount *mount, int flags)
 {
-	return (flags & O_ACCMODE) == O_WRONLY && kernel_maps_direct_files(mount) && !mount->sync;
+	int access = flags & O_ACCMODE;
+
+	return kernel_maps_direct_files(mount) &&
+	       (access == O_WRONLY ? !mount->sync : access == O_RDONLY && !(flags & O_FOR_EXEC));
 }
 
 static uint32_t open_flags(int flags)
@@ -42,19 +46,20 @@ static uint32_t open_flags(int flags)
 
 static void describe_open(struct kernel_request *request, struct call *call)
 {
-	request->info.fh = call->opened->fh;
-	request->info.keep_cache = call->keep_pages;
-	request->info.direct_io = call->opened->direct;
+	const struct open_call *open = call_opened(call);
+
+	request->info.fh = open->file->fh;
+	request->info.keep_cache = open->keeps_pages;
+	request->info.direct_io = open->file->direct;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-	request->info.parallel_direct_writes = call->opened->direct && !call->opened->bypasses;
+	request->info.parallel_direct_writes = open->file->direct && !open->may_bypass;
 #endif
 }
 
 static void reply_open(struct kernel_request *request, struct call *call)
 {
 	describe_open(request, call);
-	if (fuse_reply_open(request->req, &request->info))
-		client_release(request->reader->lane, call->opened);
+	call->is_delivered = !fuse_reply_open(request->req, &request->info);
 	request_end(request);
 }
 
@@ -63,8 +68,12 @@ static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 	struct kernel_request *request = request_new(req, reply_open, HANDLE_AS_CALLER);
 
 	request->info = *info;
+	/* A program's open has O_LARGEFILE at least. The kernel's own, for an ioctl, has no flag.
+	 */
 	client_open(request_call(request), request->node,
-	            open_flags(info->flags) | (info->flags & O_DIRECT ? 0 : OPEN_CONTENTS));
+	            open_flags(info->flags) | (!info->flags             ? OPEN_BY_KERNEL
+	                                       : info->flags & O_DIRECT ? 0
+	                                                                : OPEN_CONTENTS));
 }
 
 static void reply_create(struct kernel_request *request, struct call *call)
@@ -72,11 +81,8 @@ static void reply_create(struct kernel_request *request, struct call *call)
 	struct fuse_entry_param entry;
 
 	describe_open(request, call);
-	entry_to_kernel(&entry, call->found, &call->reply.entry);
-	if (fuse_reply_create(request->req, &entry, &request->info)) {
-		client_release(request->reader->lane, call->opened);
-		client_forget(request->reader->mount->client, call->found->id, 1);
-	}
+	entry_to_kernel(&entry, call_found(call), &call->reply.entry);
+	call->is_delivered = !fuse_reply_create(request->req, &entry, &request->info);
 	request_end(request);
 }
 
@@ -113,10 +119,10 @@ static void reply_data(struct kernel_request *request, struct call *call)
 static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-	struct call *call = request_begin(req, reply_data, 0);
-
-	call->is_direct_read = info->lock_owner; /* which a read for the page cache lacks */
-	client_read(call, file_of(info), (uint64_t)offset, size);
+	/* A read for the page cache has no owner. */
+	client_read(request_begin(req, reply_data, 0), file_of(info), (uint64_t)offset,
+	            (struct io_bytes){.length = size},
+	            info->lock_owner ? READ_ROUND_CACHE : READ_FOR_CACHE);
 }
 
 static void reply_written(struct kernel_request *request, struct call *call)
@@ -130,9 +136,8 @@ static uint32_t write_flags(const struct mount *mount, const struct file *file,
 {
 	uint32_t flags = info->flags & O_APPEND ? WRITE_APPEND : 0;
 
-	/* The kernel marks mapped pages clean whatever length we report. */
 	if (info->writepage)
-		return WRITE_WHOLE;
+		return 0;
 	/* After a synchronous write through its cache, the kernel sends an fsync. */
 	if (file->direct && (info->flags & O_DSYNC))
 		flags |= (info->flags & O_SYNC) == O_SYNC ? WRITE_SYNC_ALL : WRITE_SYNC_DATA;
@@ -149,7 +154,11 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	const char *pooled = reader_take_payload(current_reader);
 
 	client_write(request_begin(req, reply_written, HANDLE_AS_WRITER), file, (uint64_t)offset,
-	             span_of(pooled ? pooled : data, size), pooled, flags);
+	             (struct io_bytes){(char *)(pooled ? pooled : data), size, .is_pooled = pooled},
+	             info->writepage ? WRITE_FROM_MAPPING
+	             : file->direct  ? WRITE_ROUND_CACHE
+	                             : WRITE_THROUGH_CACHE,
+	             flags);
 }
 
 static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)

@@ -1,6 +1,7 @@
 /* The ioctls of chattr and lsattr, which come in two forms. */
 #include <linux/fs.h>
 
+#include "client/ops/attributes.h"
 #include "client/ops/xattrs.h"
 #include "fuse/ops/internal.h"
 
@@ -59,7 +60,7 @@ void flags_ioctl(fuse_req_t req, unsigned command, const void *in, size_t in_siz
 			request_new(req, reply_flags, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
 
 		request->options = command;
-		client_get_flags(request_call(request), current_node());
+		client_query(request_call(request), OP_GETFLAGS, current_node(), 0);
 	} else if (command == FS_IOC_SETFLAGS && in_size >= sizeof(uint32_t)) {
 		client_set_flags(request_begin(req, reply_set, HANDLE_AS_CALLER), current_node(),
 		                 *(const uint32_t *)in, UINT32_MAX, ANY_PROJECT);

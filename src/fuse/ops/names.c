@@ -1,16 +1,15 @@
 /* Requests that find, make and remove names. */
 #include "client/ops/names.h"
+#include "client/ops/attributes.h"
 #include "client/ops/locate.h"
 #include "fuse/ops/internal.h"
 
 static void reply_entry(struct kernel_request *request, struct call *call)
 {
-	struct mount *mount = request->reader->mount;
 	struct fuse_entry_param entry;
 
-	entry_to_kernel(&entry, call->found, &call->reply.entry);
-	if (fuse_reply_entry(request->req, &entry))
-		client_forget(mount->client, call->found->id, 1);
+	entry_to_kernel(&entry, call_found(call), &call->reply.entry);
+	call->is_delivered = !fuse_reply_entry(request->req, &entry);
 	request_end(request);
 }
 
@@ -30,33 +29,27 @@ static void reply_lookup(struct kernel_request *request, struct call *call)
 	}
 }
 
-/* The walk of follower.c is for whoever works down there, and only finds names that the server
- * gave.
- */
-static void act_as_owner(struct call *call, struct node *directory)
-{
-	client_lock(call->lane->client);
-
-	struct attributes attributes = cache_attributes(directory);
-
-	client_unlock(call->lane->client);
-	call_set_caller(call, call->tid,
-	                &(struct caller){.uid = attributes.uid, .gid = attributes.gid});
-}
-
 /* The dots are for file handles. */
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	struct call *call = request_begin(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
+	struct requester from =
+		*request_begin(req, reply_lookup, HANDLE_AS_CALLER | HANDLE_SEES_ERRORS);
+	struct mount *mount = current_reader->mount;
 
 	if (!strcmp(name, ".")) {
-		client_find_number(call, parent);
+		client_find_number(&from, parent);
 	} else if (!strcmp(name, "..")) {
-		client_find_parent(call, current_node());
+		client_find_parent(&from, current_node());
 	} else {
-		if (call->tid && call->tid == (uint32_t)current_reader->mount->follower)
-			act_as_owner(call, current_node());
-		client_lookup(call, current_node(), name);
+		/* The walk of follower.c is for whoever works down there, and only finds names that
+		 * the server gave. So it acts as the directory's owner. */
+		if (from.tid && from.tid == (uint32_t)mount->follower) {
+			struct attributes directory =
+				cache_attributes(mount->client, current_node());
+
+			from.caller = (struct caller){.uid = directory.uid, .gid = directory.gid};
+		}
+		client_lookup(&from, current_node(), name);
 	}
 }
 
@@ -65,7 +58,7 @@ static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_dat
 	struct mount *mount = fuse_req_userdata(req);
 
 	for (size_t i = 0; i < count; i++)
-		client_forget(mount->client, forgets[i].ino, forgets[i].nlookup);
+		node_forget(mount->client, forgets[i].ino, forgets[i].nlookup);
 	fuse_reply_none(req);
 }
 
@@ -95,14 +88,14 @@ static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, co
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
 	struct client *client = current_reader->mount->client;
-	struct node *node = client_get_node(client, id);
+	struct node *node = node_find(client, id);
 
 	if (node)
 		client_link(request_begin(req, reply_entry, HANDLE_AS_CALLER), node, current_node(),
 		            name);
 	else
 		fuse_reply_err(req, ESTALE);
-	client_put_node(client, node);
+	node_put(client, node);
 }
 
 static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -119,14 +112,14 @@ static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
                       const char *new_name, unsigned flags)
 {
 	struct client *client = current_reader->mount->client;
-	struct node *to = client_get_node(client, new_parent);
+	struct node *to = node_find(client, new_parent);
 
 	if (to)
 		client_rename(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
 		              name, to, new_name, flags);
 	else
 		fuse_reply_err(req, ESTALE);
-	client_put_node(client, to);
+	node_put(client, to);
 }
 
 static void reply_link_target(struct kernel_request *request, struct call *call)

@@ -67,7 +67,6 @@ static struct service_peer *peer_new(struct service_thread *thread,
 		.id = admission->session,
 		.target = peer->target,
 		.label = peer->label,
-		.features = hello->revision,
 	};
 	/* Even and not 0: see INCARNATION_OF_OLD_SERVER. */
 	peer->incarnation = service_thread_random(thread) << 1;

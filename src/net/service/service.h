@@ -15,9 +15,8 @@ struct peer {
 	/* Of the client's file protocol. It is set before each `begin` and `join`, and rises within
 	 * a session when the mount is upgraded. */
 	_Atomic uint64_t revision;
-	uint64_t features; /* the revision at `begin` */
-	void *context;     /* the owner's */
-	uint64_t group;    /* set by `begin`: peers whose calls may hang together share one */
+	void *context;  /* the owner's */
+	uint64_t group; /* set by `begin`: peers whose calls may hang together share one */
 };
 
 /* One request, from `serve` until service_reply(). Until then its memory stays put, and any thread

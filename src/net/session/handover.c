@@ -1,7 +1,7 @@
 /* A session's part in an upgrade. To the server, the new program is the old one dialling again. */
 #include "net/session/internal.h"
 
-static void carry_url(struct archive *archive, struct url *url)
+static void serialize_url(struct archive *archive, struct url *url)
 {
 	char text[URL_TEXT_MAX];
 	struct failure ignored;
@@ -16,12 +16,12 @@ static void carry_url(struct archive *archive, struct url *url)
 			archive_address(archive, &url->addresses[i]);
 }
 
-static void carry_path(struct archive *archive, struct session *session, struct path *path)
+static void serialize_path(struct archive *archive, struct session *session, struct path *path)
 {
 	ARCHIVE(archive, path->serial);
 	if (!path->serial)
 		return;
-	carry_url(archive, &path->url);
+	serialize_url(archive, &path->url);
 	ARCHIVE(archive, path->state);
 	archive_expect(archive, path->state < PATH_STATE_COUNT);
 	archive_text(archive, path->reason, sizeof(path->reason));
@@ -44,7 +44,7 @@ static void carry_path(struct archive *archive, struct session *session, struct 
 	session->serials = MAX(session->serials, path->serial);
 }
 
-void session_carry(struct archive *archive, struct session *session)
+void session_serialize(struct archive *archive, struct session *session)
 {
 	archive_bytes(archive, &session->token, sizeof(session->token));
 	archive_bytes(archive, &session->config.key, sizeof(session->config.key));
@@ -63,7 +63,7 @@ void session_carry(struct archive *archive, struct session *session)
 	size_t count = archive_count(archive, NET_PATHS_MAX);
 
 	for (size_t i = 0; i < count && archive_expect(archive, i < NET_PATHS_MAX); i++)
-		carry_path(archive, session, &session->paths[i]);
+		serialize_path(archive, session, &session->paths[i]);
 	if (archive->is_loading) {
 		session->id = handshake_session_id(&session->token, session->target);
 		session_wake_lanes(session);

@@ -321,7 +321,6 @@ void lane_adopt(struct lane *lane, const struct net_id *server, const struct wel
 		.boot = welcome->boot,
 		.incarnation = welcome->incarnation,
 		.revision = welcome->revision,
-		.features = welcome->revision,
 	};
 
 	if (welcome->incarnation == lane->incarnation && welcome->epoch == lane->epoch)

@@ -31,7 +31,6 @@ struct server_identity {
 	struct net_id boot;   /* changes when its machine reboots */
 	uint64_t incarnation; /* changes when it has forgotten this session's files and locks */
 	uint64_t revision;    /* of its file protocol: at least the client's */
-	uint64_t features;    /* the same */
 };
 
 struct session_config {
@@ -126,7 +125,7 @@ int session_new(const struct session_config *config, struct session **session,
 void session_close(struct session *session, void (*closed)(void *owner));
 void session_free(struct session *session);
 /* While no loop runs and nobody commands it. Only standing requests may be out. */
-void session_carry(struct archive *archive, struct session *session);
+void session_serialize(struct archive *archive, struct session *session);
 /* After loading. Returns -EACCES if the server that the saving program last met is too old for this
  * one, which would then wait for that server's upgrade. */
 int session_check_saved_server(const struct session *session, struct failure *failure);

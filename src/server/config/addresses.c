@@ -103,13 +103,13 @@ static void advertise(struct writer *writer, const char *mark, enum scheme schem
 
 /* A port's further addresses are marked: a client takes one, or it would have two paths on one
  * cable. */
-static void advertise_rdma_ports(struct writer *writer, uint16_t port_number, bool all_of_a_port)
+static void advertise_rdma_ports(struct writer *writer, uint16_t port_number)
 {
 	struct rdma_port_info ports[RDMA_PORTS_MAX];
 	unsigned count = transport_rdma_ports(ports, RDMA_PORTS_MAX);
 
 	for (unsigned i = 0; i < count; i++) {
-		for (unsigned j = 0; j < ports[i].address_count && (all_of_a_port || !j); j++) {
+		for (unsigned j = 0; j < ports[i].address_count; j++) {
 			union address *address = &ports[i].addresses[j].address;
 
 			address_set_port(address, port_number);
@@ -118,8 +118,7 @@ static void advertise_rdma_ports(struct writer *writer, uint16_t port_number, bo
 	}
 }
 
-void addresses_advertise(const struct addresses *addresses, bool all_of_a_port,
-                         struct writer *writer)
+void addresses_advertise(const struct addresses *addresses, struct writer *writer)
 {
 	for (unsigned i = 0; i < addresses->count; i++) {
 		const struct url *url = &addresses->urls[i];
@@ -128,8 +127,7 @@ void addresses_advertise(const struct addresses *addresses, bool all_of_a_port,
 			if (!address_is_wildcard(&url->addresses[j]))
 				advertise(writer, "", url->scheme, &url->addresses[j]);
 			else if (url->scheme == SCHEME_RDMA)
-				advertise_rdma_ports(writer, address_port(&url->addresses[j]),
-				                     all_of_a_port);
+				advertise_rdma_ports(writer, address_port(&url->addresses[j]));
 		}
 	}
 }

@@ -14,5 +14,4 @@ struct addresses {
 int addresses_listen(struct addresses *addresses, struct service *service,
                      const struct settings *settings, struct failure *failure);
 /* Writes the numeric URLs that are worth dialling, a line each. It may block. */
-void addresses_advertise(const struct addresses *addresses, bool all_of_a_port,
-                         struct writer *writer);
+void addresses_advertise(const struct addresses *addresses, struct writer *writer);

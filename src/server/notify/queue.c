@@ -16,14 +16,30 @@ struct queued_notice {
 	char name[];
 };
 
-void notice_queue_init(struct notice_queue *queue)
+struct queue_wait {
+	struct list link;
+	uint64_t number;
+	struct countdown *countdown;
+};
+
+struct notice_queue *notice_queue_new(void)
 {
-	*queue = (struct notice_queue){0};
+	struct notice_queue *queue = xmalloc(sizeof(*queue));
+
+	*queue = (struct notice_queue){.references = 1, .is_behind = true};
 	pthread_mutex_init(&queue->mutex, NULL);
 	list_init(&queue->notices);
+	list_init(&queue->waits);
 	/* Far from any number that the client has from an earlier queue. */
 	random_bytes(&queue->last, sizeof(queue->last));
-	queue->first = queue->acknowledged = queue->last = (queue->last >> 2) + 1;
+	queue->first = queue->acknowledged = queue->overdue = queue->last = (queue->last >> 2) + 1;
+	return queue;
+}
+
+struct notice_queue *notice_queue_get(struct notice_queue *queue)
+{
+	atomic_fetch_add_explicit(&queue->references, 1, memory_order_relaxed);
+	return queue;
 }
 
 static void discard_through(struct notice_queue *queue, uint64_t number)
@@ -39,11 +55,14 @@ static void discard_through(struct notice_queue *queue, uint64_t number)
 	}
 }
 
-void notice_queue_fini(struct notice_queue *queue)
+void notice_queue_put(struct notice_queue *queue)
 {
+	if (atomic_fetch_sub(&queue->references, 1) != 1)
+		return;
 	discard_through(queue, UINT64_MAX);
 	hash_fini(&queue->unsent);
 	pthread_mutex_destroy(&queue->mutex);
+	free(queue);
 }
 
 static void wake_reader(struct notice_queue *queue)
@@ -64,7 +83,7 @@ static bool is_hurried(const struct notice_queue *queue)
 static void miss(struct notice_queue *queue)
 {
 	discard_through(queue, UINT64_MAX);
-	queue->last_move = queue->missed = ++queue->last;
+	queue->last_loss = queue->last_unawaited_loss = queue->missed = ++queue->last;
 }
 
 static struct notice notice_of(const struct queued_notice *queued)
@@ -100,18 +119,22 @@ static uint64_t enqueue(struct notice_queue *queue, const struct notice *notice)
 	return queued->number;
 }
 
-void notice_queue_post(struct notice_queue *queue, const struct notice *notice, bool moves_paths)
+uint64_t notice_queue_post(struct notice_queue *queue, const struct notice *notice,
+                           enum name_loss loss)
 {
 	pthread_mutex_lock(&queue->mutex);
 
-	uint64_t number = enqueue(queue, notice);
+	uint64_t number = queue->closed ? 0 : enqueue(queue, notice);
 
-	if (moves_paths && number > queue->last_move)
-		queue->last_move = number;
+	if (loss != LOSS_NONE)
+		queue->last_loss = MAX(queue->last_loss, number);
+	if (loss == LOSS_UNAWAITED || (loss == LOSS_AWAITED && queue->is_behind))
+		queue->last_unawaited_loss = MAX(queue->last_unawaited_loss, number);
 	queue->is_awaited |= notice->kind == NOTICE_UNLOCKED;
 	if (!queue->is_pausing || is_hurried(queue))
 		wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
+	return number;
 }
 
 void notice_queue_post_missed(struct notice_queue *queue)
@@ -122,19 +145,58 @@ void notice_queue_post_missed(struct notice_queue *queue)
 	pthread_mutex_unlock(&queue->mutex);
 }
 
-bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
-                       struct notice_queue_reader *reader)
+static void count_down(struct countdown *countdown)
+{
+	if (atomic_fetch_sub(&countdown->left, 1) == 1)
+		loop_post(countdown->loop, &countdown->done);
+}
+
+static void end_waits(struct notice_queue *queue)
+{
+	list_for_each(wait, &queue->waits, struct queue_wait, link) {
+		if (notice_queue_is_worth_a_wait(queue, wait->number))
+			continue;
+		list_remove(&wait->link);
+		count_down(wait->countdown);
+		free(wait);
+	}
+}
+
+static void fall_behind(struct notice_queue *queue)
+{
+	queue->is_behind = true;
+	queue->overdue = queue->last;
+	if (queue->last_loss > queue->dropped)
+		queue->last_unawaited_loss = queue->last_loss;
+	end_waits(queue);
+}
+
+static void hurry(struct notice_queue *queue)
+{
+	queue->is_awaited = true;
+	if (queue->is_pausing)
+		wake_reader(queue);
+}
+
+bool notice_queue_wait(struct notice_queue *queue, uint64_t have, uint64_t dropped,
+                       bool may_be_awaited, struct notice_queue_reader *reader)
 {
 	pthread_mutex_lock(&queue->mutex);
 	if (have >= queue->acknowledged && have <= queue->last) {
 		queue->acknowledged = have;
 		discard_through(queue, have);
+		queue->dropped = MAX(queue->dropped, MIN(dropped, have));
+		if (may_be_awaited && !queue->closed && queue->dropped >= queue->overdue)
+			queue->is_behind = false;
+		end_waits(queue);
 	} else if (have) {
 		miss(queue);
 	}
 
-	bool waits = have == queue->last && !queue->closed;
+	bool waits = have == queue->last && dropped == have && !queue->closed;
 
+	/* A client that is still dropping needs its poll back, to say when it has finished. */
+	queue->is_awaited |= dropped != have || !list_is_empty(&queue->waits);
 	if (waits) {
 		wake_reader(queue);
 		queue->reader = reader;
@@ -143,22 +205,46 @@ bool notice_queue_wait(struct notice_queue *queue, uint64_t have,
 	return waits;
 }
 
-uint64_t notice_queue_unheard_move(struct notice_queue *queue, uint64_t have)
+uint64_t notice_queue_unawaited_loss(struct notice_queue *queue, uint64_t have)
 {
 	pthread_mutex_lock(&queue->mutex);
 
 	/* A number from an earlier queue says nothing of this one. */
-	uint64_t needed = MAX(queue->last_move, queue->first);
+	uint64_t needed = MAX(queue->last_unawaited_loss, queue->first);
 	bool has_it = have >= needed && have <= queue->last;
 
-	queue->is_awaited |= !has_it;
-	if (!has_it && queue->is_pausing)
-		wake_reader(queue);
+	if (!has_it)
+		hurry(queue);
 	pthread_mutex_unlock(&queue->mutex);
 	return has_it ? 0 : needed;
 }
 
-void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
+void notice_queue_await(struct notice_queue *queue, uint64_t number, struct countdown *countdown)
+{
+	struct queue_wait *wait = xmalloc(sizeof(*wait));
+
+	*wait = (struct queue_wait){.number = number, .countdown = countdown};
+	pthread_mutex_lock(&queue->mutex);
+	list_append(&queue->waits, &wait->link);
+	if (number > queue->acknowledged)
+		hurry(queue);
+	end_waits(queue);
+	pthread_mutex_unlock(&queue->mutex);
+}
+
+bool notice_queue_give_up(struct notice_queue *queue, uint64_t number)
+{
+	pthread_mutex_lock(&queue->mutex);
+
+	bool is_late = notice_queue_is_worth_a_wait(queue, number);
+
+	if (is_late)
+		fall_behind(queue);
+	pthread_mutex_unlock(&queue->mutex);
+	return is_late;
+}
+
+void notice_queue_collect(struct notice_queue *queue, bool knows_resizing, struct writer *writer,
                           struct file_reply *reply)
 {
 	pthread_mutex_lock(&queue->mutex);
@@ -169,6 +255,8 @@ void notice_queue_collect(struct notice_queue *queue, struct writer *writer,
 	list_for_each(queued, &queue->notices, struct queued_notice, link) {
 		struct notice notice = notice_of(queued);
 
+		if (notice.kind == NOTICE_RESIZED && !knows_resizing)
+			notice.kind = NOTICE_CONTENTS;
 		if (!notice_write(writer, &notice))
 			break;
 		if (!queued->sent)
@@ -208,6 +296,7 @@ void notice_queue_close(struct notice_queue *queue)
 {
 	pthread_mutex_lock(&queue->mutex);
 	queue->closed = true;
+	fall_behind(queue);
 	wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
 }

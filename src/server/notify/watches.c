@@ -52,14 +52,13 @@ static struct watched *find_watched(struct watches *watches, const struct object
 	return NULL;
 }
 
-static void post_to_subscribers(struct watched *watched, const struct subscriber *except,
-                                enum notice_kind kind, struct span name, bool moves_paths)
+static void post_to_subscribers(struct watched *watched, enum notice_kind kind, struct span name,
+                                bool loses_name)
 {
 	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
-		if (subscription->subscriber != except)
-			notice_queue_post(&subscription->subscriber->queue,
-			                  &(struct notice){kind, subscription->ino, name},
-			                  moves_paths);
+		notice_queue_post(subscription->subscriber->queue,
+		                  &(struct notice){kind, subscription->ino, name},
+		                  loses_name ? LOSS_UNAWAITED : LOSS_NONE);
 }
 
 static void drop_subscription(struct watches *watches, struct subscription *subscription)
@@ -90,7 +89,7 @@ static void on_changed(void *owner, const struct fsnotify_event *change)
 	hash_for_each(watched, &watches->by_mark, mark_hash(change->mark), struct watched,
 	              mark_link)
 		if (!change->own || watches->reports_own || watched->reports_own)
-			post_to_subscribers(watched, NULL, change->kind, span_of_text(change->name),
+			post_to_subscribers(watched, change->kind, span_of_text(change->name),
 			                    change->name_lost);
 	pthread_mutex_unlock(&watches->mutex);
 }
@@ -105,7 +104,7 @@ static void on_unmarked(void *owner, struct mark mark)
 	                                       offsetof(struct watched, mark_link));
 
 	if (watched) {
-		post_to_subscribers(watched, NULL, NOTICE_ATTRIBUTES, span_of_text(""), false);
+		post_to_subscribers(watched, NOTICE_ATTRIBUTES, span_of_text(""), false);
 		lose_mark(watches, watched);
 		list_for_each(subscription, &watched->subscriptions, struct subscription,
 		              watched_link)
@@ -117,7 +116,7 @@ static void on_unmarked(void *owner, struct mark mark)
 static bool post_missed(struct subscriber *subscriber, void *context)
 {
 	if (subscriber->watch_count)
-		notice_queue_post_missed(&subscriber->queue);
+		notice_queue_post_missed(subscriber->queue);
 	return false;
 }
 
@@ -125,14 +124,14 @@ static void on_overflowed(void *owner)
 {
 	struct watches *watches = owner;
 
-	interests_visit(watches->interests, post_missed, NULL);
+	subscribers_visit(watches->subscribers, post_missed, NULL);
 }
 
-void watches_init(struct watches *watches, struct loop *loop, struct interests *interests)
+void watches_init(struct watches *watches, struct loop *loop, struct subscribers *subscribers)
 {
 	static const struct fsnotify_ops events = {on_changed, on_unmarked, on_overflowed};
 
-	*watches = (struct watches){.interests = interests};
+	*watches = (struct watches){.subscribers = subscribers};
 	pthread_mutex_init(&watches->marking, NULL);
 	pthread_mutex_init(&watches->mutex, NULL);
 	list_init(&watches->subscriptions);
@@ -191,7 +190,7 @@ static int renew_subscription(struct watches *watches, struct watched *watched,
 			ino != watched->handle.id.shown_ino ||
 			subscriber->export->volume.device != watched->export->volume.device;
 	}
-	subscription->lapses_ns = monotonic_ns() + INTEREST_NS;
+	subscription->lapses_ns = monotonic_ns() + SUBSCRIPTION_MS * NS_PER_MS;
 	list_remove(&subscription->age_link);
 	list_append(&watches->subscriptions, &subscription->age_link);
 	return watched->limit;
@@ -287,15 +286,26 @@ void watches_forget(struct watches *watches, struct subscriber *subscriber)
 	pthread_mutex_unlock(&watches->mutex);
 }
 
-void watches_notify(struct watches *watches, const struct subscriber *actor,
-                    const struct object *object, struct span name, bool moves_paths)
+void watches_notify(struct watches *watches, struct actor *actor, const struct object *directory,
+                    struct span name, bool loses_name)
 {
 	pthread_mutex_lock(&watches->mutex);
 
-	struct watched *watched = find_watched(watches, object);
+	struct watched *watched = find_watched(watches, directory);
 
 	if (watched)
-		post_to_subscribers(watched, actor, NOTICE_NAME, name, moves_paths);
+		list_for_each(subscription, &watched->subscriptions, struct subscription,
+		              watched_link) {
+			struct notice_queue *queue = subscription->subscriber->queue;
+			struct notice notice = {NOTICE_NAME, subscription->ino, name};
+
+			if (subscription->subscriber == actor->subscriber)
+				continue;
+			if (queue->unrecorded_names_until_ns > monotonic_ns())
+				actor_recall(actor, queue, &notice, loses_name);
+			else
+				notice_queue_post(queue, &notice, LOSS_NONE);
+		}
 	pthread_mutex_unlock(&watches->mutex);
 }
 

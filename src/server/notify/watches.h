@@ -5,10 +5,10 @@
 
 #include "server/fs/object.h"
 #include "server/notify/fsnotify.h"
-#include "server/notify/interest.h"
+#include "server/notify/subscriber.h"
 
 struct watches {
-	struct interests *interests;
+	struct subscribers *subscribers;
 	struct fsnotify fsnotify;
 	pthread_mutex_t marking; /* held across adding or removing a mark, and taken first */
 	pthread_mutex_t mutex;
@@ -22,10 +22,10 @@ struct watches {
 };
 
 /* Local changes are read on `loop`. Call these two while it does not run. */
-void watches_init(struct watches *watches, struct loop *loop, struct interests *interests);
+void watches_init(struct watches *watches, struct loop *loop, struct subscribers *subscribers);
 void watches_fini(struct watches *watches);
 
-/* Returns LIMIT_NONE if the session will hear of every change in the object for INTEREST_NS, or
+/* Returns LIMIT_NONE if the session will hear of every change in the object for SUBSCRIPTION_MS, or
  * why not. A new object needs a worker, which may be switched to the server's credentials: a
  * loop gets WOULD_BLOCK. */
 int watches_subscribe(struct watches *watches, struct subscriber *subscriber,
@@ -36,8 +36,8 @@ bool watches_may_add_file(struct watches *watches, const struct subscriber *subs
 void watches_forget(struct watches *watches, struct subscriber *subscriber);
 
 /* Tells the others that `actor` made, removed or replaced a name. */
-void watches_notify(struct watches *watches, const struct subscriber *actor,
-                    const struct object *directory, struct span name, bool moves_paths);
+void watches_notify(struct watches *watches, struct actor *actor, const struct object *directory,
+                    struct span name, bool loses_name);
 
 /* Lets subscriptions lapse, and removes marks that nobody needs. One worker at a time. */
 void watches_sweep(struct watches *watches);

@@ -36,7 +36,7 @@ static int watch_open_file(struct server_op *op, struct attributes *attributes)
 	if (error || limit != LIMIT_NONE || (error = describe(op, &op->node, limit, attributes)))
 		return error;
 	attributes->limit = LIMIT_NONE;
-	attributes->grant_ms = GRANT_LONG_MS;
+	attributes->grant_ms = attributes->grant_ms ? GRANT_LONG_MS : 0;
 	return 0;
 }
 
@@ -166,7 +166,7 @@ int serve_setattr(struct server_op *op)
 	access_end_mode_change();
 	/* Even a failure may have changed some of it. */
 	notify_change(op, op->node.handle.id,
-	              change->bits & CHANGE_SIZE ? NOTICE_CONTENTS : NOTICE_ATTRIBUTES);
+	              change->bits & CHANGE_SIZE ? NOTICE_RESIZED : NOTICE_ATTRIBUTES);
 	if (error)
 		return error;
 	return after_change(describe(op, &op->node, limit, &op->reply.entry.attributes));

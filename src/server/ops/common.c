@@ -72,6 +72,34 @@ int watch_object(struct server_op *op, const struct object *object, enum grant_l
 	return MIN(result, 0);
 }
 
+static uint64_t name_changes(struct server_op *op, const struct object *directory)
+{
+	return holders_name_changes(&op->sessions->holders, &op->session->subscriber,
+	                            directory->handle.id);
+}
+
+int watch_names(struct server_op *op, const struct object *directory, enum grant_limit *limit)
+{
+	op->name_changes = name_changes(op, directory);
+	return watch_object(op, directory, limit);
+}
+
+bool grant_parts(struct server_op *op, const struct object *object, unsigned parts)
+{
+	return !(op->request.hints & HINT_WATCH) ||
+	       holders_grant(&op->sessions->holders, &op->session->subscriber, object->handle.id,
+	                     parts);
+}
+
+void grant_missing_name(struct server_op *op, enum grant_limit limit)
+{
+	if ((op->request.hints & HINT_LOOSE) && limit == LIMIT_NONE &&
+	    holders_grant_missing_name(&op->sessions->holders, &op->session->subscriber,
+	                               op->node.handle.id, op->request.name) &&
+	    op->name_changes == name_changes(op, &op->node))
+		op->reply.signs |= SIGN_MISSING_GRANTED;
+}
+
 bool caller_is_root(const struct server_op *op)
 {
 	return rights_uid(&op->rights, op->request.caller.uid) == 0;
@@ -184,12 +212,11 @@ static struct timespec time_of(struct statx_timestamp time)
 	return (struct timespec){time.tv_sec, MIN(time.tv_nsec, NS_PER_S - 1)};
 }
 
-static uint64_t birth_ns(const struct server_op *op, const struct statx *stat)
+static uint64_t birth_ns(const struct statx *stat)
 {
 	struct timespec time = time_of(stat->stx_btime);
 
-	if (!(op->session->features & FEATURE_BIRTH_TIME) || !(stat->stx_mask & STATX_BTIME) ||
-	    time.tv_sec < 0)
+	if (!(stat->stx_mask & STATX_BTIME) || time.tv_sec < 0)
 		return 0;
 	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
@@ -227,24 +254,20 @@ static int find_flags(const struct server_op *op, const struct object *object)
 	bool is_useful = is_needed || (op->session->reads_xattrs &&
 	                               !(request_traits(&op->request) & OP_MODIFIES));
 
-	if (!(op->session->features & FEATURE_ATTRIBUTE_FLAGS))
-		return 0;
-
 	int flags = object_xattr_flags(object, is_useful && thread_may_block());
 
 	return is_needed ? flags : MAX(flags, 0);
 }
 
-int describe(struct server_op *op, struct object *object, enum grant_limit limit,
-             struct attributes *attributes)
+/* `parts` are what the session may cache, beside the attributes. */
+static int describe_and_grant(struct server_op *op, struct object *object, enum grant_limit limit,
+                              unsigned parts, struct attributes *attributes)
 {
 	bool is_directory = S_ISDIR(object->handle.type);
 	const struct statx *stat = &object->stat;
 	int error = is_directory ? watch_object(op, object, &limit) : 0;
+	bool is_granted = grant_parts(op, object, CACHED_ATTRIBUTES | parts);
 
-	if (op->request.hints & HINT_WATCH)
-		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
-		                   object->handle.id, INTEREST_CHANGES);
 	if (error || (error = object_stat(object)))
 		return error;
 	if (!object->volume.local)
@@ -264,16 +287,22 @@ int describe(struct server_op *op, struct object *object, enum grant_limit limit
 		.atime = time_of(stat->stx_atime),
 		.mtime = time_of(stat->stx_mtime),
 		.ctime = time_of(stat->stx_ctime),
-		.birth_ns = birth_ns(op, stat),
+		.birth_ns = birth_ns(stat),
 		.mode = stat->stx_mode,
 		.nlink = stat->stx_nlink,
 		.uid = stat->stx_uid,
 		.gid = stat->stx_gid,
-		.grant_ms = grant_ms(limit),
+		.grant_ms = is_granted ? grant_ms(limit) : 0,
 		.limit = limit,
 		.flags = (uint8_t)flags,
 	};
 	return 0;
+}
+
+int describe(struct server_op *op, struct object *object, enum grant_limit place,
+             struct attributes *attributes)
+{
+	return describe_and_grant(op, object, place, 0, attributes);
 }
 
 int describe_entry(struct server_op *op, const struct object *directory, const char *name,
@@ -283,13 +312,18 @@ int describe_entry(struct server_op *op, const struct object *directory, const c
 	struct export *export = op->session->export;
 	/* The directory's watch does not see into a file that is mounted there. */
 	bool is_mounted = child->volume.mount != directory->volume.mount;
-	int error = describe(op, child, is_mounted ? LIMIT_FILESYSTEM : place, &entry->attributes);
+	bool grants_name = holders_may_grant_name(&op->sessions->holders, &op->session->subscriber,
+	                                          directory->handle.id, span_of_text(name));
+	int error = describe_and_grant(op, child, is_mounted ? LIMIT_FILESYSTEM : place,
+	                               grants_name ? CACHED_NAME : 0, &entry->attributes);
 
 	if (error)
 		return error;
 	object_remember(export, directory, name, child);
 	entry->handle = handle_seal(&child->handle, &export->seal, handle);
-	entry->name_grant_ms = grant_ms(place);
+	entry->name_grant_ms = grants_name && op->name_changes == name_changes(op, directory)
+	                               ? grant_ms(place)
+	                               : 0;
 	return 0;
 }
 
@@ -300,15 +334,17 @@ void describe_parent(struct server_op *op)
 }
 
 void notify_name(struct server_op *op, const struct object *directory, struct span name,
-                 bool moves_paths)
+                 const struct object *was)
 {
-	watches_notify(&op->sessions->watches, &op->session->subscriber, directory, name,
-	               moves_paths);
+	holders_recall_name(&op->sessions->holders, &op->actor, directory->handle.id, name,
+	                    was ? &was->handle.id : NULL, was && object_has_one_name(was));
+	op->name_changes++; /* Its own change leaves its own entry good. */
+	watches_notify(&op->sessions->watches, &op->actor, directory, name, was);
 }
 
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind)
 {
-	interest_notify(&op->sessions->interests, &op->session->subscriber, id, kind);
+	holders_recall(&op->sessions->holders, &op->actor, id, kind);
 }
 
 void let_go_of_removed_files(struct server_op *op)

@@ -15,6 +15,14 @@ int find_placed_node(struct server_op *op, bool must_be_there, enum grant_limit 
  * allows. */
 int watch_object(struct server_op *op, const struct object *object, enum grant_limit *limit);
 
+/* The same for a directory in which names are about to be looked up. */
+int watch_names(struct server_op *op, const struct object *directory, enum grant_limit *limit);
+/* Makes the session a holder of these CACHED_* parts, if it wants grants. Returns false if the
+ * attributes may not be cached. */
+bool grant_parts(struct server_op *op, const struct object *object, unsigned parts);
+/* After a lookup in op->node has found nothing. */
+void grant_missing_name(struct server_op *op, enum grant_limit limit);
+
 /* After squashing. */
 bool caller_is_root(const struct server_op *op);
 bool caller_owns(const struct server_op *op, const struct object *object);
@@ -50,9 +58,15 @@ static inline int after_change(int error)
 /* reply.parent, from op->node. The change is made, so this cannot fail. */
 void describe_parent(struct server_op *op);
 
+static inline bool object_has_one_name(const struct object *object)
+{
+	return S_ISDIR(object->handle.type) || object->stat.stx_nlink <= 1;
+}
+
 /* These tell the other sessions, and come after the change. */
+/* `was` is what the name led to, or NULL. It need not have its descriptor still. */
 void notify_name(struct server_op *op, const struct object *directory, struct span name,
-                 bool moves_paths);
+                 const struct object *was);
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind);
 
 /* On a worker, before saying that there is no room: files that the server holds for no client may

@@ -8,6 +8,9 @@ int serve_attach(struct server_op *op);
 int serve_notices(struct server_op *op);
 int serve_exports(struct server_op *op);
 
+/* barrier.c */
+int serve_barrier(struct server_op *op);
+
 /* names.c */
 int serve_lookup(struct server_op *op);
 int serve_mknod(struct server_op *op);
@@ -55,6 +58,7 @@ int serve_release(struct server_op *op);
 int serve_read(struct server_op *op);
 int serve_write(struct server_op *op);
 int serve_write_batch(struct server_op *op);
+int serve_merge(struct server_op *op);
 int serve_fsync(struct server_op *op);
 int serve_fallocate(struct server_op *op);
 int serve_lseek(struct server_op *op);

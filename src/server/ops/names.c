@@ -12,7 +12,7 @@ static int find_and_watch(struct server_op *op, enum grant_limit *limit)
 {
 	int error = find_directory(op, op->request.node, &op->node);
 
-	return error ? error : watch_object(op, &op->node, limit);
+	return error ? error : watch_names(op, &op->node, limit);
 }
 
 static int reply_with(struct server_op *op, struct object *child, enum grant_limit limit)
@@ -40,6 +40,8 @@ int serve_lookup(struct server_op *op)
 	if (error == -ENOENT && op->node.volume.local && !object_stat(&op->node) &&
 	    !op->node.stat.stx_nlink)
 		return -ESTALE;
+	if (error == -ENOENT)
+		grant_missing_name(op, limit);
 	return error;
 }
 
@@ -62,7 +64,7 @@ static int make_name(struct server_op *op, mode_t type,
 		return error;
 	/* Before the others hear of the name, and act on it. */
 	error = is_link ? 0 : find_new_child(op, type);
-	notify_name(op, &op->node, op->request.name, false);
+	notify_name(op, &op->node, op->request.name, NULL);
 	if (!error)
 		error = reply_with(op, is_link ? &op->node2 : &op->child, limit);
 	describe_parent(op);
@@ -138,11 +140,17 @@ static void note_child(const struct object *directory, struct span name, struct 
 		object_put(child);
 }
 
-/* A client may cache a file's second name as it does a symbolic link. */
-static bool leads_on(const struct object *object)
+static const struct object *if_found(const struct object *object)
 {
-	return object->fd >= 0 && (S_ISDIR(object->handle.type) || S_ISLNK(object->handle.type) ||
-	                           object->stat.stx_nlink > 1);
+	return object->fd >= 0 ? object : NULL;
+}
+
+static void notify_removal(struct server_op *op, const struct object *removed)
+{
+	notify_change(op, removed->handle.id, NOTICE_ATTRIBUTES);
+	if (object_has_one_name(removed))
+		holders_forget(&op->sessions->holders, &op->session->subscriber,
+		               removed->handle.id);
 }
 
 /* A client that has it open with no request gets a moment to make one, when it hears of this. So
@@ -152,11 +160,9 @@ static bool keep_if_used(struct server_op *op, struct object *doomed)
 	if (doomed->fd < 0 || !S_ISREG(doomed->handle.type) || !doomed->volume.local)
 		return false;
 
-	bool may_be_open =
-		interest_exists(&op->sessions->interests, doomed->handle.id, INTEREST_OPENS);
+	bool may_be_open = holders_exist(&op->sessions->holders, &op->session->subscriber,
+	                                 doomed->handle.id, CACHED_OPEN);
 
-	if (!may_be_open && !(op->session->features & FEATURE_SYSTEM_TOOLS))
-		return false;
 	if (may_be_open || doomed->stat.stx_blocks <= SMALL_FILE_BLOCKS)
 		object_keep(op->session->export, doomed, 0);
 	else
@@ -188,16 +194,16 @@ static int remove_name(struct server_op *op, int flags)
 		return error;
 	note_child(&op->node, op->request.name, doomed);
 
-	bool is_known = doomed->fd >= 0, moves_paths = leads_on(doomed);
+	struct object was = *doomed;
 
 	if (!keep_if_used(op, doomed))
 		let_go_of(op, doomed);
 	object_put(doomed);
 	if (unlinkat(op->node.fd, op->request.name.at, flags))
 		return -errno;
-	notify_name(op, &op->node, op->request.name, moves_paths);
-	if (is_known)
-		notify_change(op, doomed->handle.id, NOTICE_ATTRIBUTES);
+	notify_name(op, &op->node, op->request.name, if_found(&was));
+	if (if_found(&was))
+		notify_removal(op, &was);
 	describe_parent(op);
 	return 0;
 }
@@ -238,16 +244,17 @@ int serve_rename(struct server_op *op)
 		return error;
 	if (renameat2(from->fd, request->name.at, to->fd, request->name2.at, request->flags))
 		return -errno;
-	notify_name(op, from, request->name, leads_on(moved));
-	notify_name(op, to, request->name2, leads_on(displaced));
+	notify_name(op, from, request->name, if_found(moved));
+	notify_name(op, to, request->name2, if_found(displaced));
 	if (moved->fd >= 0) {
 		object_remember(export, to, request->name2.at, moved);
 		notify_change(op, moved->handle.id, NOTICE_ATTRIBUTES);
 	}
-	if (displaced->fd >= 0) {
-		if (request->flags & RENAME_EXCHANGE)
-			object_remember(export, from, request->name.at, displaced);
+	if (displaced->fd >= 0 && (request->flags & RENAME_EXCHANGE)) {
+		object_remember(export, from, request->name.at, displaced);
 		notify_change(op, displaced->handle.id, NOTICE_ATTRIBUTES);
+	} else if (displaced->fd >= 0) {
+		notify_removal(op, displaced);
 	}
 	describe_parent(op);
 	return 0;

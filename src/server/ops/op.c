@@ -66,15 +66,23 @@ static const struct handler {
 	[OP_ACCESS]      = {serve_access,      0},
 	[OP_QUOTA]       = {serve_quota,       0},
 	[OP_EXPORTS]     = {serve_exports,     TRY_ON_LOOP},
+	[OP_RECALLS]     = {serve_notices,     TRY_ON_LOOP},
+	[OP_BARRIER]     = {serve_barrier,     TRY_ON_LOOP},
+	[OP_MERGE]       = {serve_merge,       NEEDS_FILE | IN_ORDER},
 };
 /* clang-format on */
 
-static uint32_t status_of(int result)
+static bool is_long_poll(const struct server_op *op)
+{
+	return op_table[op->request.op].traits & OP_STANDING;
+}
+
+static uint16_t status_of(int result)
 {
 	int status = -result;
 
 	if (status <= STATUS_ERRNO_MAX || (status >= STATUS_LOST && status <= STATUS_MAX))
-		return (uint32_t)status;
+		return (uint16_t)status;
 	return status == KERNEL_ENOTSUPP ? EOPNOTSUPP : EIO;
 }
 
@@ -95,7 +103,7 @@ static void count(struct server_op *op)
 	counter_add(&counters->count, 1);
 	if (op->reply.status)
 		counter_add(&counters->errors, 1);
-	if (op->request.op == OP_NOTICES)
+	if (is_long_poll(op))
 		return;
 	charge(op, &cost->storage_ns);
 	histogram_add(&counters->latency, op->charged_ns - op->began_ns);
@@ -123,6 +131,14 @@ static void reply(struct server_op *op, int result)
 	open_file_put(op->file);
 	open_file_put(op->file2);
 	op->reply.status = status_of(result);
+	op->reply.signs |= op->actor.needs_barrier ? SIGN_RECALLING : 0;
+	if (op->reply.status == ESTALE) {
+		op->reply.signs |= SIGN_NUMBERED;
+		op->reply.last_notice =
+			notice_queue_unawaited_loss(op->session->subscriber.queue, 0);
+	}
+	if (!(op->request.hints & HINT_RECALLS))
+		op->reply.signs &= result ? 0 : SIGN_NEAR_FULL;
 	reply_encode(&writer, op->request.op, &op->reply);
 	REQUIRE(!writer.failed);
 	count(op);
@@ -225,7 +241,7 @@ static int place_data(struct server_op *op)
 		op->request.data = span_of(net->bulk, net->bulk_length);
 	} else if (net->direction == BULK_TO_CLIENT) {
 		/* A wait for notices has no end, and would keep its buffer from everyone. */
-		if (!(info->reply_fields & HAS_DATA) || op->request.op == OP_NOTICES)
+		if (!(info->reply_fields & HAS_DATA) || is_long_poll(op))
 			return -EPROTO;
 		op->room = net->bulk;
 		op->room_size = net->bulk_length;
@@ -244,7 +260,9 @@ static int admit(struct server_op *op)
 
 	unsigned traits = request_traits(request);
 
-	if (((traits & OP_KEPT) && !net->keep) || (net->standing && request->op != OP_NOTICES))
+	op->actor.sends_barriers = request->hints & HINT_RECALLS;
+
+	if (((traits & OP_KEPT) && !net->keep) || (net->standing && !is_long_poll(op)))
 		return -EPROTO;
 	if ((traits & OP_MODIFIES) && op->rights.read_only)
 		return -EROFS;
@@ -264,9 +282,13 @@ static int admit(struct server_op *op)
 	if (op->file && !op->file->access.flags && request->op != OP_RELEASE &&
 	    request->op != OP_HOLD)
 		return -EBADF;
+	if (op->file && (request->hints & HINT_WATCH) && (traits & (OP_READS | OP_WRITES)))
+		holder_caches_pages(op->file->holder);
+	if (op->file && op->file->sharer && sharer_has_company(op->file->sharer))
+		op->reply.signs = SIGN_SHARED;
 	if (request->hints & HINT_CHECK_PATH)
-		op->reply.last_notice = notice_queue_unheard_move(&op->session->subscriber.queue,
-		                                                  request->last_notice);
+		op->reply.last_notice = notice_queue_unawaited_loss(op->session->subscriber.queue,
+		                                                    request->last_notice);
 	return op->reply.last_notice ? -STATUS_UNHEARD : 0;
 }
 
@@ -281,6 +303,7 @@ void op_serve(struct io_thread *io_thread, struct service_call *net)
 	op->rights = server_session_rights(op->session);
 	op->began_ns = loop_now_ns(op->io_thread->loop);
 	op->reply = (struct file_reply){0};
+	op->actor = (struct actor){.subscriber = &op->session->subscriber};
 	op->room = (char *)net->reply + HEAD_ROOM;
 	op->room_size = INLINE_DATA_MAX;
 	op->file = op->file2 = NULL;
@@ -292,7 +315,7 @@ void op_serve(struct io_thread *io_thread, struct service_call *net)
 
 	int result = admit(op);
 
-	if (op->request.op != OP_NOTICES)
+	if (!is_long_poll(op))
 		op->session->usage.running++;
 	if (!result)
 		result = handlers[op->request.op].flags & TRY_ON_LOOP ? run(op) : WOULD_BLOCK;

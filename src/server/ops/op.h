@@ -17,6 +17,13 @@ struct early_write {
 	struct timer patience;
 };
 
+struct barrier {
+	struct recall *recalls;
+	unsigned count;
+	struct countdown countdown;
+	struct timer deadline;
+};
+
 struct server_op {
 	struct service_call *net;
 	struct sessions *sessions;
@@ -30,6 +37,8 @@ struct server_op {
 
 	struct file_request request;
 	struct file_reply reply;
+	struct actor actor;
+	uint64_t name_changes; /* in the directory, before a name was looked up there */
 	/* Where the reply's data goes. The handler sets reply.data.length. */
 	char *room;
 	uint32_t room_size;
@@ -45,6 +54,7 @@ struct server_op {
 	union {
 		struct early_write early;
 		struct uring_job job;
+		struct barrier barrier;
 		struct {
 			struct notice_queue_reader reader;
 			struct timer pause;

@@ -60,18 +60,40 @@ static int open_direct(struct server_op *op, int fd, struct file_access access)
 }
 
 /* Uses the reservation, and takes over `fd`. */
-static void install(struct server_op *op, const struct object *object, int fd,
+static void install(struct server_op *op, const struct object *object, int fd, int direct_fd,
                     struct file_access access)
 {
 	struct server_session *session = op->session;
+	struct sessions *sessions = session->sessions;
+	struct open_file file = {
+		.id = op->request.file,
+		.access = access,
+		.fd = fd,
+		.direct_fd = direct_fd,
+		.holders = &sessions->holders,
+		.holder = holder_open(&sessions->holders, &session->subscriber, object->handle.id)};
 
-	if ((access.flags & OPEN_WRITE) && (session->features & FEATURE_NEAR_FULL))
-		op->reply.near_full = space_is_short(fd, session->sessions->interests.count);
-	if ((session->features & FEATURE_ATTRIBUTE_FLAGS) && object->volume.local &&
-	    !session->direct_io)
+	if (op->reply.data.length)
+		holder_caches_pages(file.holder);
+	if (access.flags & OPEN_WRITE) {
+		file.near_full = space_is_short(fd, sessions->subscribers.count);
+		file.sharer = sharer_new(&sessions->shared_files, &op->actor, object->handle.id,
+		                         access.flags & OPEN_READ);
+		op->reply.signs |= (file.near_full ? SIGN_NEAR_FULL : 0) |
+		                   (sharer_has_company(file.sharer) ? SIGN_SHARED : 0);
+	}
+	files_add(&session->files, &file, object,
+	          access.flags & OPEN_EXECUTE ? session->serial : 0);
+}
+
+static void install_for_io(struct server_op *op, const struct object *object, int fd,
+                           struct file_access access)
+{
+	struct server_session *session = op->session;
+
+	if (object->volume.local && !session->direct_io)
 		op->reply.entry.attributes.flags |= ATTRIBUTE_BUFFERED;
-	files_add(&session->files, op->request.file, object, fd, open_direct(op, fd, access),
-	          access, op->reply.near_full, access.flags & OPEN_EXECUTE ? session->serial : 0);
+	install(op, object, fd, open_direct(op, fd, access), access);
 	op->reply.ticket =
 		ticket_issue(session->export, &session->id, object->handle.id, access, op->ticket);
 }
@@ -145,13 +167,6 @@ static int add_contents(struct server_op *op, int fd)
 	return 0;
 }
 
-static bool size_is_refused(const struct file_request *request, uint64_t size)
-{
-	if (request->flags & OPEN_CHECK)
-		return size != request->cached_size;
-	return (request->hints & HINT_CHECK_PLACE) && size < request->cached_size;
-}
-
 static int open_node(struct server_op *op, enum grant_limit limit)
 {
 	const struct file_request *request = &op->request;
@@ -159,14 +174,21 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 	struct file_access access = access_asked_for(op);
 	struct object *node = &op->node;
 	bool truncates = request->flags & OPEN_TRUNCATE;
+
+	/* The client keeps the pages that it has if their version is still good. Otherwise it has
+	 * none before it reads. */
+	bool gives_pages = request->cached_version || (request->flags & OPEN_CONTENTS);
+
+	grant_parts(op, node,
+	            (gives_pages ? CACHED_PAGES : 0) |
+	                    (request->hints & HINT_LOOSE ? CACHED_OPEN : 0));
+
 	int error = truncates ? 0 : describe(op, node, limit, attributes);
 
 	if (error)
 		return error;
-	if (request->hints & HINT_LOOSE)
-		interest_subscribe(&op->sessions->interests, &op->session->subscriber,
-		                   node->handle.id, INTEREST_OPENS);
-	if (!truncates && size_is_refused(request, attributes->size))
+	if (!truncates && (request->hints & HINT_CHECK_PLACE) &&
+	    attributes->size < request->cached_size)
 		return -ESTALE;
 
 	int fd = open_as_caller(op, node, &access);
@@ -184,29 +206,21 @@ static int open_node(struct server_op *op, enum grant_limit limit)
 	if (error)
 		fd_close(fd);
 	else
-		install(op, node, fd, access);
+		install_for_io(op, node, fd, access);
 	return error;
-}
-
-static bool path_is_in_doubt(const struct server_op *op)
-{
-	return (op->request.flags & OPEN_CHECK) &&
-	       op->session->subscriber.queue.last_move > op->request.last_notice;
 }
 
 int serve_open(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
-	bool checks = (request->flags & OPEN_CHECK) || (request->hints & HINT_CHECK_PLACE);
+
 	enum grant_limit limit;
 
 	if (!thread_may_block() &&
 	    ((request->flags & (OPEN_WRITE | OPEN_TRUNCATE)) || op->session->direct_io))
 		return WOULD_BLOCK;
-	if (path_is_in_doubt(op))
-		return -ESTALE;
 
-	int error = find_placed_node(op, checks, &limit);
+	int error = find_placed_node(op, request->hints & HINT_CHECK_PLACE, &limit);
 
 	if (error || (error = check_regular(&op->node)) || (error = reserve(op)))
 		return error;
@@ -225,7 +239,7 @@ static int create_or_open(struct server_op *op, struct file_access *access)
 
 		if (fd >= 0) {
 			op->reply.flags = CREATED;
-			notify_name(op, &op->node, op->request.name, false);
+			notify_name(op, &op->node, op->request.name, NULL);
 
 			int error = object_adopt(&op->node, name, fd, &op->child);
 
@@ -281,7 +295,7 @@ static int create_child(struct server_op *op, enum grant_limit limit)
 		fd_close(fd);
 		return op->reply.flags & CREATED ? after_change(error) : error;
 	}
-	install(op, &op->child, fd, access);
+	install_for_io(op, &op->child, fd, access);
 	if (has_name)
 		describe_parent(op);
 	return 0;
@@ -290,10 +304,9 @@ static int create_child(struct server_op *op, enum grant_limit limit)
 int serve_create(struct server_op *op)
 {
 	enum grant_limit limit;
-	int error =
-		path_is_in_doubt(op) ? -ESTALE : find_directory(op, op->request.node, &op->node);
+	int error = find_directory(op, op->request.node, &op->node);
 
-	if (error || (error = watch_object(op, &op->node, &limit)) || (error = act_as_caller(op)) ||
+	if (error || (error = watch_names(op, &op->node, &limit)) || (error = act_as_caller(op)) ||
 	    (error = reserve(op)))
 		return error;
 	return settle(op, create_child(op, limit));
@@ -387,7 +400,7 @@ int serve_reclaim(struct server_op *op)
 		fd = reopen(op, access);
 	spare_access_time(op, access.uid, fd);
 	if (fd >= 0)
-		install(op, &op->node, fd, access);
+		install_for_io(op, &op->node, fd, access);
 	return settle(op, MIN(fd, 0));
 }
 
@@ -401,8 +414,7 @@ int serve_hold(struct server_op *op)
 	int fd = fd_reopen(op->node.fd, O_PATH);
 
 	if (fd >= 0)
-		files_add(&op->session->files, op->request.file, &op->node, fd, -1,
-		          (struct file_access){0}, false, 0);
+		install(op, &op->node, fd, -1, (struct file_access){0});
 	return settle(op, MIN(fd, 0));
 }
 

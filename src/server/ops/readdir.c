@@ -14,6 +14,7 @@ struct listing {
 	struct writer writer;
 	enum grant_limit limit;
 	bool plus;
+	bool is_changing; /* by another mount, so the listing has no grant */
 };
 
 /* A name that cannot be looked up is listed all the same. */
@@ -36,6 +37,17 @@ static bool look_up(struct listing *listing, const struct dirent64 *glance, stru
 	return found;
 }
 
+/* What another mount has only just changed is likely to change again. A listing grants nothing of
+ * it, so that a program that polls a directory does not make each change wait. */
+static bool is_in_flux(const struct listing *listing, const char *name)
+{
+	struct statx stat;
+
+	return listing->is_changing && !act_as_caller(listing->op) &&
+	       !stat_at(listing->op->node.fd, name, &stat) &&
+	       stat.stx_ctime.tv_sec + 1 >= time(NULL);
+}
+
 /* Returns false if there is no room. */
 static bool list_name(struct listing *listing, const struct dirent64 *found)
 {
@@ -54,7 +66,8 @@ static bool list_name(struct listing *listing, const struct dirent64 *found)
 		return true;
 	if (is_parent && !directory->depth)
 		listed.ino = directory->handle.id.shown_ino;
-	if (listing->plus && !is_parent && strcmp(found->d_name, ".") != 0)
+	if (listing->plus && !is_parent && strcmp(found->d_name, ".") != 0 &&
+	    !is_in_flux(listing, found->d_name))
 		listed.has_entry =
 			(found->d_type == DT_REG && look_up(listing, found, &listed, handle)) ||
 			look_up(listing, NULL, &listed, handle);
@@ -95,9 +108,11 @@ int serve_readdir(struct server_op *op)
 	};
 	int result = find_directory(op, request->node, &op->node);
 
-	if (result || (result = watch_object(op, &op->node, &listing.limit)) ||
+	if (result || (result = watch_names(op, &op->node, &listing.limit)) ||
 	    (result = act_as_caller(op)))
 		return result;
+
+	listing.is_changing = !grant_parts(op, &op->node, CACHED_ATTRIBUTES);
 
 	int fd = reopen_as_caller(op, &op->node, O_RDONLY | O_DIRECTORY);
 
@@ -113,5 +128,8 @@ int serve_readdir(struct server_op *op)
 		return result;
 	op->reply.flags = result ? READDIR_END : 0;
 	op->reply.data.length = (uint32_t)listing.writer.length;
-	return describe(op, &op->node, LIMIT_NONE, &op->reply.entry.attributes);
+	result = describe(op, &op->node, LIMIT_NONE, &op->reply.entry.attributes);
+	if (listing.is_changing)
+		op->reply.entry.attributes.grant_ms = 0;
+	return result;
 }

@@ -52,8 +52,7 @@ int serve_attach(struct server_op *op)
 	op->reply.flags = (credentials_switches() ? ATTACH_USES_GROUPS : 0) |
 	                  server_session_rights_flags(op->session);
 	credentials_become_server();
-	addresses_advertise(op->io_thread->addresses, op->session->features & FEATURE_ALL_ADDRESSES,
-	                    &urls);
+	addresses_advertise(op->io_thread->addresses, &urls);
 	op->reply.data.length = (uint32_t)urls.length;
 	return 0;
 }
@@ -62,22 +61,22 @@ static void end_pause(struct timer *pause)
 {
 	struct server_op *op = container_of(pause, struct server_op, pause);
 
-	notice_queue_end_pause(&op->session->subscriber.queue, &op->reader);
+	notice_queue_end_pause(op->session->subscriber.queue, &op->reader);
 }
 
 static void notices_arrived(struct post *wake)
 {
 	struct server_op *op = container_of(wake, struct server_op, reader.wake);
-	struct notice_queue *queue = &op->session->subscriber.queue;
+	struct notice_queue *queue = op->session->subscriber.queue;
 	struct writer notices = writer_of(op->room, op->room_size);
-	uint64_t pause_ns = notice_queue_pause(queue, &op->reader, op->sessions->interests.count);
+	uint64_t pause_ns = notice_queue_pause(queue, &op->reader, op->sessions->subscribers.count);
 
 	if (pause_ns) {
 		timer_start(op->io_thread->loop, &op->pause, pause_ns);
 		return;
 	}
 	timer_stop(op->io_thread->loop, &op->pause);
-	notice_queue_collect(queue, &notices, &op->reply);
+	notice_queue_collect(queue, op->request.op == OP_RECALLS, &notices, &op->reply);
 	op->reply.flags |= server_session_rights_flags(op->session);
 	op->reply.data.length = (uint32_t)notices.length;
 	op_continue(op, 0);
@@ -85,9 +84,13 @@ static void notices_arrived(struct post *wake)
 
 int serve_notices(struct server_op *op)
 {
+	const struct file_request *request = &op->request;
+	bool is_awaited = request->op == OP_RECALLS;
+
 	op->reader = (struct notice_queue_reader){op->io_thread->loop, {.run = notices_arrived}};
 	op->pause = (struct timer){.fire = end_pause};
-	if (!notice_queue_wait(&op->session->subscriber.queue, op->request.last_notice,
+	if (!notice_queue_wait(op->session->subscriber.queue, request->last_notice,
+	                       is_awaited ? request->dropped : request->last_notice, is_awaited,
 	                       &op->reader))
 		loop_post(op->io_thread->loop, &op->reader.wake);
 	return UNDER_WAY;

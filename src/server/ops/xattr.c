@@ -97,10 +97,7 @@ int serve_setxattr(struct server_op *op)
 {
 	const char *name = op->request.name.at;
 
-	/* Other clients cannot read a capability back. */
-	if (is_privileged(name) &&
-	    (!caller_is_root(op) ||
-	     (!strcmp(name, CAPABILITY_XATTR) && !(op->session->features & FEATURE_SYSTEM_TOOLS))))
+	if (is_privileged(name) && !caller_is_root(op))
 		return -EPERM;
 	return change_node(op, set_one);
 }

@@ -72,7 +72,7 @@ static void apply_access_rule(struct server_session *session, const struct expor
 	session->access_name = xstrdup(rule->name);
 	pthread_mutex_unlock(&session->mutex);
 	if (has_changed)
-		notice_queue_post_missed(&session->subscriber.queue);
+		notice_queue_post_missed(session->subscriber.queue);
 	session->direct_io = export_of(table, session->target, from)->direct_io;
 	session->files.limit = settings->max_open_files;
 	session->locks.limit = settings->max_locks;
@@ -209,7 +209,7 @@ static void closing(void *owner, struct peer *peer)
 {
 	struct server_session *session = peer->context;
 
-	notice_queue_close(&session->subscriber.queue);
+	notice_queue_close(session->subscriber.queue);
 }
 
 static void end(void *owner, struct peer *peer, enum peer_end why)
@@ -287,7 +287,7 @@ void admission_replace_exports(struct sessions *sessions, struct service *servic
 
 	sessions->export_table = table;
 	sessions->watches.reports_own = table->overlaps;
-	interests_visit(&sessions->interests, review_session, &review);
+	subscribers_visit(&sessions->subscribers, review_session, &review);
 	pthread_mutex_unlock(&sessions->export_table_mutex);
 	for (size_t i = 0; i < review.count; i++)
 		service_evict(service, &review.to_evict[i],

@@ -55,6 +55,8 @@ void files_unreserve(struct files *files)
 void open_file_put(struct open_file *file)
 {
 	if (file && atomic_fetch_sub(&file->references, 1) == 1) {
+		sharer_free(file->sharer);
+		holder_close(file->holders, file->holder);
 		descriptor_put(file->descriptor);
 		fd_close(file->direct_fd);
 		pthread_mutex_destroy(&file->mutex);
@@ -103,12 +105,12 @@ static void replace(struct files *files, uint64_t id, struct open_file *file)
 		retire(old, files);
 }
 
-void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access, bool near_full, uint64_t runner)
+void files_add(struct files *files, const struct open_file *model, const struct object *object,
+               uint64_t runner)
 {
-	struct open_file *file = xmalloc(sizeof(*file));
-	struct descriptor model = {
-		.fd = fd,
+	struct open_file *file = xmemdup(model, sizeof(*model));
+	struct descriptor descriptor = {
+		.fd = file->fd,
 		.kind = DESCRIPTOR_OPEN,
 		.export = files->export->serial,
 		.id = object->handle.id,
@@ -116,20 +118,13 @@ void files_add(struct files *files, uint64_t id, const struct object *object, in
 		.runner = runner,
 	};
 
-	*file = (struct open_file){
-		.id = id,
-		.access = access,
-		.descriptor = descriptors_add(files->export->descriptors, &model),
-		.fd = fd,
-		.direct_fd = direct_fd,
-		.near_full = near_full,
-		.checked_ns = monotonic_ns(),
-		.references = 1,
-	};
+	file->descriptor = descriptors_add(files->export->descriptors, &descriptor);
+	file->checked_ns = monotonic_ns();
+	file->references = 1;
 	strand_init(&file->strand);
 	pthread_mutex_init(&file->mutex, NULL);
 	list_init(&file->early);
-	replace(files, id, file);
+	replace(files, file->id, file);
 }
 
 void files_remove(struct files *files, uint64_t id)

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "server/fs/object.h"
+#include "server/notify/holders.h"
+#include "server/session/sharing.h"
 #include "util/loop/workers.h"
 
 /* What was checked at open, and is never checked again. */
@@ -14,8 +16,11 @@ struct open_file {
 	uint64_t id;
 	struct file_access access;
 	struct descriptor *descriptor;
-	int fd;        /* the descriptor's */
-	int direct_fd; /* the same file with O_DIRECT, or -1 */
+	struct holders *holders;
+	struct holder *holder;
+	struct sharer *sharer; /* if it is open for writing */
+	int fd;                /* the descriptor's */
+	int direct_fd;         /* the same file with O_DIRECT, or -1 */
 	/* Buffered writes queue for the inode's lock anyway, and here they hold no thread. Whatever
 	 * moves the file position runs on it too. */
 	struct strand strand;
@@ -57,10 +62,11 @@ void files_refund(struct files *files);
 /* Claims room for a file, or fails with -ENFILE. Exactly one of the next two must follow. */
 int files_reserve(struct files *files);
 void files_unreserve(struct files *files);
-/* Takes over both descriptors, of which the second, if any, has been charged. A file that had this
- * id is closed. */
-void files_add(struct files *files, uint64_t id, const struct object *object, int fd, int direct_fd,
-               struct file_access access, bool near_full, uint64_t runner);
+/* Takes over what the model has: `id`, `access`, `holders`, `holder`, `sharer`, `near_full`, and
+ * both descriptors, of which the second, if any, has been charged. A file that had this id is
+ * closed. */
+void files_add(struct files *files, const struct open_file *model, const struct object *object,
+               uint64_t runner);
 void files_remove(struct files *files, uint64_t id);
 
 /* A reference, or NULL. */

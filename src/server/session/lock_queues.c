@@ -116,7 +116,7 @@ static void tell(struct waiter *waiter, uint64_t now_ns)
 	if (!waiter->told_ns || waiter->is_trying)
 		waiter->told_ns = now_ns;
 	waiter->is_trying = false;
-	notice_queue_post(&waiter->claim.subscriber->queue, &notice, false);
+	notice_queue_post(waiter->claim.subscriber->queue, &notice, LOSS_NONE);
 }
 
 static struct waiter *add_waiter(struct lock_queues *queues, const struct lock_claim *claim)

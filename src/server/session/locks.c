@@ -207,6 +207,20 @@ int locks_set(struct locks *locks, const struct open_file *file, const struct lo
 	return error;
 }
 
+bool locks_cover(struct locks *locks, struct inode_id id, const struct lock *lock)
+{
+	bool covers = false;
+
+	pthread_mutex_lock(&locks->mutex);
+	hash_for_each(holder, &locks->holders, inode_id_hash(id), struct lock_holder, link)
+		for (unsigned i = 0; i < holder->ranges.count; i++)
+			covers |= inode_id_equal(holder->id, id) && !holder->is_flock &&
+			          holder->ranges.items[i].start <= lock->start &&
+			          holder->ranges.items[i].end >= lock->start;
+	pthread_mutex_unlock(&locks->mutex);
+	return covers;
+}
+
 bool locks_holds(struct locks *locks, struct inode_id id, uint64_t owner, bool is_flock)
 {
 	pthread_mutex_lock(&locks->mutex);

@@ -15,7 +15,7 @@ struct server_session *server_session_new(struct sessions *sessions, const struc
 	session->sessions = sessions;
 	session->serial = ++last_serial;
 	session->id = peer->id;
-	session->features = peer->features;
+
 	session->target = xstrdup(peer->target);
 	session->label = xstrdup(peer->label);
 	session->subdirectory = session->target + subdirectory_at;
@@ -28,7 +28,7 @@ struct server_session *server_session_new(struct sessions *sessions, const struc
 	files_init(&session->files, export, &sessions->file_budget);
 	locks_init(&session->locks, &session->files);
 	subscriber_init(&session->subscriber, export);
-	interests_add(&sessions->interests, &session->subscriber);
+	subscribers_add(&sessions->subscribers, &session->subscriber);
 	return session;
 }
 
@@ -65,7 +65,7 @@ void server_session_end(struct server_session *session, bool may_return)
 {
 	struct sessions *sessions = session->sessions;
 
-	interests_remove(&sessions->interests, &session->subscriber);
+	subscribers_remove(&sessions->subscribers, &session->subscriber);
 	watches_forget(&sessions->watches, &session->subscriber);
 	lock_queues_forget(&sessions->lock_queues, &session->subscriber);
 	session->was_claimant = !may_return && grace_dismiss(&sessions->grace, &session->id);
@@ -100,7 +100,7 @@ uint32_t server_session_rights_flags(struct server_session *session)
 {
 	struct rights rights = server_session_rights(session);
 
-	return session->features & FEATURE_RIGHTS ? rights_flags(&rights) : 0;
+	return rights_flags(&rights);
 }
 
 void server_session_warn_of_limit(struct server_session *session, enum session_limit limit)

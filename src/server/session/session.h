@@ -21,7 +21,10 @@ struct sessions {
 	struct grace grace;
 	struct leftovers leftovers;
 	struct file_budget file_budget;
-	struct interests interests; /* every session's subscriber is in it */
+	struct subscribers subscribers;
+	struct holders holders;
+	struct shared_files shared_files;
+	_Atomic uint64_t recall_timeouts;
 	struct watches watches;
 	struct lock_queues lock_queues;
 	struct ledger ledger;
@@ -40,7 +43,7 @@ struct server_session {
 	struct sessions *sessions;
 	uint64_t serial;
 	struct net_id id;
-	uint64_t features;
+
 	char *target, *label;
 	const char *subdirectory; /* the end of `target` */
 	struct export *export;
@@ -90,7 +93,7 @@ void server_session_end(struct server_session *session, bool may_return);
 void sessions_release_deferred(struct sessions *sessions);
 
 struct rights server_session_rights(struct server_session *session);
-/* RIGHTS_*, if its client knows them. */
+/* As RIGHTS_*. */
 uint32_t server_session_rights_flags(struct server_session *session);
 /* Logs, once for each session and limit, that it has been reached. */
 void server_session_warn_of_limit(struct server_session *session, enum session_limit limit);

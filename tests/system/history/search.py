@@ -15,7 +15,7 @@ from .text import history_text, table_text, violation_text
 
 class Search:
     """Prints the first violation with its history, and is then over. With keep_going, it prints
-    the first of each kind instead, without the history, and only a hang ends it."""
+    the first of each kind, and only a hang ends it."""
 
     def __init__(self, histories: Iterator[History], keep_going: bool = False) -> None:
         self.histories, self.keep_going = histories, keep_going
@@ -40,7 +40,7 @@ class Search:
         if not violations:
             return
         self.is_over = not self.keep_going or violations[0].event.error == HANG
-        if self.is_over:
+        if self.is_over or any(violation.kind not in self.violations for violation in violations):
             print(history_text(history, lanes, events, violations))
         firsts = {violation.kind: violation for violation in reversed(violations)}
         for kind, violation in firsts.items():

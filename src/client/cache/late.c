@@ -1,0 +1,88 @@
+/* Replies that the kernel has yet to act on.
+ *
+ * The kernel acts on a reply when the thread that asked wakes, and never says when that was. Most
+ * replies it then ignores if an invalidation has come in between. But it takes these whatever they
+ * cross: a renewed name, the attributes from a change, and the size after a write. So each such
+ * thread is recorded until its next request, and a job that finds one waits until it has run. */
+#include <unistd.h>
+
+#include "client/cache/internal.h"
+
+#define WAKE_MAX_NS (5 * NS_PER_S)     /* by when any thread is taken to have woken */
+#define BLIND_WAKE_NS (40 * NS_PER_MS) /* the same, for one outside our PID namespace */
+#define LOOK_EVERY_US 200
+
+/* Threads with no id share these slots by node. Otherwise a slot is a thread's, and another that
+ * takes it over costs the first its protection. */
+static _Atomic uint64_t *slot_of(struct client *client, const struct node *node, uint32_t tid)
+{
+	return &client->cache->late_replies[(tid ? tid : node->id) % LATE_SLOTS];
+}
+
+void late_reply_note(struct client *client, struct node *node, uint32_t tid)
+{
+	node->cached.late_reply_ns = now_ns(client);
+	*slot_of(client, node, tid) = (uint64_t)tid << 32 | (uint32_t)node->id;
+}
+
+void cache_thread_is_back(struct client *client, uint32_t tid)
+{
+	_Atomic uint64_t *slot = &client->cache->late_replies[tid % LATE_SLOTS];
+	uint64_t record = *slot;
+
+	if (tid && record >> 32 == tid)
+		atomic_compare_exchange_strong(slot, &record, 0);
+}
+
+bool late_replies_exist(struct client *client, const struct node *node)
+{
+	if (!node->cached.late_reply_ns ||
+	    node->cached.late_reply_ns + WAKE_MAX_NS < now_ns(client))
+		return false;
+	for (size_t i = 0; i < LATE_SLOTS; i++)
+		if ((uint32_t)client->cache->late_replies[i] == (uint32_t)node->id)
+			return true;
+	return false;
+}
+
+static void do_nothing(void *unused)
+{
+}
+
+static void await_thread(struct client *client, _Atomic uint64_t *slot, uint64_t record,
+                         uint64_t replied_ns)
+{
+	uint32_t tid = (uint32_t)(record >> 32);
+	uint64_t deadline_ns = replied_ns + (tid ? WAKE_MAX_NS : BLIND_WAKE_NS), runtime_ns = 0;
+
+	while (*slot == record && now_ns(client) < deadline_ns && !client->closing &&
+	       !(tid && client->cache->kernel->has_run(tid, &runtime_ns)))
+		usleep(LOOK_EVERY_US);
+}
+
+void late_replies_await(struct client *client, struct node *node)
+{
+	uint64_t records[LATE_SLOTS];
+
+	node_lock(client, node);
+
+	uint64_t replied_ns = node->cached.late_reply_ns;
+	bool exist = late_replies_exist(client, node);
+
+	for (size_t i = 0; exist && i < LATE_SLOTS; i++)
+		records[i] = client->cache->late_replies[i];
+	node_unlock(client, node);
+	if (!exist)
+		return;
+	/* A thread also sleeps while a lane is about to write its reply. */
+	for (unsigned i = 0; i < client->lane_count; i++)
+		loop_call(client->lanes[i].loop, do_nothing, NULL);
+	for (size_t i = 0; i < LATE_SLOTS; i++)
+		if ((uint32_t)records[i] == (uint32_t)node->id)
+			await_thread(client, &client->cache->late_replies[i], records[i],
+			             replied_ns);
+	node_lock(client, node);
+	if (node->cached.late_reply_ns == replied_ns)
+		node->cached.late_reply_ns = 0;
+	node_unlock(client, node);
+}

@@ -1,0 +1,169 @@
+/* The kernel's idea of a file's size.
+ *
+ * Seeks, mappings and reads use that size even when the kernel has just ignored our answer about
+ * it, as it does whenever two cross. So we keep bounds on it, and set it directly before we give an
+ * answer that depends on it. */
+#include <unistd.h>
+
+#include "client/cache/internal.h"
+
+uint64_t size_due(const struct node *node)
+{
+	uint64_t size = node->cached.attributes.size;
+
+	return node->activity && node->activity->write_count
+	               ? MAX(size, node->activity->answered_end)
+	               : size;
+}
+
+uint64_t size_limit(const struct node *node)
+{
+	const struct cached *known = &node->cached;
+
+	/* The next open drops such pages before anything can read them. */
+	if (!known->open || !S_ISREG(node->type))
+		return NO_PADDING;
+	return MIN(known->padded_from, known->jobs ? known->jobs->padded_from : NO_PADDING);
+}
+
+void size_may_become(struct node *node, uint64_t size)
+{
+	struct cached *known = &node->cached;
+
+	known->size_min = MIN(known->size_min, size);
+	known->size_max = MAX(known->size_max, size);
+	if (known->jobs) {
+		known->jobs->floor = MIN(known->jobs->floor, size);
+		known->jobs->ceiling = MAX(known->jobs->ceiling, size);
+	}
+}
+
+void size_note_padding(struct node *node, uint64_t from)
+{
+	struct cached *known = &node->cached;
+
+	known->padded_from = MIN(known->padded_from, from);
+	known->size_min = MIN(known->size_min, from);
+	if (known->jobs)
+		known->jobs->floor = MIN(known->jobs->floor, from);
+}
+
+void size_raise(struct client *client, struct node *node, struct span contents, bool *stored)
+{
+	const struct kernel_ops *kernel = client->cache->kernel;
+	struct cached *known = &node->cached;
+	uint32_t tid = (uint32_t)gettid();
+
+	node_lock(client, node);
+
+	uint64_t size = MIN(known->jobs->floor, size_due(node));
+	bool raises = size > known->size_min;
+
+	if (raises) {
+		known->size_max = MAX(known->size_max, size);
+		known->jobs->ceiling = MAX(known->jobs->ceiling, size);
+		/* To a job that lowers the size, this thread is like one that has yet to wake. */
+		late_reply_note(client, node, tid);
+	}
+	node_unlock(client, node);
+	*stored = contents.length && contents.length == size &&
+	          kernel->store(client->cache->owner, node, contents);
+	if (!raises)
+		return;
+	if (!*stored)
+		kernel->extend(client->cache->owner, node, size);
+	cache_thread_is_back(client, tid);
+	node_lock(client, node);
+	known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
+	known->is_on_offer = true;
+	node_unlock(client, node);
+}
+
+void size_lower(struct client *client, struct node *node)
+{
+	struct cached *known = &node->cached;
+
+	node_lock(client, node);
+
+	struct node_jobs *jobs = known->jobs;
+	bool lowers = size_due(node) < known->size_max;
+
+	jobs->ceiling = size_due(node);
+	node_unlock(client, node);
+	if (!lowers)
+		return;
+	late_replies_await(client, node);
+	client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling);
+	node_lock(client, node);
+	known->size_max = MIN(known->size_max, jobs->ceiling);
+	known->size_min = MIN(known->size_min, known->size_max);
+	known->is_on_offer = true;
+	node_unlock(client, node);
+}
+
+void cache_answer_probe(struct client *client, struct node *node, bool is_lookup,
+                        struct attributes *attributes)
+{
+	node_lock(client, node);
+	if (is_lookup && !node->lookups++)
+		node_get(node);
+	node_unlock(client, node);
+	*attributes = (struct attributes){0};
+	cache_show(client, node, SHOW_GUARDED, 0, attributes);
+}
+
+/* With the node's lock held. */
+static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size, bool is_exact,
+                       uint64_t deadline_ns)
+{
+	struct client *client = wait->lane->client;
+	struct cached *known = &node->cached;
+	uint64_t now = loop_now_ns(wait->lane->loop), due = size_due(node);
+	struct job *job = NULL;
+
+	if (!S_ISREG(node->type) || !known->open || now >= deadline_ns)
+		return false;
+	if (is_exact && known->size_max > MAX(size, due))
+		job = job_get(client, node, JOB_SHRINK, NULL);
+	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
+		job = job_get(client, node, JOB_DROP, NULL);
+	return job_await(client, job, wait, deadline_ns - now);
+}
+
+bool cache_await_size(struct cache_wait *wait, struct node *node, uint64_t size,
+                      uint64_t deadline_ns)
+{
+	node_lock(wait->lane->client, node);
+
+	bool waits = await_size(wait, node, size, true, deadline_ns);
+
+	node_unlock(wait->lane->client, node);
+	return waits;
+}
+
+bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showing how, uint32_t tid,
+                         struct attributes *attributes, uint64_t deadline_ns)
+{
+	struct client *client = wait->lane->client;
+
+	node_lock(client, node);
+
+	bool waits = await_size(wait, node, size_due(node), false, deadline_ns);
+
+	if (!waits)
+		attributes_show(client, node, how, tid, attributes);
+	node_unlock(client, node);
+	return waits;
+}
+
+bool cache_await_shrink(struct cache_wait *wait, struct node *node, uint64_t timeout_ns)
+{
+	struct client *client = wait->lane->client;
+
+	node_lock(client, node);
+
+	bool waits = job_await(client, job_get(client, node, JOB_SHRINK, NULL), wait, timeout_ns);
+
+	node_unlock(client, node);
+	return waits;
+}

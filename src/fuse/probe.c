@@ -1,0 +1,201 @@
+#include "fuse/probe.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "util/log.h"
+
+#define HIDDEN_DIRECTORY (UINT64_C(1) << 32) /* which is no node's number */
+#define HIDDEN_NAME_LENGTH (FILE_NAME_MAX + 45)
+#define FOR_EVER_S 1000000000
+#define PROBE_NS NS_PER_S
+#define LOOK_EVERY_US 20
+
+/* The kernel sets the size and then waits for pages, so another thread watches for that. */
+struct asker {
+	struct work work;
+	struct mount *mount;
+	int fd;
+	atomic_uint references;
+};
+
+static void asker_put(struct asker *asker)
+{
+	if (atomic_fetch_sub(&asker->references, 1) == 1)
+		free(asker);
+}
+
+static void ask(struct work *work)
+{
+	struct asker *asker = container_of(work, struct asker, work);
+	struct mount *mount = asker->mount;
+	struct statx stat;
+
+	statx(asker->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &stat);
+	close(asker->fd);
+	asker_put(asker);
+	mount->probes--;
+}
+
+static struct asker *start_asker(struct mount *mount, int fd)
+{
+	struct asker *asker = xmalloc(sizeof(*asker));
+
+	*asker = (struct asker){.work = {.run = ask, .slow = true},
+	                        .mount = mount,
+	                        .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
+	                        .references = 2};
+	mount->probes++;
+	workers_submit(mount->invalidators, &asker->work);
+	return asker;
+}
+
+/* It sends no request. */
+static bool stat_as_cached(const struct mount *mount, int fd, struct statx *stat)
+{
+	return !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, stat) &&
+	       makedev(stat->stx_dev_major, stat->stx_dev_minor) == mount->device;
+}
+
+static int open_hidden(const struct mount *mount, const char *name)
+{
+	char path[HIDDEN_NAME_LENGTH + 32];
+	struct statx stat;
+	int top = open(mount->directory, O_PATH | O_CLOEXEC), fd = -1;
+
+	snprintf(path, sizeof(path), "%0*d/%s", HIDDEN_NAME_LENGTH, 0, name);
+	if (top < 0)
+		return -1;
+	if (stat_as_cached(mount, top, &stat))
+		fd = openat(top, path, O_PATH | O_CLOEXEC);
+	close(top);
+	return fd;
+}
+
+void probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *size)
+{
+	struct mount *mount = owner;
+	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
+	struct asker *asker = NULL;
+	struct statx stat;
+	char name[24];
+
+	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
+	mount->probes++;
+
+	int fd = open_hidden(mount, name);
+
+	if (fd < 0 && !mount->client->closing && !atomic_exchange(&mount->probe_has_failed, true))
+		log_warning("%s no longer leads to this mount, so a read that meets another's "
+		            "truncation may find zeros",
+		            mount->directory);
+	while (fd >= 0 && stat_as_cached(mount, fd, &stat) && stat.stx_size > *size &&
+	       monotonic_ns() < deadline_ns) {
+		/* The kernel ignores an answer that crosses another, so it may have to ask again.
+		 */
+		if (asker && asker->references == 1) {
+			asker_put(asker);
+			asker = NULL;
+		}
+		if (!asker)
+			asker = start_asker(mount, fd);
+		usleep(LOOK_EVERY_US);
+	}
+	if (asker)
+		asker_put(asker);
+	if (fd >= 0) {
+		close(fd);
+		/* The name would keep the kernel from forgetting the file. */
+		fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name,
+		                                 strlen(name));
+	}
+	mount->probes--;
+}
+
+static bool is_ours(const struct fuse_in_header *header)
+{
+	return header->pid && !tgkill(getpid(), (pid_t)header->pid, 0);
+}
+
+static void reply(struct kernel_reader *reader, const struct fuse_in_header *header, int error,
+                  const void *body, size_t size)
+{
+	struct fuse_out_header out = {(uint32_t)(sizeof(out) + size), error, header->unique};
+	struct iovec parts[] = {{&out, sizeof(out)}, {(void *)body, size}};
+
+	(void)!writev(reader->device.fd, parts, ARRAY_SIZE(parts));
+}
+
+/* With no grant, so only the size and the type matter. */
+static struct fuse_attr describe(struct client *client, struct node *node, bool is_lookup)
+{
+	struct attributes known;
+
+	cache_answer_probe(client, node, is_lookup, &known);
+	return (struct fuse_attr){.ino = known.ino,
+	                          .size = known.size,
+	                          .mode = known.mode,
+	                          .nlink = known.nlink,
+	                          .uid = known.uid,
+	                          .gid = known.gid};
+}
+
+static void answer_in_hidden_directory(struct kernel_reader *reader,
+                                       const struct fuse_in_header *header)
+{
+	struct mount *mount = reader->mount;
+	struct node *node =
+		header->opcode == FUSE_LOOKUP && is_ours(header)
+			? node_find(mount->client, strtoull((char *)(header + 1), NULL, 10))
+			: NULL;
+
+	if (!node) {
+		reply(reader, header, -ENOENT, NULL, 0);
+		return;
+	}
+
+	struct fuse_entry_out entry = {.nodeid = node_number(node),
+	                               .generation = node_generation(node),
+	                               .attr = describe(mount->client, node, true)};
+
+	/* So that the kernel ignores these attributes, and the worker waits for no page. */
+	fuse_lowlevel_notify_inval_inode(mount->session, entry.nodeid, -1, 0);
+	reply(reader, header, 0, &entry, sizeof(entry));
+	node_put(mount->client, node);
+}
+
+bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *header)
+{
+	struct fuse_entry_out hidden = {.nodeid = HIDDEN_DIRECTORY,
+	                                .entry_valid = FOR_EVER_S,
+	                                .attr_valid = FOR_EVER_S,
+	                                .attr = {.mode = S_IFDIR | S_IXUSR,
+	                                         .nlink = 2,
+	                                         .uid = header->uid,
+	                                         .gid = header->gid}};
+
+	if (header->nodeid == HIDDEN_DIRECTORY && header->opcode != FUSE_FORGET) {
+		answer_in_hidden_directory(reader, header);
+		return true;
+	}
+	if (!reader->mount->probes || !reader->node)
+		return false;
+	if (header->opcode == FUSE_LOOKUP && strlen((char *)(header + 1)) == HIDDEN_NAME_LENGTH &&
+	    is_ours(header)) {
+		reply(reader, header, 0, &hidden, sizeof(hidden));
+		return true;
+	}
+	if (header->opcode == FUSE_GETATTR && S_ISREG(reader->node->type) && is_ours(header)) {
+		struct fuse_attr_out out = {
+			.attr = describe(reader->mount->client, reader->node, false)};
+
+		reply(reader, header, 0, &out, sizeof(out));
+		return true;
+	}
+	return false;
+}
