@@ -82,7 +82,8 @@ comma. A time is a number with ms, s, min, h or d; a bare number is seconds.
 
 	*loose* is for home directories, software trees and builds. It also answers
 	missing names, files with several links and opens for reading from the cache.
-	The mount's own changes show at once, and others' within 100 ms. Opens for
+	A mount's changes show once they have returned, and those of programs on the
+	server within 100 ms. Opens for
 	writing and locks ask the server, as with *auto*. An open file that another
 	machine removes before any read has reached the server may answer ESTALE, and
 	never gives another file's bytes.

@@ -136,7 +136,7 @@ to every path.
 
 Hand the mount that holds _dir_, or every mount of this user (of any user, for
 root), to the program file that it was started from, as that is now. The process
-keeps its id. Open files, locks, rings, caches, and changes made by *set* and
+keeps its id. Open files, locks, rings, cached names, and changes made by *set* and
 *path* carry over. Programs pause while the calls under way finish. If some are
 slow it tries again for half a minute, with pauses of up to 8 seconds.
 
