@@ -210,8 +210,16 @@ void node_we_changed(struct client *client, struct node *node);
 
 void loss_begin(struct client *client, struct loss *loss, uint64_t after_notice);
 void loss_end(struct client *client, struct loss *loss, uint64_t at_ns);
-/* Has the kernel expire it, if it may have it. With `is_lost`, walks that used it are in doubt. */
-void dentry_expire(struct client *client, struct dentry *dentry, bool is_lost);
+
+enum expiry {
+	EXPIRY_PRECAUTION,
+	EXPIRY_NOTICED, /* it is lost, so walks that used it are in doubt */
+	EXPIRY_FOUND, /* the same, as a reply has shown, though the server may have no notice of it
+	                 yet */
+};
+
+/* Has the kernel expire it, if it may have it. */
+void dentry_expire(struct client *client, struct dentry *dentry, enum expiry why);
 void aliases_expire(struct client *client);
 void aliases_free(struct client *client);
 void aliases_serialize(struct archive *archive, struct client *client);

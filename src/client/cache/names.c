@@ -68,7 +68,7 @@ static struct dentry *add_alias(struct client *client, struct node *parent, stru
 void aliases_expire(struct client *client)
 {
 	list_for_each(alias, &client->cache->aliases, struct alias, link)
-		dentry_expire(client, &alias->dentry, false);
+		dentry_expire(client, &alias->dentry, EXPIRY_PRECAUTION);
 }
 
 void aliases_free(struct client *client)
@@ -134,7 +134,7 @@ void loss_end(struct client *client, struct loss *loss, uint64_t at_ns)
 		loss->is_overdue = false;
 }
 
-void dentry_expire(struct client *client, struct dentry *dentry, bool is_lost)
+void dentry_expire(struct client *client, struct dentry *dentry, enum expiry why)
 {
 	struct cache *cache = client->cache;
 	struct node *node = dentry->node;
@@ -144,7 +144,7 @@ void dentry_expire(struct client *client, struct dentry *dentry, bool is_lost)
 		return;
 
 	/* Nothing says whether a walk came by a second name, any more than by a symbolic link. */
-	bool has_losses = node && is_lost,
+	bool has_losses = node && why != EXPIRY_PRECAUTION,
 	     is_link = node && (is_alias(dentry) || node->has_links_below);
 	struct loss *losses[] = {has_losses ? &node->loss : NULL,
 	                         has_losses && is_link ? &cache->links : NULL,
@@ -155,7 +155,8 @@ void dentry_expire(struct client *client, struct dentry *dentry, bool is_lost)
 		job = job_get(client, dentry->parent, JOB_EXPIRE, dentry->name);
 	for (size_t i = 0; i < ARRAY_SIZE(losses); i++) {
 		if (losses[i])
-			loss_begin(client, losses[i], job ? cache->heard : 0);
+			loss_begin(client, losses[i],
+			           job && why == EXPIRY_NOTICED ? cache->heard : 0);
 		if (job)
 			job->losses[i] = losses[i];
 		else if (losses[i])
@@ -189,9 +190,9 @@ static void note_move(struct client *client, struct node *node, bool is_ours)
 	}
 }
 
-static void lose_name(struct client *client, struct dentry *dentry)
+static void lose_name(struct client *client, struct dentry *dentry, enum expiry why)
 {
-	dentry_expire(client, dentry, true);
+	dentry_expire(client, dentry, why);
 	if (dentry->node)
 		note_move(client, dentry->node, false);
 }
@@ -204,7 +205,7 @@ void names_changed(struct client *client, struct node *directory, struct span na
 	struct dentry *dentry = dentry_find(client, directory, name);
 
 	if (dentry)
-		lose_name(client, dentry);
+		lose_name(client, dentry, EXPIRY_NOTICED);
 	names_unlock(client);
 	cache_node_changed(client, directory, NOTICE_CONTENTS);
 }
@@ -212,7 +213,7 @@ void names_changed(struct client *client, struct node *directory, struct span na
 void names_refute(struct client *client, struct node *node)
 {
 	names_lock(client);
-	dentry_expire(client, &node->dentry, true);
+	dentry_expire(client, &node->dentry, EXPIRY_FOUND);
 	names_unlock(client);
 }
 
@@ -247,7 +248,7 @@ static struct dentry *confirm_or_remove(struct client *client, struct node *pare
 
 	if (!dentry || dentry->node == node)
 		return dentry;
-	lose_name(client, dentry);
+	lose_name(client, dentry, EXPIRY_FOUND);
 	remove_dentry(client, dentry);
 	return NULL;
 }
@@ -295,7 +296,7 @@ static struct dentry *store_name(struct client *client, struct node *parent, str
 	if (has_several && is_granted(client, &node->dentry))
 		return client_is_loose(client) ? add_alias(client, parent, name, node) : NULL;
 	/* It has one name, so the kernel's other is outdated. */
-	dentry_expire(client, &node->dentry, true);
+	dentry_expire(client, &node->dentry, EXPIRY_FOUND);
 	return is_granted(client, &node->dentry) ? NULL : move_dentry(client, node, parent, name);
 }
 
@@ -407,7 +408,7 @@ static void add_our_name(struct client *client, struct node *node, struct node *
 
 	if (!node)
 		return;
-	dentry_expire(client, &moved, false);
+	dentry_expire(client, &moved, EXPIRY_PRECAUTION);
 	if (!node->dentry.parent && move_dentry(client, node, parent, name))
 		node->dentry.granted_until_ns = moved.granted_until_ns;
 	if (cache_raced(client, asked, parent->ino, name))
@@ -452,8 +453,7 @@ uint64_t names_path_is_good_until(struct client *client, const struct node *node
                                   uint64_t window_ns, uint64_t since)
 {
 	struct cache *cache = client->cache;
-	/* First, since a loss is recorded before its notice counts. */
-	uint64_t number = cache->heard;
+	uint64_t number = PATH_IS_GOOD;
 
 	names_lock(client);
 	if (is_recent(client, &cache->links, window_ns) &&

@@ -5,6 +5,7 @@
 
 /* How long a path walk may take from a name to the request that it leads to. */
 #define WALK_NS NS_PER_S
+#define PATH_IS_GOOD UINT64_MAX
 
 /* Returns the node, with a lookup counted, and cuts entry->name_grant_ms to what the kernel may
  * have. `tid` is the thread of a lookup, which may hold no lock on the directory. With `parent`
@@ -31,7 +32,7 @@ void names_changed(struct client *client, struct node *directory, struct span na
  * lock held. */
 bool names_is_granted(struct client *client, const struct node *node);
 /* The last notice before any name was lost that a walk to this node may have used, if the kernel
- * still had it within the last `window_ns`. Otherwise the last notice of all. Losses up to notice
+ * still had it within the last `window_ns`. Otherwise PATH_IS_GOOD. Losses up to notice
  * `since` do not count. */
 uint64_t names_path_is_good_until(struct client *client, const struct node *node,
                                   uint64_t window_ns, uint64_t since);

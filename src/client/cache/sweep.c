@@ -41,7 +41,7 @@ static void sweep_node(struct client *client, struct node *node, enum pass pass,
 	node_unlock(client, node);
 	if (is_due) {
 		node->is_in_use = false;
-		dentry_expire(client, &node->dentry, false);
+		dentry_expire(client, &node->dentry, EXPIRY_PRECAUTION);
 	}
 }
 

@@ -68,7 +68,8 @@ void checks_add(struct call *call)
 	struct client *client = call->lane->client;
 	struct file_request *request = &call->request;
 	struct path_check *check = &call->check;
-	uint64_t heard = cache_last_heard(client), good_until = path_is_good_until(call);
+	/* In this order, since a lost name becomes a loss before its notice counts as heard. */
+	uint64_t heard = cache_last_heard(client);
 	bool has_aliases = false;
 
 	if (!is_on_name(call) && check->attempt == ATTEMPT_FIRST) {
@@ -77,15 +78,18 @@ void checks_add(struct call *call)
 		has_aliases = call->node->has_aliases;
 		names_unlock(client);
 	}
+
+	uint64_t good_until = path_is_good_until(call);
+
 	/* Only a new walk checks the name that it came by. */
 	if (has_aliases && call->tid && (request_traits(request) & OP_MODIFIES))
 		good_until = 0;
-	check->is_suspect = good_until < heard;
+	check->is_suspect = good_until != PATH_IS_GOOD;
 	request->hints |= check->of_name ? HINT_CHECK_PLACE : 0;
 	/* What changes after the call began is no concern of its. */
 	if (check->is_suspect || !check->unheard || heard < check->unheard) {
 		request->hints |= HINT_CHECK_PATH;
-		request->last_notice = good_until;
+		request->last_notice = check->is_suspect ? good_until : MAX(heard, check->since);
 	}
 }
 
@@ -116,7 +120,7 @@ static void await_certainty(struct timer *timer)
 
 	if (!call->is_cancelled && !client->closing &&
 	    loop_now_ns(call->lane->loop) < call->check.refused_ns + patience_ns &&
-	    path_is_good_until(call) < cache_last_heard(client)) {
+	    path_is_good_until(call) != PATH_IS_GOOD) {
 		timer_start(call->lane->loop, timer, BLIND_WALK_NS / 4);
 		return;
 	}

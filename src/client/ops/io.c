@@ -269,6 +269,7 @@ void client_fallocate(const struct requester *from, struct file *file, uint32_t 
 	call->request.flags = mode;
 	call->request.offset = offset;
 	call->request.length = length;
+	call->is_barrier = true;
 	start_change(call);
 }
 
