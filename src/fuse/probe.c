@@ -66,24 +66,28 @@ static int open_hidden(const struct mount *mount, const char *name)
 {
 	char path[HIDDEN_NAME_LENGTH + 32];
 	struct statx stat;
-	int top = open(mount->directory, O_PATH | O_CLOEXEC), fd = -1;
+	int top = open(mount->directory, O_PATH | O_CLOEXEC);
 
 	snprintf(path, sizeof(path), "%0*d/%s", HIDDEN_NAME_LENGTH, 0, name);
 	if (top < 0)
-		return -1;
-	if (stat_as_cached(mount, top, &stat))
-		fd = openat(top, path, O_PATH | O_CLOEXEC);
+		return -errno;
+
+	bool is_this_mount = stat_as_cached(mount, top, &stat);
+	int fd = is_this_mount ? openat(top, path, O_PATH | O_CLOEXEC) : -1;
+	int error = is_this_mount ? -errno : -EXDEV;
+
 	close(top);
-	return fd;
+	return fd < 0 ? error : fd;
 }
 
-void probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *size)
+bool probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
 	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 	struct asker *asker = NULL;
 	struct statx stat;
 	char name[24];
+	bool is_too_large = false;
 
 	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
 	mount->probes++;
@@ -91,10 +95,11 @@ void probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *
 	int fd = open_hidden(mount, name);
 
 	if (fd < 0 && !mount->client->closing && !atomic_exchange(&mount->probe_has_failed, true))
-		log_warning("%s no longer leads to this mount, so a read that meets another's "
+		log_warning("cannot reach this mount at %s (%s), so a read that meets another's "
 		            "truncation may find zeros",
-		            mount->directory);
-	while (fd >= 0 && stat_as_cached(mount, fd, &stat) && stat.stx_size > *size &&
+		            mount->directory, strerror(-fd));
+	while (fd >= 0 &&
+	       (is_too_large = stat_as_cached(mount, fd, &stat) && stat.stx_size > *size) &&
 	       monotonic_ns() < deadline_ns) {
 		/* The kernel ignores an answer that crosses another, so it may have to ask again.
 		 */
@@ -115,6 +120,7 @@ void probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *
 		                                 strlen(name));
 	}
 	mount->probes--;
+	return !is_too_large;
 }
 
 static bool is_ours(const struct fuse_in_header *header)
@@ -145,19 +151,29 @@ static struct fuse_attr describe(struct client *client, struct node *node, bool 
 	                          .gid = known.gid};
 }
 
+static struct fuse_attr describe_hidden_directory(const struct fuse_in_header *header)
+{
+	return (struct fuse_attr){
+		.mode = S_IFDIR | S_IXUSR, .nlink = 2, .uid = header->uid, .gid = header->gid};
+}
+
 static void answer_in_hidden_directory(struct kernel_reader *reader,
                                        const struct fuse_in_header *header)
 {
+	struct fuse_attr_out self = {.attr_valid = FOR_EVER_S,
+	                             .attr = describe_hidden_directory(header)};
 	struct mount *mount = reader->mount;
 	struct node *node =
 		header->opcode == FUSE_LOOKUP && is_ours(header)
 			? node_find(mount->client, strtoull((char *)(header + 1), NULL, 10))
 			: NULL;
 
-	if (!node) {
+	if (header->opcode == FUSE_GETATTR)
+		reply(reader, header, 0, &self, sizeof(self));
+	else if (!node)
 		reply(reader, header, -ENOENT, NULL, 0);
+	if (!node)
 		return;
-	}
 
 	struct fuse_entry_out entry = {.nodeid = node_number(node),
 	                               .generation = node_generation(node),
@@ -174,10 +190,7 @@ bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *hea
 	struct fuse_entry_out hidden = {.nodeid = HIDDEN_DIRECTORY,
 	                                .entry_valid = FOR_EVER_S,
 	                                .attr_valid = FOR_EVER_S,
-	                                .attr = {.mode = S_IFDIR | S_IXUSR,
-	                                         .nlink = 2,
-	                                         .uid = header->uid,
-	                                         .gid = header->gid}};
+	                                .attr = describe_hidden_directory(header)};
 
 	if (header->nodeid == HIDDEN_DIRECTORY && header->opcode != FUSE_FORGET) {
 		answer_in_hidden_directory(reader, header);

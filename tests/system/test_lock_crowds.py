@@ -17,6 +17,7 @@ pytestmark = pytest.mark.no_bystanders("their requests would be taken for waiter
 
 WAVES = 10
 CROWD = 40 if IN_GUEST else 500
+ASKERS = 8  # How many of a mount's waiters for one lock keep a place at the server.
 RETRY_S = 0.2  # A mount asks again for a lock at least this often.
 
 each_holder = pytest.mark.parametrize("holder", ["b", "a"], ids=["same mount", "other mount"])
@@ -75,8 +76,8 @@ def test_crowd_is_served_in_order_with_a_few_requests_each(pair, holder, kind, c
         for wave in range(WAVES):
             queue.join(pair.mount_b, file.b, crowd // WAVES, wave)
     requests = (pair.mount_b.ops() - before)["lock"]
-    # A refusal, a grant and an unlock for each waiter, and retries for the crowd as a whole.
-    assert requests <= 3 * crowd + 20 + 2 * (time.monotonic() - start) / RETRY_S
+    # A refusal, a grant and an unlock for each waiter, and retries for the askers alone.
+    assert requests <= 3 * crowd + 20 + ASKERS * (time.monotonic() - start) / RETRY_S
     # Lanes take requests from the kernel side by side, so neighbouring waves may mix.
     misplaced = sum(abs(wave - due) > 1 for wave, due in zip(queue.served, sorted(queue.served)))
     assert not misplaced, f"{misplaced} of {crowd} waiters were served far from their turn"

@@ -25,8 +25,9 @@ struct kernel_ops {
 	void (*extend)(void *owner, const struct node *node, uint64_t size);
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
-	/* Lowers the file's size to *size or less. It waits for no page. */
-	void (*shrink)(void *owner, const struct node *node, const _Atomic uint64_t *size);
+	/* Lowers the file's size to *size or less. It waits for no page. Returns false if it has
+	 * run out of time, and should be asked again. */
+	bool (*shrink)(void *owner, const struct node *node, const _Atomic uint64_t *size);
 	/* NULL if the kernel cannot, and names are then granted for 1 s. */
 	void (*expire_name)(void *owner, const struct node *parent, const char *name);
 };

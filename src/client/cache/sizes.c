@@ -93,7 +93,8 @@ void size_lower(struct client *client, struct node *node)
 	if (!lowers)
 		return;
 	late_replies_await(client, node);
-	client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling);
+	if (!client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling))
+		return;
 	node_lock(client, node);
 	known->size_max = MIN(known->size_max, jobs->ceiling);
 	known->size_min = MIN(known->size_min, known->size_max);

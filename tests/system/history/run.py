@@ -162,11 +162,13 @@ class Runner:
                 limit = HANG_S * (4 if round_.steps[index].op == "hear" else 1)
                 failure = HANG if time.monotonic() > start + limit else ""
                 if program.pipe in ready:
-                    with contextlib.suppress(EOFError):
+                    with contextlib.suppress(EOFError, ConnectionResetError):
                         events += program.pipe.recv()
                         busy.remove(program)
                         continue
                     failure = CRASH
+                    program.process.join(1)
+                    print(f"{round_.steps[index].program} ended: {program.process.exitcode}")
                 if failure:
                     return [*events, Event(round_.steps[index], (number, index), start,
                                            time.monotonic(), error=failure)]
