@@ -2,8 +2,9 @@
  *
  * The kernel acts on a reply when the thread that asked wakes, and never says when that was. Most
  * replies it then ignores if an invalidation has come in between. But it takes these whatever they
- * cross: a renewed name, the attributes from a change, and the size after a write. So each such
- * thread is recorded until its next request, and a job that finds one waits until it has run. */
+ * cross: a renewed name, the attributes from a change, the size after a write, and a page that the
+ * thread reads by itself. So each such thread is recorded until its next request, and a job that
+ * finds one waits until it has run. */
 #include <unistd.h>
 
 #include "client/cache/internal.h"

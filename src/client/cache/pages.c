@@ -243,8 +243,9 @@ static enum read_verdict judge_short_read(struct client *client, struct node *no
 	return end < known->size_max ? READ_IS_EARLY : READ_IS_GOOD;
 }
 
-enum read_verdict pages_read_ended(struct client *client, struct node *node, struct extent wanted,
-                                   struct span data, struct asked asked, bool may_repeat)
+enum read_verdict pages_read_ended(struct client *client, struct node *node, uint32_t tid,
+                                   struct extent wanted, struct span data, struct asked asked,
+                                   bool may_repeat)
 {
 	uint64_t end = wanted.start + data.length;
 	enum read_verdict verdict = READ_IS_GOOD;
@@ -258,6 +259,10 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, str
 		node->cached.pages = extent_union(node->cached.pages, wanted);
 		if (end < wanted.end)
 			size_note_padding(node, end);
+		/* A thread that reads one page by itself keeps it through a drop, and only then
+		 * looks at the size. */
+		if (end < wanted.end && wanted.end - wanted.start <= LARGEST_PAGE)
+			late_reply_note(client, node, tid);
 		twins_read(client, node, wanted, data);
 	}
 	node_unlock(client, node);

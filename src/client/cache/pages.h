@@ -61,8 +61,9 @@ enum read_verdict {
 };
 
 /* Unless `may_repeat`, the verdict is good. */
-enum read_verdict pages_read_ended(struct client *client, struct node *node, struct extent wanted,
-                                   struct span data, struct asked asked, bool may_repeat);
+enum read_verdict pages_read_ended(struct client *client, struct node *node, uint32_t tid,
+                                   struct extent wanted, struct span data, struct asked asked,
+                                   bool may_repeat);
 
 /* Writes. All but the last of these need the node's lock. */
 
