@@ -104,11 +104,12 @@ bool caller_is_exiting(uint32_t tid)
 
 /* Our reply has made it runnable. So it has run if it is anything else now, or if its time grows.
  */
-bool caller_has_run(uint32_t tid, uint64_t *runtime_ns)
+bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns)
 {
 	char *stat = read_about(tid, "stat");
 	const char *name_end = stat ? strrchr(stat, ')') : NULL;
 	bool is_runnable = name_end && !strncmp(name_end, ") R", 3);
+	bool is_blocked = awaits_locks && name_end && !strncmp(name_end, ") D", 3);
 	char *times = is_runnable ? read_about(tid, "schedstat") : NULL;
 	uint64_t now_ns = times ? strtoull(times, NULL, 10) + 1 : 0;
 
@@ -116,5 +117,5 @@ bool caller_has_run(uint32_t tid, uint64_t *runtime_ns)
 	free(times);
 	if (!*runtime_ns)
 		*runtime_ns = now_ns;
-	return !is_runnable || now_ns > *runtime_ns + RUN_NS;
+	return is_runnable ? now_ns > *runtime_ns + RUN_NS : !is_blocked;
 }

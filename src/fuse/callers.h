@@ -28,4 +28,4 @@ bool caller_is_exiting(uint32_t tid);
 /* Whether it has CAP_DAC_OVERRIDE, in whichever user namespace. */
 bool caller_overrides_modes(uint32_t tid);
 /* For struct kernel_ops. */
-bool caller_has_run(uint32_t tid, uint64_t *runtime_ns);
+bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns);

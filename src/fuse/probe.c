@@ -37,6 +37,7 @@ static void ask(struct work *work)
 	struct statx stat;
 
 	statx(asker->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &stat);
+	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	close(asker->fd);
 	asker_put(asker);
 	mount->probes--;
@@ -119,6 +120,7 @@ bool probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *
 		fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name,
 		                                 strlen(name));
 	}
+	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	mount->probes--;
 	return !is_too_large;
 }
@@ -138,11 +140,12 @@ static void reply(struct kernel_reader *reader, const struct fuse_in_header *hea
 }
 
 /* With no grant, so only the size and the type matter. */
-static struct fuse_attr describe(struct client *client, struct node *node, bool is_lookup)
+static struct fuse_attr describe(struct client *client, struct node *node,
+                                 const struct fuse_in_header *header)
 {
 	struct attributes known;
 
-	cache_answer_probe(client, node, is_lookup, &known);
+	cache_answer_probe(client, node, header->opcode == FUSE_LOOKUP, header->pid, &known);
 	return (struct fuse_attr){.ino = known.ino,
 	                          .size = known.size,
 	                          .mode = known.mode,
@@ -177,7 +180,7 @@ static void answer_in_hidden_directory(struct kernel_reader *reader,
 
 	struct fuse_entry_out entry = {.nodeid = node_number(node),
 	                               .generation = node_generation(node),
-	                               .attr = describe(mount->client, node, true)};
+	                               .attr = describe(mount->client, node, header)};
 
 	/* So that the kernel ignores these attributes, and the worker waits for no page. */
 	fuse_lowlevel_notify_inval_inode(mount->session, entry.nodeid, -1, 0);
@@ -205,7 +208,7 @@ bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *hea
 	}
 	if (header->opcode == FUSE_GETATTR && S_ISREG(reader->node->type) && is_ours(header)) {
 		struct fuse_attr_out out = {
-			.attr = describe(reader->mount->client, reader->node, false)};
+			.attr = describe(reader->mount->client, reader->node, header)};
 
 		reply(reader, header, 0, &out, sizeof(out));
 		return true;

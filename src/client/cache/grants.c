@@ -260,6 +260,14 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 			MAX(known->shown_until_ns, known->granted_until_ns + GRANT_SLACK_NS);
 	if (known->size_min > known->size_max) /* The kernel is making its inode. */
 		known->size_min = known->size_max = attributes->size;
+	/* The kernel zeroes the rest of the new last page once it can lock that, whatever the size
+	 * is by then. */
+	if (known->open && S_ISREG(node->type) && attributes->size < known->size_max &&
+	    how != SHOW_TRUNCATION) {
+		size_note_padding(node, attributes->size);
+		known->may_be_truncating = true;
+		late_reply_note(client, node, tid);
+	}
 	size_may_become(node, attributes->size);
 	if (how == SHOW_TRUNCATION)
 		note_truncation(node, attributes->size);

@@ -170,8 +170,9 @@ void size_lower(struct client *client, struct node *node);
 /* The kernel will act on a reply to this thread when it wakes, whatever that crosses. */
 void late_reply_note(struct client *client, struct node *node, uint32_t tid);
 bool late_replies_exist(struct client *client, const struct node *node);
-/* On a worker, with no lock held: waits until the kernel has acted on them. */
-void late_replies_await(struct client *client, struct node *node);
+/* On a worker, with no lock held: waits until the kernel has acted on them. Without
+ * `may_await_locks`, a thread that waits for a page counts as having acted. */
+void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
 
 /* jobs.c */
 
@@ -183,6 +184,8 @@ void jobs_drop(struct client *client, struct node *node, struct extent pages);
 void job_is_recall(struct client *client, struct job *job);
 void jobs_are_recalls(struct client *client, struct node *node);
 bool jobs_are_dropping(const struct node *node);
+/* The drop that has yet to take the page of this byte, or NULL. */
+struct job *jobs_drop_of(const struct node *node, uint64_t offset);
 /* Returns false if `job` is NULL. */
 bool job_await(struct client *client, struct job *job, struct cache_wait *wait,
                uint64_t timeout_ns);

@@ -69,11 +69,12 @@ static void run_drop(struct client *client, struct node *node, struct job *job)
 	bool may_be_undone = late_replies_exist(client, node);
 
 	node->cached.size_may_go_back = false;
+	node->cached.may_be_truncating &= may_be_undone;
 	node_unlock(client, node);
 	if (job->drops_attributes || job->pages.end)
 		drop_in_kernel(client, node, job->pages);
 	if (may_be_undone)
-		late_replies_await(client, node);
+		late_replies_await(client, node, true);
 	if (may_be_undone && job->drops_attributes)
 		drop_in_kernel(client, node, NO_BYTES);
 	node_lock(client, node);
@@ -96,7 +97,7 @@ static void run_expiry(struct client *client, struct node *directory, struct job
 	}
 	kernel->expire_name(client->cache->owner, directory, job->name);
 	if (may_be_undone) {
-		late_replies_await(client, job->lost);
+		late_replies_await(client, job->lost, false);
 		kernel->expire_name(client->cache->owner, directory, job->name);
 	}
 }
@@ -248,6 +249,13 @@ static struct job *last_drop(const struct node *node)
 	struct job *next = queue ? list_first(&queue->jobs, struct job, link) : NULL;
 
 	return next || !queue ? next : queue->current;
+}
+
+struct job *jobs_drop_of(const struct node *node, uint64_t offset)
+{
+	struct job *job = last_drop(node);
+
+	return job && extents_overlap(job->pages, (struct extent){offset, offset + 1}) ? job : NULL;
 }
 
 void jobs_are_recalls(struct client *client, struct node *node)

@@ -13,8 +13,9 @@ struct kernel_ops {
 	/* Asks for work that goes through the mount itself, and does not wait for it. */
 	void (*follow)(void *owner, enum follow what);
 	/* Whether a thread that we have woken has run since the first time of asking. *runtime_ns
-	 * is 0 then, and is kept for the next. */
-	bool (*has_run)(uint32_t tid, uint64_t *runtime_ns);
+	 * is 0 then, and is kept for the next. With `awaits_locks`, one that sleeps uninterruptibly
+	 * has not. */
+	bool (*has_run)(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns);
 
 	/* The rest may wait for a page or a directory, and so for one of our replies. */
 
@@ -36,7 +37,7 @@ struct kernel_ops {
 void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner,
                       struct workers *workers);
 /* On a lane, for the kernel's request that `shrink` has caused. With `is_lookup` it counts one. */
-void cache_answer_probe(struct client *client, struct node *node, bool is_lookup,
+void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes);
 /* The thread has made a request, so it has acted on every earlier reply. */
 void cache_thread_is_back(struct client *client, uint32_t tid);

@@ -51,17 +51,17 @@ static void do_nothing(void *unused)
 }
 
 static void await_thread(struct client *client, _Atomic uint64_t *slot, uint64_t record,
-                         uint64_t replied_ns)
+                         uint64_t replied_ns, bool awaits_locks)
 {
 	uint32_t tid = (uint32_t)(record >> 32);
 	uint64_t deadline_ns = replied_ns + (tid ? WAKE_MAX_NS : BLIND_WAKE_NS), runtime_ns = 0;
 
 	while (*slot == record && now_ns(client) < deadline_ns && !client->closing &&
-	       !(tid && client->cache->kernel->has_run(tid, &runtime_ns)))
+	       !(tid && client->cache->kernel->has_run(tid, awaits_locks, &runtime_ns)))
 		usleep(LOOK_EVERY_US);
 }
 
-void late_replies_await(struct client *client, struct node *node)
+void late_replies_await(struct client *client, struct node *node, bool may_await_locks)
 {
 	uint64_t records[LATE_SLOTS];
 
@@ -69,6 +69,7 @@ void late_replies_await(struct client *client, struct node *node)
 
 	uint64_t replied_ns = node->cached.late_reply_ns;
 	bool exist = late_replies_exist(client, node);
+	bool awaits_locks = may_await_locks && node->cached.may_be_truncating;
 
 	for (size_t i = 0; exist && i < LATE_SLOTS; i++)
 		records[i] = client->cache->late_replies[i];
@@ -81,9 +82,12 @@ void late_replies_await(struct client *client, struct node *node)
 	for (size_t i = 0; i < LATE_SLOTS; i++)
 		if ((uint32_t)records[i] == (uint32_t)node->id)
 			await_thread(client, &client->cache->late_replies[i], records[i],
-			             replied_ns);
+			             replied_ns, awaits_locks);
 	node_lock(client, node);
-	if (node->cached.late_reply_ns == replied_ns)
+	if (node->cached.late_reply_ns == replied_ns &&
+	    (awaits_locks || !node->cached.may_be_truncating)) {
 		node->cached.late_reply_ns = 0;
+		node->cached.may_be_truncating = false;
+	}
 	node_unlock(client, node);
 }

@@ -92,7 +92,7 @@ void size_lower(struct client *client, struct node *node)
 	node_unlock(client, node);
 	if (!lowers)
 		return;
-	late_replies_await(client, node);
+	late_replies_await(client, node, false);
 	if (!client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling))
 		return;
 	node_lock(client, node);
@@ -102,7 +102,7 @@ void size_lower(struct client *client, struct node *node)
 	node_unlock(client, node);
 }
 
-void cache_answer_probe(struct client *client, struct node *node, bool is_lookup,
+void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes)
 {
 	node_lock(client, node);
@@ -110,7 +110,7 @@ void cache_answer_probe(struct client *client, struct node *node, bool is_lookup
 		node_get(node);
 	node_unlock(client, node);
 	*attributes = (struct attributes){0};
-	cache_show(client, node, SHOW_GUARDED, 0, attributes);
+	cache_show(client, node, SHOW_GUARDED, tid, attributes);
 }
 
 /* With the node's lock held. */
@@ -128,6 +128,10 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 		job = job_get(client, node, JOB_SHRINK, NULL);
 	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
 		job = job_get(client, node, JOB_DROP, NULL);
+	/* A smaller size would zero the end of a page that is due to go, under those who are
+	 * reading it. */
+	else if (due < known->size_max)
+		job = jobs_drop_of(node, due);
 	return job_await(client, job, wait, deadline_ns - now);
 }
 

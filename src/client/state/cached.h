@@ -74,13 +74,14 @@ struct cached {
 	struct open_node *open;
 	struct node_jobs *jobs;
 	uint16_t sweep;
-	bool is_on_offer : 1;      /* see cache_take_offer() */
-	bool birth_was_asked : 1;  /* see cache_birth_asked() */
-	bool changed_by_us : 1;    /* so new attributes are no sign of another's change */
-	bool pages_are_exact : 1;  /* all were read since the attributes were found stable */
-	bool root_may_read : 1;    /* as its last OPEN showed */
-	bool size_may_go_back : 1; /* by a late reply, after another descriptor's write */
-	bool was_noticed : 1;      /* another has changed its bytes since it was last opened */
+	bool is_on_offer : 1;       /* see cache_take_offer() */
+	bool birth_was_asked : 1;   /* see cache_birth_asked() */
+	bool changed_by_us : 1;     /* so new attributes are no sign of another's change */
+	bool pages_are_exact : 1;   /* all were read since the attributes were found stable */
+	bool root_may_read : 1;     /* as its last OPEN showed */
+	bool size_may_go_back : 1;  /* by a late reply, after another descriptor's write */
+	bool may_be_truncating : 1; /* a late reply lowers the size, and then zeroes a page's end */
+	bool was_noticed : 1;       /* another has changed its bytes since it was last opened */
 };
 
 /* A cached name has stopped leading to an object, and a path walk may still have come by it.
