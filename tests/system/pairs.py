@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from conftest import open_lab
-from harness import USER, acting_as, wait_until
+from harness import USER, acting_as, bystanders, wait_until
 from harness.program import Program
 from sharing import give_to_user, open_pair
 
@@ -42,14 +42,16 @@ def pair(disk_lab):
     """As sharing.pair."""
     for pair in open_pair(disk_lab):
         give_to_user(pair.stored)
+        wait_until(lambda: pair.a.stat().st_uid == pair.b.stat().st_uid == USER.uid, "the notice")
         pair.quiet_names = disk_lab.quiet_names
         yield pair
 
 
 def file_in(pair, data):
     """A new file of USER's, as A, B and the server see it (a, b, stored)."""
-    (pair.stored / "file").write_bytes(data)
-    give_to_user(pair.stored)
+    with bystanders.resting():  # They would have the mounts cache the first owner.
+        (pair.stored / "file").write_bytes(data)
+        give_to_user(pair.stored)
     return SimpleNamespace(a=pair.a / "file", b=pair.b / "file", stored=pair.stored / "file")
 
 

@@ -8,7 +8,7 @@ import os
 import pytest
 
 import sharing
-from harness import assert_same, fails_with, kernel, noise, opened, run, wait_until
+from harness import assert_same, bystanders, fails_with, kernel, noise, opened, run, wait_until
 from sharing import Background, briefly_and_at_length, meanwhile, paused, start_waiting, turns_for
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
@@ -18,8 +18,9 @@ MIB = 1 << 20
 
 @contextlib.contextmanager
 def writes_pending(pair, *writes):
-    """Gives a descriptor of a/file whose (data, offset) writes the stopped server has not seen."""
-    with opened(pair.a / "file") as fd:
+    """Gives a descriptor of a/file whose (data, offset) writes the stopped server has not seen.
+    A write to pages that another thread has just read would wait for the server."""
+    with bystanders.resting(), opened(pair.a / "file") as fd:
         os.write(fd, b"-")
         os.fsync(fd)
         with paused(pair.server):
