@@ -8,11 +8,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "client/cache/cache.h"
 #include "util/log.h"
 
 #define HIDDEN_DIRECTORY (UINT64_C(1) << 32) /* which is no node's number */
 #define HIDDEN_NAME_LENGTH (FILE_NAME_MAX + 45)
 #define FOR_EVER_S 1000000000
+#define OVERFLOW_ID 65534 /* how the kernel shows an id that our user namespace lacks */
 #define PROBE_NS NS_PER_S
 #define LOOK_EVERY_US 20
 
@@ -81,14 +83,28 @@ static int open_hidden(const struct mount *mount, const char *name)
 	return fd < 0 ? error : fd;
 }
 
-bool probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *size)
+static bool is_same_id(uint32_t shown, uint32_t id)
+{
+	return shown == id || shown == OVERFLOW_ID;
+}
+
+static bool lags(struct mount *mount, int fd, struct node *node, uint64_t size)
+{
+	struct attributes known = cache_attributes(mount->client, node);
+	struct statx stat;
+
+	return stat_as_cached(mount, fd, &stat) &&
+	       (stat.stx_size > size || ((stat.stx_mode ^ known.mode) & ACCESSPERMS) ||
+	        !is_same_id(stat.stx_uid, known.uid) || !is_same_id(stat.stx_gid, known.gid));
+}
+
+bool probe_shrink(void *owner, struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
 	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 	struct asker *asker = NULL;
-	struct statx stat;
 	char name[24];
-	bool is_too_large = false;
+	bool is_lagging = false;
 
 	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
 	mount->probes++;
@@ -99,8 +115,7 @@ bool probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *
 		log_warning("cannot reach this mount at %s (%s), so a read that meets another's "
 		            "truncation may find zeros",
 		            mount->directory, strerror(-fd));
-	while (fd >= 0 &&
-	       (is_too_large = stat_as_cached(mount, fd, &stat) && stat.stx_size > *size) &&
+	while (fd >= 0 && (is_lagging = lags(mount, fd, node, *size)) &&
 	       monotonic_ns() < deadline_ns) {
 		/* The kernel ignores an answer that crosses another, so it may have to ask again.
 		 */
@@ -122,7 +137,7 @@ bool probe_shrink(void *owner, const struct node *node, const _Atomic uint64_t *
 	}
 	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	mount->probes--;
-	return !is_too_large;
+	return !is_lagging;
 }
 
 static bool is_ours(const struct fuse_in_header *header)
@@ -139,7 +154,7 @@ static void reply(struct kernel_reader *reader, const struct fuse_in_header *hea
 	(void)!writev(reader->device.fd, parts, ARRAY_SIZE(parts));
 }
 
-/* With no grant, so only the size and the type matter. */
+/* With no grant, so only the size, the mode and the owner matter. */
 static struct fuse_attr describe(struct client *client, struct node *node,
                                  const struct fuse_in_header *header)
 {
@@ -151,7 +166,10 @@ static struct fuse_attr describe(struct client *client, struct node *node,
 	                          .mode = known.mode,
 	                          .nlink = known.nlink,
 	                          .uid = known.uid,
-	                          .gid = known.gid};
+	                          .gid = known.gid,
+	                          .atime = (uint64_t)known.atime.tv_sec,
+	                          .mtime = (uint64_t)known.mtime.tv_sec,
+	                          .ctime = (uint64_t)known.ctime.tv_sec};
 }
 
 static struct fuse_attr describe_hidden_directory(const struct fuse_in_header *header)

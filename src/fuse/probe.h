@@ -1,4 +1,4 @@
-/* Lowering the kernel's size of a file, for which it has no notification.
+/* Lowering the kernel's size of a file, or setting its mode, for which it has no notification.
  *
  * A worker opens the file through the mount itself, by a name that is too long for any real file,
  * and has the kernel ask for its attributes until the size has been taken. The name leads through a
@@ -8,7 +8,7 @@
 #include "fuse/state.h"
 
 /* For struct kernel_ops. */
-bool probe_shrink(void *mount, const struct node *node, const _Atomic uint64_t *size);
+bool probe_shrink(void *mount, struct node *node, const _Atomic uint64_t *size);
 /* On a reader, before a request is dispatched. Returns true if it was a probe's, and is answered.
  */
 bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *header);

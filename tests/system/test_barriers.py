@@ -350,3 +350,18 @@ def test_size_that_another_has_set_can_be_mapped_after_a_barrier(pair, resize):
                     for size in range(1000, 51000, 1000)]
 
     assert without_timeouts(pair.server, attempt)[0] == [1] * 50
+
+
+def test_permission_check_has_the_new_mode_of_an_open_file_that_has_grown(pair):
+    def attempt():
+        file, seen = file_in(pair, b""), []
+        with acting_as(USER), opened(file.b, os.O_RDONLY) as reader:
+            for mode in [0o700, 0o600] * 50:
+                os.pread(reader, 1000, 0)
+                with opened(file.a, os.O_WRONLY | os.O_APPEND) as log:
+                    os.write(log, b"more")
+                file.a.chmod(mode)
+                seen.append(os.access(file.b, os.X_OK, effective_ids=True))
+        return seen
+
+    assert without_timeouts(pair.server, attempt)[0] == [True, False] * 50

@@ -88,6 +88,13 @@ static bool differ(const struct attributes *a, const struct node *node)
 	       is_later(a->mtime, b.mtime) || is_later(b.mtime, a->mtime);
 }
 
+bool rights_differ(const struct node *node, const struct attributes *other)
+{
+	const struct kept_attributes *kept = &node->cached.attributes;
+
+	return kept->mode != other->mode || kept->uid != other->uid || kept->gid != other->gid;
+}
+
 /* Replies overtake each other. What came of a later request is as good an answer to this one. */
 static bool has_newer(const struct node *node, const struct attributes *attributes,
                       struct asked asked)
@@ -140,6 +147,7 @@ void attributes_store(struct client *client, struct node *node, const struct att
 	if (is_written)
 		new.size = MAX(new.size, known->attributes.size);
 	compare_with_old(client, node, &new);
+	known->rights_are_old |= known->open && known->stored_stamp && rights_differ(node, &new);
 	if (raced || is_behind || cache_raced(client, asked, node->ino, NO_NAME))
 		new.grant_ms = 0;
 	/* An upgrade has left the kernel with pages that we know nothing of. */
@@ -271,6 +279,8 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 	size_may_become(node, attributes->size);
 	if (how == SHOW_TRUNCATION)
 		note_truncation(node, attributes->size);
+	if (how == SHOW_FORCED)
+		known->rights_are_old = false;
 	if (how != SHOW_GUARDED) {
 		known->size_may_go_back |= known->open && known->open->count > 1;
 		late_reply_note(client, node, tid);

@@ -14,7 +14,8 @@
 
 enum job_kind {
 	JOB_DROP,   /* attributes and pages; it then raises the size */
-	JOB_SHRINK, /* apart, since a read that a drop waits for may be waiting for it */
+	JOB_SHRINK, /* with the mode and owner; apart, since a read that a drop waits for may be
+	               waiting for it */
 	JOB_EXPIRE, /* a name in this directory */
 	JOB_KIND_COUNT
 };
@@ -142,6 +143,7 @@ uint64_t cache_stamp(struct client *client, uint64_t ino, struct span name);
 uint64_t grant_end_ns(const struct client *client, uint32_t grant_ms, struct asked asked);
 uint32_t grant_left_ms(const struct client *client, uint64_t end_ns);
 bool attributes_are_granted(struct client *client, const struct node *node);
+bool rights_differ(const struct node *node, const struct attributes *other);
 /* `raced` says that its name has changed since the request left. */
 void attributes_store(struct client *client, struct node *node, const struct attributes *attributes,
                       struct asked asked, bool raced);

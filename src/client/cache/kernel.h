@@ -26,9 +26,9 @@ struct kernel_ops {
 	void (*extend)(void *owner, const struct node *node, uint64_t size);
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
-	/* Lowers the file's size to *size or less. It waits for no page. Returns false if it has
-	 * run out of time, and should be asked again. */
-	bool (*shrink)(void *owner, const struct node *node, const _Atomic uint64_t *size);
+	/* Lowers the file's size to *size or less, and sets its mode and owner. It waits for no
+	 * page. Returns false if it has run out of time, and should be asked again. */
+	bool (*shrink)(void *owner, struct node *node, const _Atomic uint64_t *size);
 	/* NULL if the kernel cannot, and names are then granted for 1 s. */
 	void (*expire_name)(void *owner, const struct node *parent, const char *name);
 };

@@ -86,17 +86,21 @@ void size_lower(struct client *client, struct node *node)
 	node_lock(client, node);
 
 	struct node_jobs *jobs = known->jobs;
-	bool lowers = size_due(node) < known->size_max;
+	struct attributes before = attributes_of(node);
+	bool is_needed = size_due(node) < known->size_max || known->rights_are_old;
 
 	jobs->ceiling = size_due(node);
 	node_unlock(client, node);
-	if (!lowers)
+	if (!is_needed)
 		return;
 	late_replies_await(client, node, false);
-	if (!client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling))
-		return;
+
+	bool has_worked = client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling);
+
 	node_lock(client, node);
-	known->size_max = MIN(known->size_max, jobs->ceiling);
+	known->rights_are_old &= !has_worked || rights_differ(node, &before);
+	if (has_worked)
+		known->size_max = MIN(known->size_max, jobs->ceiling);
 	known->size_min = MIN(known->size_min, known->size_max);
 	known->is_on_offer = true;
 	node_unlock(client, node);
@@ -124,7 +128,9 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 
 	if (!S_ISREG(node->type) || !known->open || now >= deadline_ns)
 		return false;
-	if (is_exact && known->size_max > MAX(size, due))
+	/* A permission check, too, goes by what the kernel has, even if it has ignored our reply.
+	 */
+	if ((is_exact && known->size_max > MAX(size, due)) || known->rights_are_old)
 		job = job_get(client, node, JOB_SHRINK, NULL);
 	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
 		job = job_get(client, node, JOB_DROP, NULL);
