@@ -56,7 +56,8 @@ static void try_lock(struct call *call)
 {
 	timer_stop(call->lane->loop, &call->timer);
 	call->recoveries = 0;
-	call_join(call, call->file->node, EVERYTHING, ALL_LOCKS);
+	if (!call->turn.node)
+		call_join(call, call->file->node, EVERYTHING, ALL_LOCKS);
 	call_take_turn(call);
 }
 
@@ -67,11 +68,16 @@ static void was_woken(struct post *post)
 
 /* The next five need the node's lock. */
 
+/* It takes its turn here, so that waiters keep their order whichever lane runs first. */
 static void wake(struct lock_call *waiter)
 {
-	if (waiter->is_asleep)
-		loop_post(waiter->call.lane->loop, &waiter->call.woken);
+	struct call *call = &waiter->call;
+
+	if (!waiter->is_asleep)
+		return;
 	waiter->is_asleep = false;
+	order_join(&call->turn, call->file->node, EVERYTHING, ALL_LOCKS);
+	loop_post(call->lane->loop, &call->woken);
 }
 
 static bool want_the_same(const struct lock_call *a, const struct lock_call *b)
@@ -162,6 +168,9 @@ static void sleep_until_release(struct lock_call *lock)
 		list_append(lock->is_queued ? &activity->lock_queue : &activity->lock_askers,
 		            &lock->waiter_link);
 	}
+	node_unlock(call->lane->client, call->file->node);
+	order_leave(&call->turn);
+	node_lock(call->lane->client, call->file->node);
 	lock->is_asleep = true;
 	if (!lock->is_queued)
 		timer_start(call->lane->loop, &call->timer,
@@ -170,7 +179,6 @@ static void sleep_until_release(struct lock_call *lock)
 	if (!lock->is_queued && activity->lock_wakes != lock->wakes)
 		wake(lock);
 	node_unlock(call->lane->client, call->file->node);
-	order_leave(&call->turn);
 }
 
 /* A release unlocks the next of what its file has. That is chosen at the call's turn, because the
