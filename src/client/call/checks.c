@@ -117,10 +117,15 @@ static void await_certainty(struct timer *timer)
 	struct call *call = container_of(timer, struct call, timer);
 	struct client *client = call->lane->client;
 	uint64_t patience_ns = is_on_name(call) ? 2 * BLIND_WALK_NS : DOUBT_MAX_NS;
+	uint64_t now_ns = loop_now_ns(call->lane->loop);
 
+	/* The retry may come to an object that has lost another name, as in a swap. */
+	if (cache_last_dropped(client, false) < call->reply.last_notice)
+		call->check.unsettled_ns = now_ns;
 	if (!call->is_cancelled && !client->closing &&
-	    loop_now_ns(call->lane->loop) < call->check.refused_ns + patience_ns &&
-	    path_is_good_until(call) != PATH_IS_GOOD) {
+	    now_ns < call->check.refused_ns + patience_ns &&
+	    (now_ns < call->check.unsettled_ns + BLIND_WALK_NS * 5 / 4 ||
+	     path_is_good_until(call) != PATH_IS_GOOD)) {
 		timer_start(call->lane->loop, timer, BLIND_WALK_NS / 4);
 		return;
 	}
@@ -140,7 +145,7 @@ void checks_conclude_stale(struct call *call)
 	}
 	if (call->check.of_name)
 		names_refute(client, call->node);
-	call->check.refused_ns = loop_now_ns(call->lane->loop);
+	call->check.refused_ns = call->check.unsettled_ns = loop_now_ns(call->lane->loop);
 	call->timer.fire = await_certainty;
 	await_certainty(&call->timer);
 }

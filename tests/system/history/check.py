@@ -128,7 +128,7 @@ class Checker:
             return False
         if not old:
             return site == LOOSE
-        return event.step.op == "stat" and (bool(old.target) or any(
+        return event.step.op in LOOKUPS and (bool(old.target) or any(
             held.opened.step.site == site and held.opened.start < event.end
             and event.start < held.closed
             and any(file is old for file, _ in self._resolve(held.opened, held.opened.step.name,
