@@ -365,3 +365,21 @@ def test_permission_check_has_the_new_mode_of_an_open_file_that_has_grown(pair):
         return seen
 
     assert without_timeouts(pair.server, attempt)[0] == [True, False] * 50
+
+
+def test_name_that_b_has_renamed_to_and_fro_is_dropped(pair):
+    """Each rename can take the directory's lock before the expiry that the last has caused."""
+    def attempt():
+        found, names = [], cached_by_b(pair, TURNS)
+        with acting_as(USER):
+            for name in names:
+                file, other = pair.b / name / "file", pair.b / name / "other"
+                for _ in range(3):
+                    file.rename(other)
+                    other.rename(file)
+                (pair.a / name / "file").unlink()
+                (pair.a / name / "file").write_text("anew")
+                found.append(file.read_text())
+        return found
+
+    assert without_timeouts(pair.server, attempt)[0] == ["anew"] * TURNS

@@ -406,14 +406,28 @@ static void add_our_name(struct client *client, struct node *node, struct node *
 	                       .node = node,
 	                       .granted_until_ns = granted_until_ns};
 
+	dentry_expire(client, &moved, EXPIRY_PRECAUTION);
 	if (!node)
 		return;
-	dentry_expire(client, &moved, EXPIRY_PRECAUTION);
 	if (!node->dentry.parent && move_dentry(client, node, parent, name))
-		node->dentry.granted_until_ns = moved.granted_until_ns;
+		node->dentry.granted_until_ns = granted_until_ns;
 	if (cache_raced(client, asked, parent->ino, name))
 		cache_node_changed(client, node, NOTICE_CONTENTS);
 	node_put_locked(client, node);
+}
+
+/* An expiry that waits for the directory's lock misses a name that is renamed meanwhile. */
+static uint64_t moving_grant(struct client *client, struct node *directory,
+                             const struct dentry *dentry)
+{
+	node_lock(client, directory);
+
+	bool may_miss = directory->cached.jobs && directory->cached.jobs->queues[JOB_EXPIRE].node;
+
+	node_unlock(client, directory);
+	if (may_miss)
+		return now_ns(client) + GRANT_LONG_MS * NS_PER_MS + GRANT_SLACK_NS;
+	return dentry && dentry->node ? dentry->granted_until_ns : 0;
 }
 
 void names_we_renamed(struct client *client, struct node *from, struct span from_name,
@@ -430,7 +444,8 @@ void names_we_renamed(struct client *client, struct node *from, struct span from
 		bool moves = dentries[i] && dentries[i]->node && (!i || exchanged);
 
 		nodes[i] = moves ? node_get(dentries[i]->node) : NULL;
-		grants_ns[i] = moves ? dentries[i]->granted_until_ns : 0;
+		grants_ns[i] =
+			!i || exchanged ? moving_grant(client, i ? to : from, dentries[i]) : 0;
 	}
 	remove_our_name(client, dentries[0]);
 	remove_our_name(client, dentry_find(client, to, to_name));
