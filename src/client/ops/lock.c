@@ -147,8 +147,19 @@ static void retry_due(struct timer *timer)
 {
 	struct call *call = container_of(timer, struct call, timer);
 
-	if (call->lane->client->is_pausing)
-		timer_start(call->lane->loop, timer, RETRY_MAX_NS);
+	node_lock(call->lane->client, call->file->node);
+
+	/* In the middle of a release, it would go ahead of the waiters that this is about to wake.
+	 */
+	bool is_releasing = false;
+
+	list_for_each(turn, &activity_of(call)->order, struct turn, link)
+		is_releasing |=
+			turn->claims.start == ALL_LOCKS.start &&
+			container_of(turn, struct call, turn)->request.lock.type == LOCK_TYPE_NONE;
+	node_unlock(call->lane->client, call->file->node);
+	if (call->lane->client->is_pausing || is_releasing)
+		timer_start(call->lane->loop, timer, is_releasing ? RETRY_FIRST_NS : RETRY_MAX_NS);
 	else
 		wake_now(call);
 }

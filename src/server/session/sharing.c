@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #define BLOCK_SIZE 4096u
+/* Before Linux 6.16, a drop does not wait for pages that were already being written back. */
+#define LATE_PAGES_NS (2 * NS_PER_S)
 #define MASK_BYTES_MAX (64 * MIB) /* of all files together; past it, writers wait */
 
 struct shared_file {
@@ -27,7 +29,8 @@ struct sharer {
 	/* The number of the notice that its mount must drop before it has copies of its pages, or
 	 * 0 once it is ready. */
 	uint64_t told;
-	struct hash blocks; /* that others have written meanwhile */
+	uint64_t dropped_ns; /* when we first saw that it had */
+	struct hash blocks;  /* that others have written meanwhile */
 };
 
 struct block {
@@ -153,11 +156,16 @@ bool sharer_has_company(const struct sharer *sharer)
 static bool review_sharers(const struct sharer *writer)
 {
 	struct shared_file *file = writer->file;
+	uint64_t now_ns = monotonic_ns();
 	bool any_is_unready = false;
 
 	pthread_mutex_lock(&file->mutex);
 	list_for_each(sharer, &file->sharers, struct sharer, link) {
-		if (sharer->told && sharer->told <= sharer->queue->dropped)
+		if (sharer->told && sharer->told <= sharer->queue->dropped && !sharer->dropped_ns)
+			sharer->dropped_ns = now_ns;
+		if (sharer->told && sharer->dropped_ns &&
+		    (now_ns > sharer->dropped_ns + LATE_PAGES_NS ||
+		     file->files->mask_bytes > MASK_BYTES_MAX))
 			make_ready(sharer);
 		any_is_unready |= sharer->told && sharer->queue != writer->queue;
 	}
