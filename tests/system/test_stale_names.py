@@ -3,12 +3,13 @@
 import ctypes
 import errno
 import os
+import time
 
 import pytest
 
 import sharing
 from harness import USER, bystanders, fails_with, kernel, opened, wait_until
-from sharing import as_user, before_the_notice, give_to_user, requests_for, warm
+from sharing import as_user, before_the_notice, give_to_user, requests_for, turns_for, warm
 from test_coherence import swap_directory, swap_symlink
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
@@ -99,6 +100,22 @@ def test_fchmod_follows_its_descriptor_to_the_rotated_log(pair, closed_a_copy):
         before_the_notice(pair.mount_b, rotate, lambda: os.fchmod(fd, 0o600))
     modes = [(pair.stored / name).stat().st_mode & 0o777 for name in ("log.1", "log")]
     assert modes == [0o600, 0o644]
+
+
+def test_open_through_a_link_that_a_local_program_has_just_replaced_works(pair):
+    """The old link is stale, and the notice of that must not refuse the kernel's one retry. The
+    server reads changes in batches, so one that follows another is reported late."""
+    (pair.stored / "file").write_text("found")
+    for turn in turns_for(2):
+        link, spare = pair.stored / f"link{turn}", pair.stored / f"spare{turn}"
+        link.symlink_to("file")
+        spare.symlink_to("file")
+        time.sleep(0.005)
+        (pair.b / link.name).lstat()
+        (pair.stored / "file").touch()
+        time.sleep(turn % 40 / 10_000)
+        spare.rename(link)
+        assert (pair.b / link.name).read_text() == "found"
 
 
 def test_directory_removed_while_open_is_listed_as_gone(server, mount):

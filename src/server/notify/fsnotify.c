@@ -106,14 +106,14 @@ static void parse_inotify(struct fsnotify *fsnotify, struct reader *events)
 	}
 }
 
-/* While events keep coming, the timer reads them and the descriptor is not watched. */
-static void drain(struct timer *pause)
+/* Returns how many reads found any. */
+static int read_events(struct fsnotify *fsnotify, enum fsnotify_api api)
 {
-	struct fsnotify_group *group = container_of(pause, struct fsnotify_group, pause);
-	struct fsnotify *fsnotify = group->fsnotify;
-	enum fsnotify_api api = (enum fsnotify_api)(group - fsnotify->groups);
+	const struct fsnotify_group *group = &fsnotify->groups[api];
 	char buffer[BUFFER_SIZE];
 	int reads = 0;
+
+	pthread_mutex_lock(&fsnotify->reading);
 
 	for (ssize_t length;
 	     reads < READS_PER_TURN && (length = read(group->watch.fd, buffer, sizeof(buffer))) > 0;
@@ -125,6 +125,23 @@ static void drain(struct timer *pause)
 		else
 			parse_fanotify(fsnotify, api, &events);
 	}
+	pthread_mutex_unlock(&fsnotify->reading);
+	return reads;
+}
+
+void fsnotify_catch_up(struct fsnotify *fsnotify)
+{
+	read_events(fsnotify, FSNOTIFY_FANOTIFY);
+	read_events(fsnotify, FSNOTIFY_INOTIFY);
+}
+
+/* While events keep coming, the timer reads them and the descriptor is not watched. */
+static void drain(struct timer *pause)
+{
+	struct fsnotify_group *group = container_of(pause, struct fsnotify_group, pause);
+	struct fsnotify *fsnotify = group->fsnotify;
+	int reads = read_events(fsnotify, (enum fsnotify_api)(group - fsnotify->groups));
+
 	if (reads)
 		timer_start(fsnotify->loop, pause, reads == READS_PER_TURN ? 0 : PAUSE_NS);
 	else
@@ -146,7 +163,10 @@ void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fs
 		[FSNOTIFY_INOTIFY] = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
 	};
 
-	*fsnotify = (struct fsnotify){.loop = loop, .events = events, .owner = owner};
+	*fsnotify = (struct fsnotify){.loop = loop,
+	                              .events = events,
+	                              .owner = owner,
+	                              .reading = PTHREAD_MUTEX_INITIALIZER};
 	for (int kind = 0; kind < FSNOTIFY_API_COUNT; kind++) {
 		struct fsnotify_group *group = &fsnotify->groups[kind];
 

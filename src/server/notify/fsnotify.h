@@ -4,6 +4,8 @@
  * that cannot mark; a client's own changes then come back to it, which is only slower. */
 #pragma once
 
+#include <pthread.h>
+
 #include "proto/types.h"
 #include "util/loop/loop.h"
 
@@ -45,6 +47,7 @@ struct fsnotify {
 	struct loop *loop;
 	const struct fsnotify_ops *events;
 	void *owner;
+	pthread_mutex_t reading; /* held until what was read has been reported */
 	struct fsnotify_group groups[FSNOTIFY_API_COUNT];
 };
 
@@ -52,6 +55,9 @@ struct fsnotify {
 void fsnotify_init(struct fsnotify *fsnotify, struct loop *loop, const struct fsnotify_ops *events,
                    void *owner);
 void fsnotify_fini(struct fsnotify *fsnotify);
+
+/* Reports the changes of names that the kernel has queued, on the caller's thread. */
+void fsnotify_catch_up(struct fsnotify *fsnotify);
 
 /* On a worker, with the server's credentials. -ENOSPC means that the kernel's limit is reached. */
 int fsnotify_mark(struct fsnotify *fsnotify, int fd, bool is_directory, uint64_t fsid,

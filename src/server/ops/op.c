@@ -133,6 +133,8 @@ static void reply(struct server_op *op, int result)
 	op->reply.status = status_of(result);
 	op->reply.signs |= op->actor.needs_barrier ? SIGN_RECALLING : 0;
 	if (op->reply.status == ESTALE) {
+		/* A later notice of the same change would have the kernel's retry refused too. */
+		fsnotify_catch_up(&op->sessions->watches.fsnotify);
 		op->reply.signs |= SIGN_NUMBERED;
 		op->reply.last_notice =
 			notice_queue_unawaited_loss(op->session->subscriber.queue, 0);
