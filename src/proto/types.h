@@ -218,6 +218,9 @@ enum notice_kind {
 	NOTICE_UNLOCKED,
 	/* As NOTICE_CONTENTS, but it has been acted on only when the kernel has the new size. */
 	NOTICE_RESIZED,
+	/* As NOTICE_ATTRIBUTES, for the mode or owner. It is sent even if no grant was given. */
+	NOTICE_RIGHTS,
+
 	NOTICE_KIND_COUNT
 };
 

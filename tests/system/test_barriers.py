@@ -310,7 +310,7 @@ def test_poller_costs_a_busy_writer_only_a_few_recalls(pair):
         with acting_as(USER), meanwhile(lambda: (listing(b), mode(b), (b / "file").read_bytes())):
             for turn in range(100):
                 append(a)
-                (a / "file").chmod([0o600, 0o644][turn % 2])
+                os.utime(a / "file", (turn, turn))
                 create(a)
                 (a / "new").unlink()
         return attribute("st_size")(b), listing(b)
@@ -365,6 +365,28 @@ def test_permission_check_has_the_new_mode_of_an_open_file_that_has_grown(pair):
         return seen
 
     assert without_timeouts(pair.server, attempt)[0] == [True, False] * 50
+
+
+# What is changed, and what another program does to it meanwhile.
+USES = {"directory, listed": ("inner", lambda path, fd: os.listdir(path)),
+        "directory, rewound": ("inner", lambda path, fd: os.listdir(fd)),
+        "file, polled": ("file", lambda path, fd: path.stat())}
+
+
+@pytest.mark.parametrize("case", USES)
+def test_permission_check_has_the_new_mode_of_what_another_program_is_using(pair, case):
+    """The kernel ignores attributes that cross others or an invalidation, and checks by the old."""
+    def attempt():
+        (top,), (name, use) = cached_by_b(pair, 1), USES[case]
+        a, b, wrong = pair.a / top / name, pair.b / top / name, 0
+        with acting_as(USER), opened(b.with_name("inner"), os.O_RDONLY) as fd, \
+                meanwhile(lambda: use(b, fd)):
+            for turn in turns_for(1):
+                a.chmod([0o600, 0o700][turn % 2])
+                wrong += os.access(b, os.X_OK, effective_ids=True) != turn % 2
+        return wrong
+
+    assert without_timeouts(pair.server, attempt)[0] == 0
 
 
 def test_name_that_b_has_renamed_to_and_fro_is_dropped(pair):

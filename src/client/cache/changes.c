@@ -21,10 +21,8 @@ void node_outdate(struct client *client, struct node *node, enum notice_kind kin
 	end_grants(client, node, of_contents);
 	/* What nobody has open loses its pages at the next open. */
 	jobs_drop(client, node, open && of_contents ? ALL_BYTES : NO_BYTES);
-	if (open) {
-		open->listing_is_old = true;
+	if (open)
 		renewal_is_due(client, open);
-	}
 }
 
 void cache_node_changed(struct client *client, struct node *node, enum notice_kind kind)
@@ -56,6 +54,12 @@ void cache_we_changed(struct client *client, struct node *node)
 static void apply_notice(struct client *client, struct node *node, enum notice_kind kind)
 {
 	node_lock(client, node);
+	/* A reply with no grant may have yet to be taken. The kernel would then ignore the next,
+	 * and check a permission by the old mode. A drop has it ignore the old one instead. */
+	if (kind == NOTICE_RIGHTS) {
+		node->cached.shown_until_ns = UINT64_MAX;
+		kind = NOTICE_ATTRIBUTES;
+	}
 	if (kind != NOTICE_ATTRIBUTES) {
 		node->cached.was_noticed = true;
 		twins_start(client, node);

@@ -147,8 +147,14 @@ void attributes_store(struct client *client, struct node *node, const struct att
 	if (is_written)
 		new.size = MAX(new.size, known->attributes.size);
 	compare_with_old(client, node, &new);
-	known->rights_are_old |= known->open && known->stored_stamp && rights_differ(node, &new);
-	if (raced || is_behind || cache_raced(client, asked, node->ino, NO_NAME))
+
+	/* With a grant, a recall could cross the reply, and leave the kernel with the old rights.
+	 */
+	bool has_new_rights = known->stored_stamp && rights_differ(node, &new);
+
+	known->rights_are_old |= known->open && has_new_rights;
+	if (raced || is_behind || (has_new_rights && !known->changed_by_us) ||
+	    cache_raced(client, asked, node->ino, NO_NAME))
 		new.grant_ms = 0;
 	/* An upgrade has left the kernel with pages that we know nothing of. */
 	if (!known->stored_stamp && known->pages.end)

@@ -56,6 +56,13 @@ struct node_jobs {
 	uint64_t padded_from; /* of pages that are being dropped */
 };
 
+/* The names that the kernel has gathered for its copy of an open directory. */
+enum listing_state {
+	LISTING_EMPTY,
+	LISTING_GRANTED,
+	LISTING_OLD, /* some have no grant, so the copy must not be completed */
+};
+
 /* What a node needs only while it is open. */
 struct open_node {
 	struct node *node;
@@ -63,9 +70,9 @@ struct open_node {
 	uint64_t noticed_stamp;    /* attributes asked for before this may lack a change */
 	uint64_t watched_until_ns; /* we hear of every change until then */
 	bool may_change_unseen;    /* within the same tick of the server's clock */
-	bool listing_is_old;       /* the kernel may be caching names that have no grant */
-	struct extent reads;       /* since the last write */
-	uint32_t reader_tid;       /* of those reads, or 0 if there were several */
+	enum listing_state listing;
+	struct extent reads; /* since the last write */
+	uint32_t reader_tid; /* of those reads, or 0 if there were several */
 	struct twins *twins;
 
 	/* Guarded by the cache's lock. */

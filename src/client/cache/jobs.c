@@ -219,6 +219,8 @@ void jobs_drop(struct client *client, struct node *node, struct extent pages)
 	struct cached *known = &node->cached;
 	bool has_attributes = known->shown_until_ns > now_ns(client);
 
+	if (pages.end && known->open && known->open->listing == LISTING_GRANTED)
+		known->open->listing = LISTING_OLD;
 	if (!extents_overlap(known->pages, pages))
 		pages = NO_BYTES;
 

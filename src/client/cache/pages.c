@@ -13,10 +13,14 @@ struct listing_use pages_directory_opened(struct client *client, struct node *no
 	node_lock(client, node);
 	/* Without notices, a reader that rewinds would be shown an old listing. */
 	use.may_cache = client->cache_mode == CACHE_STATIC ||
-	                (client_takes_grants(client) && known->attributes.limit == LIMIT_NONE);
+	                (known->granted_until_ns && known->attributes.limit == LIMIT_NONE);
 	use.is_current = use.may_cache && known->contents_until_ns > now_ns(client) &&
 	                 known->sweep == (uint16_t)client->cache->sweep;
 	pages_opened(client, node);
+	if (use.is_current)
+		known->open->listing = MAX(known->open->listing, LISTING_GRANTED);
+	else if (known->open->count == 1) /* The kernel is about to drop its copy. */
+		known->pages = NO_BYTES;
 	node_unlock(client, node);
 	return use;
 }
@@ -29,37 +33,29 @@ void pages_listed(struct client *client, struct node *node, const struct attribu
 	cache_store_attributes(client, node, attributes, asked, FROM_QUERY);
 	node_lock(client, node);
 
-	bool is_granted = grant_end_ns(client, attributes->grant_ms, asked) &&
-	                  !cache_raced(client, asked, node->ino, NO_NAME);
+	bool is_granted = client->cache_mode == CACHE_STATIC ||
+	                  (grant_end_ns(client, attributes->grant_ms, asked) &&
+	                   !cache_raced(client, asked, node->ino, NO_NAME));
 
-	if (!is_granted)
+	known->open->listing =
+		is_granted ? MAX(known->open->listing, LISTING_GRANTED) : LISTING_OLD;
+	if (known->open->listing == LISTING_OLD)
 		known->contents_until_ns = 0;
 	else if (from_start)
 		known->contents_until_ns = known->granted_until_ns;
-	if (is_granted && from_start && known->open->count == 1 && !known->pages.end)
-		known->open->listing_is_old = false;
-	known->open->listing_is_old |= !is_granted && client_takes_grants(client);
-	known->pages = ALL_BYTES;
 	node_unlock(client, node);
 }
 
 bool pages_listing_ends(struct client *client, struct node *node)
 {
-	struct cached *known = &node->cached;
-
 	node_lock(client, node);
 
-	bool is_old = known->open->listing_is_old;
+	bool may_keep = node->cached.open->listing != LISTING_OLD;
 
-	known->pages = ALL_BYTES;
-	if (is_old) {
-		jobs_drop(client, node, ALL_BYTES);
-		known->contents_until_ns = 0;
-	}
-	/* Another reader may still be adding old names. */
-	known->open->listing_is_old &= known->open->count > 1;
+	if (may_keep)
+		node->cached.pages = ALL_BYTES;
 	node_unlock(client, node);
-	return is_old;
+	return may_keep;
 }
 
 bool pages_open_unasked(struct client *client, struct node *node, uint32_t uid)

@@ -22,8 +22,8 @@ struct listing_use {
 struct listing_use pages_directory_opened(struct client *client, struct node *node);
 void pages_listed(struct client *client, struct node *node, const struct attributes *attributes,
                   struct asked asked, bool from_start);
-/* The kernel is about to be told that a listing has ended, and will then use its copy. Returns
- * whether that has to wait for cache_await_drops(). */
+/* The kernel is about to be told that a listing has ended. Returns whether it may then use its
+ * copy. */
 bool pages_listing_ends(struct client *client, struct node *node);
 
 /* Opening files. */

@@ -170,12 +170,8 @@ static bool fetched(struct call *call)
 
 static bool conclude_listing(struct call *call)
 {
-	struct directory *directory = directory_of(call);
-
-	cache_accessed(call->lane->client, directory->node);
-	return directory->rest.left || call->has_waited ||
-	       !pages_listing_ends(call->lane->client, directory->node) ||
-	       !cache_await_drops(call_wait_to_conclude(call), directory->node, 0);
+	cache_accessed(call->lane->client, directory_of(call)->node);
+	return true;
 }
 
 static const struct call_type listing_type = {
@@ -229,6 +225,11 @@ void directory_advance(struct directory *directory, const struct listed *listed)
 {
 	directory->rest = directory->after_peek;
 	directory->offset = listed->next_offset;
+}
+
+bool directory_end(struct client *client, struct directory *directory)
+{
+	return pages_listing_ends(client, directory->node);
 }
 
 struct node *directory_look_up(struct client_lane *lane, struct directory *directory,

@@ -23,6 +23,8 @@ void client_fetch_names(const struct requester *from, struct directory *director
 /* The next name at hand, or false. It stays next until directory_advance(). */
 bool directory_peek(struct directory *directory, struct listed *listed);
 void directory_advance(struct directory *directory, const struct listed *listed);
+/* There were none at hand. Returns whether the kernel may keep those that it was given. */
+bool directory_end(struct client *client, struct directory *directory);
 /* No more names are taken before the next client_fetch_names(). */
 void directory_pause(struct client *client, struct directory *directory);
 /* The node of a name from directory_peek(), with a lookup counted and listed->entry cut to what may

@@ -61,6 +61,7 @@ static size_t add_name(struct kernel_request *request, struct directory *directo
 static void reply_names(struct kernel_request *request, struct call *call)
 {
 	struct directory *directory = directory_of(&request->info);
+	struct client *client = request->reader->mount->client;
 	char *buffer = xmalloc(request->size);
 	struct listed listed;
 	size_t used = 0;
@@ -74,7 +75,12 @@ static void reply_names(struct kernel_request *request, struct call *call)
 		used += size;
 		directory_advance(directory, &listed);
 	}
-	directory_pause(request->reader->mount->client, directory);
+	/* An empty reply has the kernel complete its copy of the listing, and one that is too short
+	 * for a name only ends this reader's. To drop the copy afterwards would make the kernel
+	 * ignore attributes that are on their way, and check permissions by the old ones. */
+	if (!used && !directory_end(client, directory))
+		buffer[used++] = 0;
+	directory_pause(client, directory);
 	fuse_reply_buf(request->req, buffer, used);
 	free(buffer);
 	request_end(request);

@@ -160,8 +160,8 @@ static bool grant(struct holders *holders, struct subscriber *subscriber, uint64
 bool holders_grant(struct holders *holders, struct subscriber *subscriber, struct inode_id id,
                    unsigned parts)
 {
-	return grant(holders, subscriber, key_of(subscriber, id), id.shown_ino, parts,
-	             CACHED_ATTRIBUTES);
+	return grant(holders, subscriber, key_of(subscriber, id), id.shown_ino,
+	             parts | CACHED_RIGHTS, CACHED_ATTRIBUTES);
 }
 
 bool holders_grant_missing_name(struct holders *holders, struct subscriber *subscriber,
@@ -260,7 +260,9 @@ static void back_off(struct holder *holder)
 void holders_recall(struct holders *holders, struct actor *actor, struct inode_id id,
                     enum notice_kind kind)
 {
-	uint8_t parts = CACHED_ATTRIBUTES | (kind == NOTICE_ATTRIBUTES ? 0 : CACHED_PAGES);
+	uint8_t parts = CACHED_ATTRIBUTES | (kind == NOTICE_ATTRIBUTES ? 0
+	                                     : kind == NOTICE_RIGHTS   ? CACHED_RIGHTS
+	                                                               : CACHED_PAGES);
 	struct notice notice = notice_about(id.shown_ino, kind);
 	uint64_t key = key_of(actor->subscriber, id);
 	struct holder_shard *shard = lock_shard(holders, key);

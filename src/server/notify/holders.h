@@ -13,8 +13,9 @@
 enum cached_part {
 	CACHED_ATTRIBUTES = BIT(0), /* and a directory's listing */
 	CACHED_PAGES = BIT(1),
-	CACHED_NAME = BIT(2), /* that leads to the object */
-	CACHED_OPEN = BIT(3), /* the mount may have the file open without having said so */
+	CACHED_NAME = BIT(2),   /* that leads to the object */
+	CACHED_OPEN = BIT(3),   /* the mount may have the file open without having said so */
+	CACHED_RIGHTS = BIT(4), /* the mode and owner, which a kernel may use with no grant */
 };
 
 struct holder;

@@ -244,7 +244,7 @@ bool notice_queue_give_up(struct notice_queue *queue, uint64_t number)
 	return is_late;
 }
 
-void notice_queue_collect(struct notice_queue *queue, bool knows_resizing, struct writer *writer,
+void notice_queue_collect(struct notice_queue *queue, bool answers_recalls, struct writer *writer,
                           struct file_reply *reply)
 {
 	pthread_mutex_lock(&queue->mutex);
@@ -255,8 +255,11 @@ void notice_queue_collect(struct notice_queue *queue, bool knows_resizing, struc
 	list_for_each(queued, &queue->notices, struct queued_notice, link) {
 		struct notice notice = notice_of(queued);
 
-		if (notice.kind == NOTICE_RESIZED && !knows_resizing)
+		if (notice.kind == NOTICE_RESIZED && !answers_recalls)
 			notice.kind = NOTICE_CONTENTS;
+		if (notice.kind == NOTICE_RIGHTS && !answers_recalls)
+			notice.kind = NOTICE_ATTRIBUTES;
+
 		if (!notice_write(writer, &notice))
 			break;
 		if (!queued->sent)

@@ -84,7 +84,7 @@ void notice_queue_await(struct notice_queue *queue, uint64_t number, struct coun
 bool notice_queue_give_up(struct notice_queue *queue, uint64_t number);
 
 /* Writes as many notices as fit, and sets the reply's last_notice and flags. */
-void notice_queue_collect(struct notice_queue *queue, bool knows_resizing, struct writer *writer,
+void notice_queue_collect(struct notice_queue *queue, bool answers_recalls, struct writer *writer,
                           struct file_reply *reply);
 /* How long to put off collecting, so that a stream of changes travels in batches: longer with more
  * `sessions`, since each change may go to all. Unless that is 0, `reader` waits for

@@ -1,4 +1,5 @@
 /* Extended attributes, POSIX ACLs among them. */
+#include <linux/xattr.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -55,7 +56,10 @@ static int change_node(struct server_op *op, ssize_t (*act)(struct server_op *op
 
 	access_end_mode_change();
 	if (!error)
-		notify_change(op, op->node.handle.id, NOTICE_ATTRIBUTES);
+		notify_change(op, op->node.handle.id,
+		              strcmp(op->request.name.at, XATTR_NAME_POSIX_ACL_ACCESS)
+		                      ? NOTICE_ATTRIBUTES
+		                      : NOTICE_RIGHTS);
 	return error;
 }
 
