@@ -199,6 +199,44 @@ def test_sqlite_in_wal_mode_keeps_every_commit_or_says_that_it_is_locked(pair, s
                 [(0, commits), (1, commits)]
 
 
+@pytest.mark.parametrize("first, second", [("a", "b"), ("a", "stored"), ("stored", "a")])
+@pytest.mark.parametrize("start", ["turns it on", "opens it", "opens it read-only"])
+def test_wal_database_is_locked_for_others_until_its_last_user_on_one_machine_has_gone(
+        pair, first, second, start):
+    def can_read(side):
+        def look(barrier):
+            with connect(getattr(pair, side), timeout=0) as db:
+                try:
+                    return db.execute("select count(*) from log").fetchone() == (0,)
+                except sqlite3.OperationalError as error:
+                    assert str(error) == "database is locked"
+        return bool(*in_step(look))
+
+    def use(pause, script, mode):
+        uri = f"file:{getattr(pair, first)}/db?mode={mode}"
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+            db.executescript(f"{script} select * from log")
+            pause()
+
+    script = "pragma journal_mode = wal; create table log (row);"
+    if start != "turns it on":
+        with acting_as(USER), connect(pair.stored) as db:
+            db.executescript(script)
+        script = ""
+    mode = "ro" if start == "opens it read-only" else "rwc"
+    with (user_program(lambda pause: use(pause, script, mode)) as one,
+          user_program(lambda pause: (pause(), use(pause, "", "rw"))) as another):
+        one.wait()
+        assert not can_read(second)
+        another.wait()
+        another.go_on()
+        another.wait()
+        one.finish()
+        assert not can_read(second)
+        another.finish()
+    assert can_read(second)
+
+
 @pytest.mark.parametrize("descriptor", ["the mapping's", "another"])
 def test_seek_finds_data_that_was_stored_through_a_mapping(pair, descriptor):
     """A file system may call a hole data, but never the reverse."""

@@ -1,7 +1,6 @@
 /* Locks. None waits here: a client that is refused asks again, and a notice tells it when. */
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
-#include "server/session/sqlite.h"
 
 static int try_lock(struct server_op *op)
 {
@@ -34,21 +33,6 @@ static int try_lock_in_turn(struct server_op *op)
 	return error;
 }
 
-/* The lock is taken first and then given back, so that two machines cannot both pass the test. */
-static int try_lock_for_one_machine(struct server_op *op)
-{
-	struct lock *lock = &op->request.lock, any = *lock, other;
-	int error = try_lock(op);
-
-	any.type = LOCK_TYPE_WRITE;
-	if (error || locks_test(&op->session->locks, op->file, &any, &other) ||
-	    other.type == LOCK_TYPE_NONE || other.pid)
-		return error;
-	lock->type = LOCK_TYPE_NONE;
-	try_lock(op);
-	return -EAGAIN;
-}
-
 int serve_lock(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
@@ -67,9 +51,6 @@ int serve_lock(struct server_op *op)
 		grace_add_record(grace, &session->id);
 		session->has_lock_record = true;
 	}
-	if (!request->flags && sqlite_is_wal_lock(op->file, &request->lock) &&
-	    !locks_cover(&session->locks, op->file->descriptor->id, &request->lock))
-		return try_lock_for_one_machine(op);
 	return request->flags & LOCK_WAITING ? try_lock_in_turn(op) : try_lock(op);
 }
 

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "proto/ops.h"
+#include "server/fs/credentials.h"
 #include "server/fs/fd.h"
 #include "server/session/access.h"
+#include "server/session/sqlite.h"
 
 #define VISIT_TRIES 20
 
@@ -22,8 +24,18 @@ void locks_init(struct locks *locks, struct files *files)
 	pthread_mutex_init(&locks->mutex, NULL);
 }
 
+static void drop_guard(struct locks *locks, struct lock_holder *holder)
+{
+	if (holder->guard_fd < 0)
+		return;
+	fd_close(holder->guard_fd);
+	files_refund(locks->files);
+	holder->guard_fd = -1;
+}
+
 static void holder_free(struct locks *locks, struct lock_holder *holder)
 {
+	drop_guard(locks, holder);
 	fd_close(holder->fd);
 	files_refund(locks->files);
 	locks->count -= holder->ranges.count;
@@ -108,8 +120,10 @@ static int open_description(const struct open_file *file, unsigned *access)
 static int add_holder(struct locks *locks, const struct open_file *file, const struct lock *lock,
                       bool is_flock, struct lock_holder **holder)
 {
-	struct lock_holder model = {
-		.id = file->descriptor->id, .owner = lock->owner, .is_flock = is_flock};
+	struct lock_holder model = {.id = file->descriptor->id,
+	                            .owner = lock->owner,
+	                            .is_flock = is_flock,
+	                            .guard_fd = -1};
 
 	if (!files_charge(locks->files))
 		return -ENOLCK;
@@ -173,6 +187,64 @@ static int change(struct locks *locks, struct lock_holder *holder, struct range 
 	return error;
 }
 
+/* The session's owners share one description, whose lock ends with its last descriptor. */
+static int open_guard(struct locks *locks, const struct lock_holder *holder)
+{
+	hash_for_each(other, &locks->holders, inode_id_hash(holder->id), struct lock_holder, link)
+		if (other->guard_fd >= 0 && inode_id_equal(other->id, holder->id))
+			return checked(fcntl(other->guard_fd, F_DUPFD_CLOEXEC, 0));
+	credentials_become_server();
+	return fd_reopen(holder->fd, O_RDWR);
+}
+
+/* Where nobody may write the database, the plain read lock does instead. */
+static int take_guard(struct locks *locks, struct lock_holder *holder)
+{
+	bool released;
+
+	if (!files_charge(locks->files))
+		return -ENOLCK;
+
+	int fd = open_guard(locks, holder);
+
+	if (fd < 0) {
+		files_refund(locks->files);
+		return fd == -EACCES || fd == -EPERM || fd == -EROFS ? 0 : fd;
+	}
+	holder->guard_fd = fd;
+
+	/* The owner that has just turned WAL mode on has that byte locked itself. */
+	int error = change(locks, holder,
+	                   (struct range){SQLITE_GUARD, SQLITE_GUARD, LOCK_TYPE_NONE}, &released);
+
+	if (!error)
+		error = lock_backing(fd, false,
+		                     (struct range){SQLITE_GUARD, SQLITE_GUARD, LOCK_TYPE_WRITE});
+	return error;
+}
+
+static int change_with_guard(struct locks *locks, struct lock_holder *holder, struct range range,
+                             bool *released)
+{
+	bool is_sqlite = sqlite_is_shared_range(range), had_guard = holder->guard_fd >= 0;
+	int error = 0;
+
+	if (is_sqlite && !had_guard && range.type == LOCK_TYPE_READ &&
+	    sqlite_is_in_wal_mode(holder->fd))
+		error = take_guard(locks, holder);
+
+	bool unlocks = range.type == LOCK_TYPE_NONE && range.start <= SQLITE_GUARD &&
+	               range.end >= SQLITE_GUARD;
+
+	if (is_sqlite && holder->guard_fd >= 0)
+		range.end--;
+	if (!error)
+		error = change(locks, holder, range, released);
+	if (error ? !had_guard : unlocks)
+		drop_guard(locks, holder);
+	return error;
+}
+
 int locks_set(struct locks *locks, const struct open_file *file, const struct lock *lock,
               bool is_flock, bool *released)
 {
@@ -196,7 +268,7 @@ int locks_set(struct locks *locks, const struct open_file *file, const struct lo
 	else if (holder && (needed & ~holder->access & OPEN_WRITE))
 		error = make_writable(holder, file);
 	if (holder && !error)
-		error = change(locks, holder, range, released);
+		error = change_with_guard(locks, holder, range, released);
 	if (holder && !error && lock->type != LOCK_TYPE_NONE)
 		holder->pid = lock->pid;
 	if (holder && !holder->ranges.count) {
@@ -205,20 +277,6 @@ int locks_set(struct locks *locks, const struct open_file *file, const struct lo
 	}
 	pthread_mutex_unlock(&locks->mutex);
 	return error;
-}
-
-bool locks_cover(struct locks *locks, struct inode_id id, const struct lock *lock)
-{
-	bool covers = false;
-
-	pthread_mutex_lock(&locks->mutex);
-	hash_for_each(holder, &locks->holders, inode_id_hash(id), struct lock_holder, link)
-		for (unsigned i = 0; i < holder->ranges.count; i++)
-			covers |= inode_id_equal(holder->id, id) && !holder->is_flock &&
-			          holder->ranges.items[i].start <= lock->start &&
-			          holder->ranges.items[i].end >= lock->start;
-	pthread_mutex_unlock(&locks->mutex);
-	return covers;
 }
 
 bool locks_holds(struct locks *locks, struct inode_id id, uint64_t owner, bool is_flock)

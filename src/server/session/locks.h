@@ -12,6 +12,8 @@ struct lock_holder {
 	bool is_flock;
 	uint32_t pid;
 	int fd;
+	int guard_fd; /* see session/sqlite.h, or -1 */
+
 	unsigned access; /* OPEN_READ and OPEN_WRITE, as `fd` has them */
 	struct ranges ranges;
 	struct hash_link link;
@@ -33,8 +35,7 @@ void locks_fini(struct locks *locks, void (*released)(void *context, struct inod
  * was kept waiting may now go ahead. */
 int locks_set(struct locks *locks, const struct open_file *file, const struct lock *lock,
               bool is_flock, bool *released);
-/* Whether any owner has a byte-range lock on the first byte of `lock`. */
-bool locks_cover(struct locks *locks, struct inode_id id, const struct lock *lock);
+
 bool locks_holds(struct locks *locks, struct inode_id id, uint64_t owner, bool is_flock);
 int locks_test(struct locks *locks, const struct open_file *file, const struct lock *lock,
                struct lock *conflict);
