@@ -62,7 +62,7 @@ int invalidator_start(struct mount *mount)
 	mount->kernel = (struct kernel_ops){.follow = follower_wake,
 	                                    .has_run = caller_has_run,
 	                                    .drop = drop,
-	                                    .shrink = probe_shrink,
+	                                    .probe = probe_run,
 	                                    .extend = extend,
 	                                    .store = store,
 	                                    .expire_name = kernel_expires_names(mount) ? expire_name

@@ -1,6 +1,8 @@
 #include "fuse/probe.h"
 
 #include <fcntl.h>
+#include <glob.h>
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +11,6 @@
 #include <unistd.h>
 
 #include "client/cache/cache.h"
-#include "util/log.h"
 
 #define HIDDEN_DIRECTORY (UINT64_C(1) << 32) /* which is no node's number */
 #define HIDDEN_NAME_LENGTH (FILE_NAME_MAX + 45)
@@ -83,6 +84,26 @@ static int open_hidden(const struct mount *mount, const char *name)
 	return fd < 0 ? error : fd;
 }
 
+/* No path leads to a mount that was moved, covered or lazily unmounted, but its files are open. */
+static int open_as_programs_have_it(const struct mount *mount, const struct node *node)
+{
+	struct statx stat;
+	glob_t found = {0};
+	int fd = -ENOENT;
+
+	glob("/proc/[1-9]*/fd/*", GLOB_NOSORT, NULL, &found);
+	for (size_t i = 0; fd < 0 && i < found.gl_pathc; i++) {
+		int other = open(found.gl_pathv[i], O_PATH | O_CLOEXEC);
+
+		if (other >= 0 && stat_as_cached(mount, other, &stat) && stat.stx_ino == node->ino)
+			fd = other;
+		else if (other >= 0)
+			close(other);
+	}
+	globfree(&found);
+	return fd;
+}
+
 static bool is_same_id(uint32_t shown, uint32_t id)
 {
 	return shown == id || shown == OVERFLOW_ID;
@@ -98,10 +119,9 @@ static bool lags(struct mount *mount, int fd, struct node *node, uint64_t size)
 	        !is_same_id(stat.stx_uid, known.uid) || !is_same_id(stat.stx_gid, known.gid));
 }
 
-bool probe_shrink(void *owner, struct node *node, const _Atomic uint64_t *size)
+bool probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
-	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 	struct asker *asker = NULL;
 	char name[24];
 	bool is_lagging = false;
@@ -111,10 +131,11 @@ bool probe_shrink(void *owner, struct node *node, const _Atomic uint64_t *size)
 
 	int fd = open_hidden(mount, name);
 
-	if (fd < 0 && !mount->client->closing && !atomic_exchange(&mount->probe_has_failed, true))
-		log_warning("cannot reach this mount at %s (%s), so a read that meets another's "
-		            "truncation may find zeros",
-		            mount->directory, strerror(-fd));
+	if (fd < 0 && !mount->client->closing)
+		fd = open_as_programs_have_it(mount, node);
+
+	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
+
 	while (fd >= 0 && (is_lagging = lags(mount, fd, node, *size)) &&
 	       monotonic_ns() < deadline_ns) {
 		/* The kernel ignores an answer that crosses another, so it may have to ask again.

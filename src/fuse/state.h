@@ -58,7 +58,6 @@ struct mount {
 	struct kernel_ops kernel;
 	struct workers *invalidators;
 	atomic_uint probes; /* threads at work in probe.c */
-	atomic_bool probe_has_failed;
 	/* See follower.c. */
 	struct work follow;
 	struct timer follow_timer;

@@ -7,6 +7,7 @@ import functools
 import itertools
 import mmap
 import os
+import time
 
 import pytest
 
@@ -124,3 +125,24 @@ def test_file_of_many_sizes_has_no_zeros(pair, place, habit, way):
     "one mount", pytest.param("two mounts", marks=pytest.mark.also_in_guest), "local writer"])
 def test_readers_of_every_kind_at_once_find_no_zeros(pair, place, seconds):
     read_during_rewrites(pair, place, list(itertools.product(HABITS, WAYS)), MANY_SIZES, seconds)
+
+
+@briefly_and_at_length(2)
+@pytest.mark.parametrize("mount_is", ["in place", "covered"])
+def test_readers_that_keep_a_file_open_find_no_zeros_however_often_it_shrinks(
+        pair, mount_is, seconds):
+    def check(fd):
+        assert 0 not in by_read(fd)
+
+    file = file_in(pair, b"x" * SPAN)
+    with contextlib.ExitStack() as stack:
+        with acting_as(USER):
+            fds = [stack.enter_context(opened(file.b, os.O_RDWR)) for _ in range(4)]
+        if mount_is == "covered":
+            kernel.mount("cover", pair.mount_b.path, "tmpfs")
+            stack.callback(kernel.call, "umount2", pair.mount_b.path, 0)
+        with acting_as(USER), meanwhile(*(functools.partial(check, fd) for fd in fds)):
+            for turn in turns_for(seconds):
+                rewrite(file.stored, turn, MANY_SIZES)
+                if turn % 3 == 0:
+                    time.sleep(0.0002)

@@ -85,7 +85,7 @@ bool cache_await_size(struct cache_wait *wait, struct node *node, uint64_t size,
 bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showing how, uint32_t tid,
                          struct attributes *attributes, uint64_t deadline_ns);
 /* Until the kernel's size has been lowered to the newest that we know. */
-bool cache_await_shrink(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
+bool cache_await_probe(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
 /* Until a notice after this one has come. */
 bool cache_await_notices(struct cache_wait *wait, uint64_t heard, uint64_t timeout_ns);
 

@@ -14,8 +14,7 @@
 
 enum job_kind {
 	JOB_DROP,   /* attributes and pages; it then raises the size */
-	JOB_SHRINK, /* with the mode and owner; apart, since a read that a drop waits for may be
-	               waiting for it */
+	JOB_PROBE,  /* apart, since a read that a drop waits for may be waiting for it */
 	JOB_EXPIRE, /* a name in this directory */
 	JOB_KIND_COUNT
 };
@@ -171,8 +170,8 @@ void size_may_become(struct node *node, uint64_t size);
 void size_note_padding(struct node *node, uint64_t from);
 /* With no lock held, on the thread of the node's drop. jobs->floor is the size to reach. */
 void size_raise(struct client *client, struct node *node, struct span contents, bool *stored);
-/* With no lock held. */
-void size_lower(struct client *client, struct node *node);
+/* With no lock held. Lowers the kernel's size, and gives it the newest mode and owner. */
+void size_probe(struct client *client, struct node *node);
 
 /* late.c */
 

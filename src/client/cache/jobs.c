@@ -1,5 +1,5 @@
 /* Telling the kernel what to drop. That can wait for a lock whose holder waits for one of our
- * replies, so it is done by workers. A node has at most one drop and one shrink waiting, and any
+ * replies, so it is done by workers. A node has at most one drop and one probe waiting, and any
  * number of changes to it cost one visit. */
 #include <stdlib.h>
 #include <unistd.h>
@@ -141,8 +141,8 @@ static void run_queue(struct work *work)
 		node_unlock(client, node);
 		if (kind == JOB_DROP)
 			run_drop(client, node, job);
-		else if (kind == JOB_SHRINK)
-			size_lower(client, node);
+		else if (kind == JOB_PROBE)
+			size_probe(client, node);
 		else
 			run_expiry(client, node, job);
 		node_lock(client, node);
@@ -169,7 +169,7 @@ static struct job_queue *queue_of(struct client *client, struct node *node, enum
 		jobs->padded_from = NO_PADDING;
 		for (enum job_kind each = 0; each < JOB_KIND_COUNT; each++) {
 			jobs->queues[each] = (struct job_queue){
-				.work = {.run = run_queue, .slow = each == JOB_SHRINK},
+				.work = {.run = run_queue, .slow = each == JOB_PROBE},
 				.client = client};
 			list_init(&jobs->queues[each].jobs);
 		}

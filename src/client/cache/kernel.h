@@ -28,7 +28,7 @@ struct kernel_ops {
 	bool (*store)(void *owner, const struct node *node, struct span contents);
 	/* Lowers the file's size to *size or less, and sets its mode and owner. It waits for no
 	 * page. Returns false if it has run out of time, and should be asked again. */
-	bool (*shrink)(void *owner, struct node *node, const _Atomic uint64_t *size);
+	bool (*probe)(void *owner, struct node *node, const _Atomic uint64_t *size);
 	/* NULL if the kernel cannot, and names are then granted for 1 s. */
 	void (*expire_name)(void *owner, const struct node *parent, const char *name);
 };
@@ -36,7 +36,7 @@ struct kernel_ops {
 /* Before any call. With NULL, nothing more is given to the workers, and nothing waits for them. */
 void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner,
                       struct workers *workers);
-/* On a lane, for the kernel's request that `shrink` has caused. With `is_lookup` it counts one. */
+/* On a lane, for the kernel's request that `probe` has caused. With `is_lookup` it counts one. */
 void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes);
 /* The thread has made a request, so it has acted on every earlier reply. */

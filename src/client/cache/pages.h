@@ -57,7 +57,7 @@ void pages_read_began(struct client *client, struct file *file, uint32_t tid, st
 enum read_verdict {
 	READ_IS_GOOD,
 	READ_IS_OUTDATED, /* the file has grown since: read again */
-	READ_IS_EARLY,    /* the same, after cache_await_shrink() */
+	READ_IS_EARLY,    /* the same, after cache_await_probe() */
 };
 
 /* Unless `may_repeat`, the verdict is good. */

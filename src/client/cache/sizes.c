@@ -79,7 +79,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	node_unlock(client, node);
 }
 
-void size_lower(struct client *client, struct node *node)
+void size_probe(struct client *client, struct node *node)
 {
 	struct cached *known = &node->cached;
 
@@ -95,7 +95,7 @@ void size_lower(struct client *client, struct node *node)
 		return;
 	late_replies_await(client, node, false);
 
-	bool has_worked = client->cache->kernel->shrink(client->cache->owner, node, &jobs->ceiling);
+	bool has_worked = client->cache->kernel->probe(client->cache->owner, node, &jobs->ceiling);
 
 	node_lock(client, node);
 	known->rights_are_old &= !has_worked || rights_differ(node, &before);
@@ -131,7 +131,7 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 	/* A permission check, too, goes by what the kernel has, even if it has ignored our reply.
 	 */
 	if ((is_exact && known->size_max > MAX(size, due)) || known->rights_are_old)
-		job = job_get(client, node, JOB_SHRINK, NULL);
+		job = job_get(client, node, JOB_PROBE, NULL);
 	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
 		job = job_get(client, node, JOB_DROP, NULL);
 	/* A smaller size would zero the end of a page that is due to go, under those who are
@@ -167,13 +167,13 @@ bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showin
 	return waits;
 }
 
-bool cache_await_shrink(struct cache_wait *wait, struct node *node, uint64_t timeout_ns)
+bool cache_await_probe(struct cache_wait *wait, struct node *node, uint64_t timeout_ns)
 {
 	struct client *client = wait->lane->client;
 
 	node_lock(client, node);
 
-	bool waits = job_await(client, job_get(client, node, JOB_SHRINK, NULL), wait, timeout_ns);
+	bool waits = job_await(client, job_get(client, node, JOB_PROBE, NULL), wait, timeout_ns);
 
 	node_unlock(client, node);
 	return waits;

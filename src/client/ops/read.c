@@ -66,8 +66,8 @@ static bool has_read(struct call *call)
 	if (verdict == READ_IS_GOOD)
 		return true;
 	if (verdict == READ_IS_OUTDATED ||
-	    !cache_await_shrink(call_wait(call, read_again), call->file->node,
-	                        read->deadline_ns - now_ns))
+	    !cache_await_probe(call_wait(call, read_again), call->file->node,
+	                       read->deadline_ns - now_ns))
 		read_again(&call->wait);
 	return false;
 }
