@@ -1,6 +1,6 @@
 /* Reading files. */
-#include "client/ops/io.h"
-#include "client/ops/io_call.h"
+#include "client/data/data.h"
+#include "client/data/io_call.h"
 
 /* A file that keeps changing under a read for this long is given as it was last found. */
 #define REPEAT_NS (10 * NS_PER_S)

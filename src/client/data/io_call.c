@@ -1,4 +1,4 @@
-#include "client/ops/io_call.h"
+#include "client/data/io_call.h"
 
 #define PART_MIN (64 * KIB)
 #define PART_MAX (256 * KIB)

@@ -1,6 +1,6 @@
 /* Small writes to one file that have been answered share a request. Whatever that did not write is
  * sent again alone, and meets its own error that way. */
-#include "client/ops/write.h"
+#include "client/data/write.h"
 
 struct batch_call {
 	struct call call;

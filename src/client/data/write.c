@@ -1,5 +1,5 @@
 /* Writes, and answering them before the server has. */
-#include "client/ops/write.h"
+#include "client/data/write.h"
 
 #include "client/cache/twins.h"
 

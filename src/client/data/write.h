@@ -1,8 +1,8 @@
 /* What write.c shares with the two other forms in which writes travel. Private to src/client. */
 #pragma once
 
-#include "client/ops/io.h"
-#include "client/ops/io_call.h"
+#include "client/data/data.h"
+#include "client/data/io_call.h"
 
 struct write_call {
 	struct io_call io;

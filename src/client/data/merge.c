@@ -3,7 +3,7 @@
  * The call's data is a run of chunks, each of them some bytes and then their mask. A chunk that has
  * changed is one request, and the others are not sent. */
 #include "client/cache/twins.h"
-#include "client/ops/write.h"
+#include "client/data/write.h"
 
 #define CHUNK_SIZE (32 * KIB)
 #define CHUNK_STRIDE (CHUNK_SIZE + CHUNK_SIZE / 8)
