@@ -84,24 +84,42 @@ static int open_hidden(const struct mount *mount, const char *name)
 	return fd < 0 ? error : fd;
 }
 
+/* To open or stat another's descriptor would keep its file system busy. */
+static bool shows_inode(const char *info_path, uint64_t ino)
+{
+	char info[256] = "", line[32];
+	int fd = open(info_path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+	(void)!read(fd, info, sizeof(info) - 1);
+	close(fd);
+	snprintf(line, sizeof(line), "\nino:\t%llu\n", (unsigned long long)ino);
+	return strstr(info, line);
+}
+
 /* No path leads to a mount that was moved, covered or lazily unmounted, but its files are open. */
 static int open_as_programs_have_it(const struct mount *mount, const struct node *node)
 {
-	struct statx stat;
-	glob_t found = {0};
-	int fd = -ENOENT;
+	glob_t infos = {0};
+	int fd = -1;
 
-	glob("/proc/[1-9]*/fd/*", GLOB_NOSORT, NULL, &found);
-	for (size_t i = 0; fd < 0 && i < found.gl_pathc; i++) {
-		int other = open(found.gl_pathv[i], O_PATH | O_CLOEXEC);
+	glob("/proc/[1-9]*/fdinfo/*", GLOB_NOSORT, NULL, &infos);
+	for (size_t i = 0; fd < 0 && i < infos.gl_pathc; i++) {
+		char *path = infos.gl_pathv[i], *suffix = strstr(path, "info");
+		struct statx stat;
 
-		if (other >= 0 && stat_as_cached(mount, other, &stat) && stat.stx_ino == node->ino)
-			fd = other;
-		else if (other >= 0)
-			close(other);
+		if (!shows_inode(path, node->ino))
+			continue;
+		memmove(suffix, suffix + 4, strlen(suffix + 4) + 1);
+		fd = open(path, O_PATH | O_CLOEXEC);
+		if (fd >= 0 && !(stat_as_cached(mount, fd, &stat) && stat.stx_ino == node->ino)) {
+			close(fd);
+			fd = -1;
+		}
 	}
-	globfree(&found);
-	return fd;
+	globfree(&infos);
+	return fd < 0 ? -ENOENT : fd;
 }
 
 static bool is_same_id(uint32_t shown, uint32_t id)
@@ -119,7 +137,7 @@ static bool lags(struct mount *mount, int fd, struct node *node, uint64_t size)
 	        !is_same_id(stat.stx_uid, known.uid) || !is_same_id(stat.stx_gid, known.gid));
 }
 
-bool probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
+int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
 	struct asker *asker = NULL;
@@ -158,7 +176,7 @@ bool probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 	}
 	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	mount->probes--;
-	return !is_lagging;
+	return fd < 0 ? fd : is_lagging ? -ETIMEDOUT : 0;
 }
 
 static bool is_ours(const struct fuse_in_header *header)

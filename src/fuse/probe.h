@@ -9,7 +9,7 @@
 #include "fuse/state.h"
 
 /* For struct kernel_ops. */
-bool probe_run(void *mount, struct node *node, const _Atomic uint64_t *size);
+int probe_run(void *mount, struct node *node, const _Atomic uint64_t *size);
 /* On a reader, before a request is dispatched. Returns true if it was a probe's, and is answered.
  */
 bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *header);

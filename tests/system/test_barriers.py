@@ -310,7 +310,7 @@ def test_poller_costs_a_busy_writer_only_a_few_recalls(pair):
         with acting_as(USER), meanwhile(lambda: (listing(b), mode(b), (b / "file").read_bytes())):
             for turn in range(100):
                 append(a)
-                os.utime(a / "file", (turn, turn))
+                (a / "file").chmod([0o600, 0o644][turn % 2])
                 create(a)
                 (a / "new").unlink()
         return attribute("st_size")(b), listing(b)
@@ -370,7 +370,8 @@ def test_permission_check_has_the_new_mode_of_an_open_file_that_has_grown(pair):
 # What is changed, and what another program does to it meanwhile.
 USES = {"directory, listed": ("inner", lambda path, fd: os.listdir(path)),
         "directory, rewound": ("inner", lambda path, fd: os.listdir(fd)),
-        "file, polled": ("file", lambda path, fd: path.stat())}
+        "file, polled": ("file", lambda path, fd: path.stat()),
+        "file, read": ("file", lambda path, fd: path.read_bytes())}
 
 
 @pytest.mark.parametrize("case", USES)

@@ -14,6 +14,7 @@ from test_coherence import swap_directory, swap_symlink
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
 
+AT_EMPTY_PATH = 0x1000
 CALLS = {
     "truncate": lambda path: os.truncate(path, 0),
     "overwrite": lambda path: path.write_text("written"),
@@ -116,6 +117,19 @@ def test_open_through_a_link_that_a_local_program_has_just_replaced_works(pair):
         time.sleep(turn % 40 / 10_000)
         spare.rename(link)
         assert (pair.b / link.name).read_text() == "found"
+
+
+def test_link_to_a_name_that_a_local_program_has_just_replaced_gets_the_new_file(pair):
+    (pair.stored / "file").write_text("old")
+    (pair.stored / "spare").write_text("new")
+    with opened(pair.b / "file", os.O_RDONLY) as old:
+        warm(pair.b / "file")
+        before_the_notice(pair.mount_b, lambda: os.rename(*(pair.stored / name
+                                                            for name in ("spare", "file"))),
+                          lambda: os.link(pair.b / "file", pair.b / "second"))
+        assert (pair.stored / "second").read_text() == "new"
+        with fails_with(errno.ENOENT):
+            kernel.call("linkat", old, "", -100, pair.b / "third", AT_EMPTY_PATH)
 
 
 def test_directory_removed_while_open_is_listed_as_gone(server, mount):

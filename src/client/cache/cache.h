@@ -68,6 +68,7 @@ void cache_show(struct client *client, struct node *node, enum showing how, uint
 struct cache_wait {
 	struct client_lane *lane;
 	void (*done)(struct cache_wait *wait);
+	bool is_futile;        /* a probe could not reach the file, so there is no use in another */
 	pthread_mutex_t *lock; /* of the list that it is in */
 	struct list link;
 	struct post post;
@@ -84,6 +85,9 @@ bool cache_await_size(struct cache_wait *wait, struct node *node, uint64_t size,
  * size to the program and yet keep its own, by which a mapping would fault. */
 bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showing how, uint32_t tid,
                          struct attributes *attributes, uint64_t deadline_ns);
+/* Until the kernel has the file's newest mode and owner. A permission check goes by what the kernel
+ * has, even if it has ignored our reply. */
+bool cache_await_rights(struct cache_wait *wait, struct node *node, uint64_t deadline_ns);
 /* Until the kernel's size has been lowered to the newest that we know. */
 bool cache_await_probe(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
 /* Until a notice after this one has come. */

@@ -152,7 +152,7 @@ void attributes_store(struct client *client, struct node *node, const struct att
 	 */
 	bool has_new_rights = known->stored_stamp && rights_differ(node, &new);
 
-	known->rights_are_old |= known->open && has_new_rights;
+	known->rights_are_old |= S_ISREG(node->type) && has_new_rights;
 	if (raced || is_behind || (has_new_rights && !known->changed_by_us) ||
 	    cache_raced(client, asked, node->ino, NO_NAME))
 		new.grant_ms = 0;

@@ -170,8 +170,9 @@ void size_may_become(struct node *node, uint64_t size);
 void size_note_padding(struct node *node, uint64_t from);
 /* With no lock held, on the thread of the node's drop. jobs->floor is the size to reach. */
 void size_raise(struct client *client, struct node *node, struct span contents, bool *stored);
-/* With no lock held. Lowers the kernel's size, and gives it the newest mode and owner. */
-void size_probe(struct client *client, struct node *node);
+/* With no lock held. Lowers the kernel's size, and gives it the newest mode and owner. Returns
+ * false if the file is out of our reach. */
+bool size_probe(struct client *client, struct node *node);
 
 /* late.c */
 

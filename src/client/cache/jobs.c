@@ -138,15 +138,20 @@ static void run_queue(struct work *work)
 	enum job_kind kind = (enum job_kind)(queue - node->cached.jobs->queues);
 
 	for (struct job *job; (job = queue->current = list_pop(&queue->jobs, struct job, link));) {
+		bool is_futile = false;
+
 		node_unlock(client, node);
 		if (kind == JOB_DROP)
 			run_drop(client, node, job);
 		else if (kind == JOB_PROBE)
-			size_probe(client, node);
+			is_futile = !size_probe(client, node);
 		else
 			run_expiry(client, node, job);
 		node_lock(client, node);
 		queue->current = NULL;
+		list_for_each(wait, &job->waits, struct cache_wait, link)
+			wait->is_futile |= is_futile;
+
 		waits_end(&job->waits);
 		node_unlock(client, node);
 		end_job(client, job);

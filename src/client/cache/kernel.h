@@ -27,8 +27,8 @@ struct kernel_ops {
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
 	/* Lowers the file's size to *size or less, and sets its mode and owner. It waits for no
-	 * page. Returns false if it has run out of time, and should be asked again. */
-	bool (*probe)(void *owner, struct node *node, const _Atomic uint64_t *size);
+	 * page. After -ETIMEDOUT it should be asked again. */
+	int (*probe)(void *owner, struct node *node, const _Atomic uint64_t *size);
 	/* NULL if the kernel cannot, and names are then granted for 1 s. */
 	void (*expire_name)(void *owner, const struct node *parent, const char *name);
 };

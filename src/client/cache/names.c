@@ -339,6 +339,8 @@ struct node *names_store_entry(struct client *client, struct node *parent, struc
 	if (tid && !is_new && entry->name_grant_ms)
 		late_reply_note(client, node, *tid);
 	attributes_store(client, node, &attributes, asked, raced);
+	known->rights_are_old &= !is_new;
+
 	node_unlock(client, node);
 	names_unlock(client);
 	return node;

@@ -50,10 +50,19 @@ bool pages_listing_ends(struct client *client, struct node *node)
 {
 	node_lock(client, node);
 
-	bool may_keep = node->cached.open->listing != LISTING_OLD;
+	struct open_node *open = node->cached.open;
+	bool may_keep = open->listing != LISTING_OLD && !jobs_are_dropping(node);
+	/* The directory is quiet again, and its one reader may rewind and never open it anew. */
+	bool starts_afresh = open->listing == LISTING_OLD && open->count == 1 &&
+	                     attributes_are_granted(client, node);
 
-	if (may_keep)
+	if (may_keep || starts_afresh)
 		node->cached.pages = ALL_BYTES;
+	if (starts_afresh) {
+		jobs_drop(client, node, ALL_BYTES);
+		open->listing = LISTING_EMPTY;
+	}
+
 	node_unlock(client, node);
 	return may_keep;
 }

@@ -79,7 +79,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	node_unlock(client, node);
 }
 
-void size_probe(struct client *client, struct node *node)
+bool size_probe(struct client *client, struct node *node)
 {
 	struct cached *known = &node->cached;
 
@@ -92,18 +92,19 @@ void size_probe(struct client *client, struct node *node)
 	jobs->ceiling = size_due(node);
 	node_unlock(client, node);
 	if (!is_needed)
-		return;
+		return true;
 	late_replies_await(client, node, false);
 
-	bool has_worked = client->cache->kernel->probe(client->cache->owner, node, &jobs->ceiling);
+	int error = client->cache->kernel->probe(client->cache->owner, node, &jobs->ceiling);
 
 	node_lock(client, node);
-	known->rights_are_old &= !has_worked || rights_differ(node, &before);
-	if (has_worked)
+	known->rights_are_old &= error == -ETIMEDOUT || rights_differ(node, &before);
+	if (!error)
 		known->size_max = MIN(known->size_max, jobs->ceiling);
 	known->size_min = MIN(known->size_min, known->size_max);
 	known->is_on_offer = true;
 	node_unlock(client, node);
+	return !error || error == -ETIMEDOUT;
 }
 
 void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
@@ -128,9 +129,7 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 
 	if (!S_ISREG(node->type) || !known->open || now >= deadline_ns)
 		return false;
-	/* A permission check, too, goes by what the kernel has, even if it has ignored our reply.
-	 */
-	if ((is_exact && known->size_max > MAX(size, due)) || known->rights_are_old)
+	if (is_exact && known->size_max > MAX(size, due) && !wait->is_futile)
 		job = job_get(client, node, JOB_PROBE, NULL);
 	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
 		job = job_get(client, node, JOB_DROP, NULL);
@@ -163,6 +162,21 @@ bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showin
 
 	if (!waits)
 		attributes_show(client, node, how, tid, attributes);
+	node_unlock(client, node);
+	return waits;
+}
+
+bool cache_await_rights(struct cache_wait *wait, struct node *node, uint64_t deadline_ns)
+{
+	struct client *client = wait->lane->client;
+	uint64_t now = loop_now_ns(wait->lane->loop);
+
+	node_lock(client, node);
+
+	bool waits =
+		node->cached.rights_are_old && now < deadline_ns &&
+		job_await(client, job_get(client, node, JOB_PROBE, NULL), wait, deadline_ns - now);
+
 	node_unlock(client, node);
 	return waits;
 }

@@ -59,9 +59,11 @@ static bool has_read(struct call *call)
 	if (!read->deadline_ns)
 		read->deadline_ns = now_ns + REPEAT_NS;
 
-	enum read_verdict verdict = pages_read_ended(
-		call->lane->client, call->file->node, call->tid, wanted, call->reply.data,
-		call->asked, now_ns < read->deadline_ns && !call->lane->client->closing);
+	enum read_verdict verdict =
+		pages_read_ended(call->lane->client, call->file->node, call->tid, wanted,
+	                         call->reply.data, call->asked,
+	                         now_ns < read->deadline_ns && !call->wait.is_futile &&
+	                                 !call->lane->client->closing);
 
 	if (verdict == READ_IS_GOOD)
 		return true;

@@ -84,7 +84,8 @@ static bool conclude_getattr(struct call *call)
 
 	if (getattr->is_removed)
 		return true;
-	if (getattr->needs_size && attributes_await_size(call, call->node))
+	if (cache_await_rights(call_wait_to_conclude(call), call->node, end_of_patience(call)) ||
+	    (getattr->needs_size && attributes_await_size(call, call->node)))
 		return false;
 	return attributes_conclude(call, call->node, SHOW_GUARDED);
 }

@@ -3,6 +3,7 @@
 #include <linux/fs.h>
 
 #include "client/cache/names.h"
+#include "client/cache/pages.h"
 #include "client/cache/retries.h"
 #include "client/ops/attributes.h"
 #include "client/ops/pins.h"
@@ -102,8 +103,21 @@ void entry_store_new(struct call *call)
 	store_changed_directory(call);
 }
 
+/* A link's source has no name left. If a cached name led to it, the kernel's retry finds the file
+ * that has replaced it. */
+static bool links_replaced_file(const struct call *call)
+{
+	struct client *client = call->lane->client;
+
+	return call->error == -ENOENT && call->node2 &&
+	       (!pages_open_count(client, call->node2) || !retries_are_expected(client, call->tid));
+}
+
 static bool made_name(struct call *call)
 {
+	if (links_replaced_file(call))
+		call->error = -ESTALE;
+
 	if (call->error)
 		return true;
 	/* The other node is that of a link, whose new count is no sign of another's change. */

@@ -81,9 +81,8 @@ struct cached {
 	bool root_may_read : 1;     /* as its last OPEN showed */
 	bool size_may_go_back : 1;  /* by a late reply, after another descriptor's write */
 	bool may_be_truncating : 1; /* a late reply lowers the size, and then zeroes a page's end */
-	bool rights_are_old : 1; /* the kernel may have an earlier mode or owner of this open file
-	                          */
-	bool was_noticed : 1;    /* another has changed its bytes since it was last opened */
+	bool rights_are_old : 1;    /* the kernel may have an earlier mode or owner of this file */
+	bool was_noticed : 1;       /* another has changed its bytes since it was last opened */
 };
 
 /* A cached name has stopped leading to an object, and a path walk may still have come by it.

@@ -166,9 +166,10 @@ int serve_setattr(struct server_op *op)
 	access_end_mode_change();
 	/* Even a failure may have changed some of it. */
 	notify_change(op, op->node.handle.id,
-	              change->bits & CHANGE_SIZE                               ? NOTICE_RESIZED
-	              : change->bits & (CHANGE_MODE | CHANGE_UID | CHANGE_GID) ? NOTICE_RIGHTS
-	                                                                       : NOTICE_ATTRIBUTES);
+	              change->bits & CHANGE_SIZE ? NOTICE_RESIZED
+	              : change->bits & (CHANGE_MODE | CHANGE_UID | CHANGE_GID)
+	                      ? notice_of_rights(&op->node)
+	                      : NOTICE_ATTRIBUTES);
 	if (error)
 		return error;
 	return after_change(describe(op, &op->node, limit, &op->reply.entry.attributes));

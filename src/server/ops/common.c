@@ -347,6 +347,11 @@ void notify_change(struct server_op *op, struct inode_id id, enum notice_kind ki
 	holders_recall(&op->sessions->holders, &op->actor, id, kind);
 }
 
+enum notice_kind notice_of_rights(const struct object *object)
+{
+	return S_ISREG(object->handle.type) ? NOTICE_ATTRIBUTES : NOTICE_RIGHTS;
+}
+
 void let_go_of_removed_files(struct server_op *op)
 {
 	descriptors_expire(op->session->export->descriptors, DESCRIPTOR_FOUND, UINT64_MAX);

@@ -68,6 +68,8 @@ static inline bool object_has_one_name(const struct object *object)
 void notify_name(struct server_op *op, const struct object *directory, struct span name,
                  const struct object *was);
 void notify_change(struct server_op *op, struct inode_id id, enum notice_kind kind);
+/* For a change of its mode or owner. A mount can give its kernel those of a regular file later. */
+enum notice_kind notice_of_rights(const struct object *object);
 
 /* On a worker, before saying that there is no room: files that the server holds for no client may
  * have been removed. */

@@ -51,6 +51,7 @@ int serve_lock(struct server_op *op)
 		grace_add_record(grace, &session->id);
 		session->has_lock_record = true;
 	}
+	session->locks.may_guard = !op->rights.read_only;
 	return request->flags & LOCK_WAITING ? try_lock_in_turn(op) : try_lock(op);
 }
 

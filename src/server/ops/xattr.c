@@ -59,7 +59,7 @@ static int change_node(struct server_op *op, ssize_t (*act)(struct server_op *op
 		notify_change(op, op->node.handle.id,
 		              strcmp(op->request.name.at, XATTR_NAME_POSIX_ACL_ACCESS)
 		                      ? NOTICE_ATTRIBUTES
-		                      : NOTICE_RIGHTS);
+		                      : notice_of_rights(&op->node));
 	return error;
 }
 

@@ -187,6 +187,41 @@ static int change(struct locks *locks, struct lock_holder *holder, struct range 
 	return error;
 }
 
+/* The client's process that holds this very lock, if it is one of the session's. */
+static uint32_t find_pid(struct locks *locks, struct inode_id id, uint64_t asker,
+                         const struct lock *lock)
+{
+	hash_for_each(holder, &locks->holders, inode_id_hash(id), struct lock_holder, link) {
+		if (!inode_id_equal(holder->id, id) || holder->is_flock || holder->owner == asker)
+			continue;
+		for (unsigned i = 0; i < holder->ranges.count; i++) {
+			const struct range *held = &holder->ranges.items[i];
+
+			if (held->start == lock->start && held->end == lock->end &&
+			    held->type == lock->type)
+				return holder->pid;
+		}
+	}
+	return 0;
+}
+
+static int find_conflict(struct locks *locks, int fd, struct inode_id id, const struct lock *lock,
+                         struct lock *conflict)
+{
+	struct flock found = flock_of((struct range){lock->start, lock->end, lock->type});
+	int error = checked(fcntl(fd, F_OFD_GETLK, &found));
+
+	*conflict = (struct lock){0};
+	if (!error && found.l_type != F_UNLCK) {
+		conflict->type = found.l_type == F_WRLCK ? LOCK_TYPE_WRITE : LOCK_TYPE_READ;
+		conflict->start = (uint64_t)found.l_start;
+		conflict->end = found.l_len ? conflict->start + (uint64_t)found.l_len - 1
+		                            : LOCK_END_OF_FILE;
+		conflict->pid = find_pid(locks, id, lock->owner, conflict);
+	}
+	return error;
+}
+
 /* The session's owners share one description, whose lock ends with its last descriptor. */
 static int open_guard(struct locks *locks, const struct lock_holder *holder)
 {
@@ -197,50 +232,66 @@ static int open_guard(struct locks *locks, const struct lock_holder *holder)
 	return fd_reopen(holder->fd, O_RDWR);
 }
 
-/* Where nobody may write the database, the plain read lock does instead. */
-static int take_guard(struct locks *locks, struct lock_holder *holder)
+static void try_for_guard(struct locks *locks, struct lock_holder *holder)
 {
+	struct range guard = {SQLITE_GUARD, SQLITE_GUARD, LOCK_TYPE_WRITE};
 	bool released;
 
 	if (!files_charge(locks->files))
-		return -ENOLCK;
-
-	int fd = open_guard(locks, holder);
-
-	if (fd < 0) {
+		return;
+	holder->guard_fd = open_guard(locks, holder);
+	if (holder->guard_fd < 0)
 		files_refund(locks->files);
-		return fd == -EACCES || fd == -EPERM || fd == -EROFS ? 0 : fd;
-	}
-	holder->guard_fd = fd;
-
 	/* The owner that has just turned WAL mode on has that byte locked itself. */
-	int error = change(locks, holder,
-	                   (struct range){SQLITE_GUARD, SQLITE_GUARD, LOCK_TYPE_NONE}, &released);
+	else if (change(locks, holder, (struct range){guard.start, guard.end, LOCK_TYPE_NONE},
+	                &released) ||
+	         lock_backing(holder->guard_fd, false, guard))
+		drop_guard(locks, holder);
+}
 
-	if (!error)
-		error = lock_backing(fd, false,
-		                     (struct range){SQLITE_GUARD, SQLITE_GUARD, LOCK_TYPE_WRITE});
-	return error;
+/* With no guard, the lock is taken first and then given back, so that two machines cannot both pass
+ * the test. */
+static int lock_wal_database(struct locks *locks, struct lock_holder *holder, struct range range,
+                             bool *released)
+{
+	struct lock any = {.owner = holder->owner,
+	                   .start = range.start,
+	                   .end = range.end,
+	                   .type = LOCK_TYPE_WRITE},
+		    other;
+
+	if (locks->may_guard)
+		try_for_guard(locks, holder);
+	range.end -= holder->guard_fd >= 0;
+
+	int error = change(locks, holder, range, released);
+
+	if (error)
+		drop_guard(locks, holder);
+	if (error || holder->guard_fd >= 0 ||
+	    find_conflict(locks, holder->fd, holder->id, &any, &other) ||
+	    other.type == LOCK_TYPE_NONE || other.pid)
+		return error;
+	range.type = LOCK_TYPE_NONE;
+	change(locks, holder, range, released);
+	return -EAGAIN;
 }
 
 static int change_with_guard(struct locks *locks, struct lock_holder *holder, struct range range,
                              bool *released)
 {
-	bool is_sqlite = sqlite_is_shared_range(range), had_guard = holder->guard_fd >= 0;
-	int error = 0;
+	bool is_sqlite = sqlite_is_shared_range(range), has_guard = holder->guard_fd >= 0;
+	bool ends_guard = range.type == LOCK_TYPE_NONE && range.start <= SQLITE_GUARD &&
+	                  range.end >= SQLITE_GUARD;
 
-	if (is_sqlite && !had_guard && range.type == LOCK_TYPE_READ &&
+	if (is_sqlite && !has_guard && range.type == LOCK_TYPE_READ &&
 	    sqlite_is_in_wal_mode(holder->fd))
-		error = take_guard(locks, holder);
+		return lock_wal_database(locks, holder, range, released);
+	range.end -= is_sqlite && has_guard;
 
-	bool unlocks = range.type == LOCK_TYPE_NONE && range.start <= SQLITE_GUARD &&
-	               range.end >= SQLITE_GUARD;
+	int error = change(locks, holder, range, released);
 
-	if (is_sqlite && holder->guard_fd >= 0)
-		range.end--;
-	if (!error)
-		error = change(locks, holder, range, released);
-	if (error ? !had_guard : unlocks)
+	if (!error && ends_guard)
 		drop_guard(locks, holder);
 	return error;
 }
@@ -289,28 +340,9 @@ bool locks_holds(struct locks *locks, struct inode_id id, uint64_t owner, bool i
 	return holds;
 }
 
-/* The client's process that holds this very lock, if it is one of the session's. */
-static uint32_t find_pid(struct locks *locks, struct inode_id id, uint64_t asker,
-                         const struct lock *lock)
-{
-	hash_for_each(holder, &locks->holders, inode_id_hash(id), struct lock_holder, link) {
-		if (!inode_id_equal(holder->id, id) || holder->is_flock || holder->owner == asker)
-			continue;
-		for (unsigned i = 0; i < holder->ranges.count; i++) {
-			const struct range *held = &holder->ranges.items[i];
-
-			if (held->start == lock->start && held->end == lock->end &&
-			    held->type == lock->type)
-				return holder->pid;
-		}
-	}
-	return 0;
-}
-
 int locks_test(struct locks *locks, const struct open_file *file, const struct lock *lock,
                struct lock *conflict)
 {
-	struct flock found = flock_of((struct range){lock->start, lock->end, lock->type});
 	struct inode_id id = file->descriptor->id;
 
 	if (lock->type == LOCK_TYPE_NONE)
@@ -318,16 +350,8 @@ int locks_test(struct locks *locks, const struct open_file *file, const struct l
 	pthread_mutex_lock(&locks->mutex);
 
 	struct lock_holder *holder = find_holder(locks, id, lock->owner, false);
-	int error = checked(fcntl(holder ? holder->fd : file->fd, F_OFD_GETLK, &found));
+	int error = find_conflict(locks, holder ? holder->fd : file->fd, id, lock, conflict);
 
-	*conflict = (struct lock){0};
-	if (!error && found.l_type != F_UNLCK) {
-		conflict->type = found.l_type == F_WRLCK ? LOCK_TYPE_WRITE : LOCK_TYPE_READ;
-		conflict->start = (uint64_t)found.l_start;
-		conflict->end = found.l_len ? conflict->start + (uint64_t)found.l_len - 1
-		                            : LOCK_END_OF_FILE;
-		conflict->pid = find_pid(locks, id, lock->owner, conflict);
-	}
 	pthread_mutex_unlock(&locks->mutex);
 	return error;
 }

@@ -12,7 +12,7 @@ struct lock_holder {
 	bool is_flock;
 	uint32_t pid;
 	int fd;
-	int guard_fd; /* see session/sqlite.h, or -1 */
+	int guard_fd; /* see session/sqlite.h, or negative */
 
 	unsigned access; /* OPEN_READ and OPEN_WRITE, as `fd` has them */
 	struct ranges ranges;
@@ -24,6 +24,8 @@ struct locks {
 	struct hash holders; /* by file */
 	struct files *files;
 	atomic_uint count, limit; /* of ranges */
+	atomic_bool
+		may_guard; /* a session that only reads must not keep a database's writers out */
 };
 
 void locks_init(struct locks *locks, struct files *files);
