@@ -102,6 +102,17 @@ bool caller_is_exiting(uint32_t tid)
 	return is_exiting;
 }
 
+/* Any other sleep may be for a lock whose holder is waiting for us. "0" is an unknown one. */
+static bool may_await_page(uint32_t tid)
+{
+	char *function = read_about(tid, "wchan");
+	bool may = !function || function[0] == '0' || strstr(function, "folio") ||
+	           strstr(function, "page") || strstr(function, "mapping");
+
+	free(function);
+	return may;
+}
+
 /* Our reply has made it runnable. So it has run if it is anything else now, or if its time grows.
  */
 bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns)
@@ -109,7 +120,8 @@ bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns)
 	char *stat = read_about(tid, "stat");
 	const char *name_end = stat ? strrchr(stat, ')') : NULL;
 	bool is_runnable = name_end && !strncmp(name_end, ") R", 3);
-	bool is_blocked = awaits_locks && name_end && !strncmp(name_end, ") D", 3);
+	bool is_blocked =
+		awaits_locks && name_end && !strncmp(name_end, ") D", 3) && may_await_page(tid);
 	char *times = is_runnable ? read_about(tid, "schedstat") : NULL;
 	uint64_t now_ns = times ? strtoull(times, NULL, 10) + 1 : 0;
 

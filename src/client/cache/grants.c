@@ -264,7 +264,8 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 
 	*attributes = attributes_of(node);
 	attributes->mode |= node->type;
-	attributes->size = how == SHOW_TRUNCATION ? truncated_size : MIN(size, size_limit(node));
+	attributes->size =
+		how == SHOW_TRUNCATION ? truncated_size : MIN(size_to_show(node), size_limit(node));
 	/* Without a grant, a walk by a name that we could not yet expire comes to us. */
 	if (attributes->size == size && known->sweep == (uint16_t)client->cache->sweep &&
 	    !node->loss.is_overdue)
@@ -274,9 +275,10 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 			MAX(known->shown_until_ns, known->granted_until_ns + GRANT_SLACK_NS);
 	if (known->size_min > known->size_max) /* The kernel is making its inode. */
 		known->size_min = known->size_max = attributes->size;
-	/* The kernel zeroes the rest of the new last page once it can lock that, whatever the size
-	 * is by then. */
-	if (known->open && S_ISREG(node->type) && attributes->size < known->size_max &&
+	/* After any change of size, the kernel zeroes the rest of the new last page once it can
+	 * lock that, whatever the size is by then. */
+	if (known->open && S_ISREG(node->type) &&
+	    (attributes->size < known->size_max || attributes->size > known->size_min) &&
 	    how != SHOW_TRUNCATION) {
 		size_note_padding(node, attributes->size);
 		known->may_be_truncating = true;

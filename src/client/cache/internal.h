@@ -70,8 +70,9 @@ struct open_node {
 	uint64_t watched_until_ns; /* we hear of every change until then */
 	bool may_change_unseen;    /* within the same tick of the server's clock */
 	enum listing_state listing;
-	struct extent reads; /* since the last write */
-	uint32_t reader_tid; /* of those reads, or 0 if there were several */
+	struct extent reads;  /* since the last write */
+	uint32_t reader_tid;  /* of those reads, or 0 if there were several */
+	struct extent locked; /* by a read of the last page that waits for a probe */
 	struct twins *twins;
 
 	/* Guarded by the cache's lock. */
@@ -164,6 +165,8 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 uint64_t size_due(const struct node *node);
 /* The most that the kernel's size may be while it has the pages that it has. */
 uint64_t size_limit(const struct node *node);
+/* The nearest to size_due() that the kernel may be given now. */
+uint64_t size_to_show(const struct node *node);
 /* The kernel may be about to take this size. */
 void size_may_become(struct node *node, uint64_t size);
 /* A page has zeros from here on. */
@@ -193,7 +196,7 @@ void jobs_drop(struct client *client, struct node *node, struct extent pages);
 void job_is_recall(struct client *client, struct job *job);
 void jobs_are_recalls(struct client *client, struct node *node);
 bool jobs_are_dropping(const struct node *node);
-/* The drop that has yet to take the page of this byte, or NULL. */
+/* If a drop has yet to take the page of this byte, the node's last drop. Otherwise NULL. */
 struct job *jobs_drop_of(const struct node *node, uint64_t offset);
 /* Returns false if `job` is NULL. */
 bool job_await(struct client *client, struct job *job, struct cache_wait *wait,

@@ -70,13 +70,17 @@ static void run_drop(struct client *client, struct node *node, struct job *job)
 
 	node->cached.size_may_go_back = false;
 	node->cached.may_be_truncating &= may_be_undone;
+
+	/* A late truncation can zero a page that was read after the first drop. */
+	struct extent again = node->cached.may_be_truncating ? job->pages : NO_BYTES;
+
 	node_unlock(client, node);
 	if (job->drops_attributes || job->pages.end)
 		drop_in_kernel(client, node, job->pages);
 	if (may_be_undone)
 		late_replies_await(client, node, true);
-	if (may_be_undone && job->drops_attributes)
-		drop_in_kernel(client, node, NO_BYTES);
+	if (may_be_undone && (job->drops_attributes || again.end))
+		drop_in_kernel(client, node, again);
 	node_lock(client, node);
 	node->cached.jobs->padded_from = NO_PADDING;
 	if (!job->pages.start && job->pages.end == ALL_BYTES.end)
@@ -260,9 +264,13 @@ static struct job *last_drop(const struct node *node)
 
 struct job *jobs_drop_of(const struct node *node, uint64_t offset)
 {
-	struct job *job = last_drop(node);
+	struct job *last = last_drop(node);
+	const struct job *current = last ? node->cached.jobs->queues[JOB_DROP].current : NULL;
 
-	return job && extents_overlap(job->pages, (struct extent){offset, offset + 1}) ? job : NULL;
+	return (last && extent_has(last->pages, offset)) ||
+	                       (current && extent_has(current->pages, offset))
+	               ? last
+	               : NULL;
 }
 
 void jobs_are_recalls(struct client *client, struct node *node)

@@ -13,7 +13,7 @@ struct kernel_ops {
 	/* Asks for work that goes through the mount itself, and does not wait for it. */
 	void (*follow)(void *owner, enum follow what);
 	/* Whether a thread that we have woken has run since the first time of asking. *runtime_ns
-	 * is 0 then, and is kept for the next. With `awaits_locks`, one that sleeps uninterruptibly
+	 * is 0 then, and is kept for the next. With `awaits_locks`, one that waits for a page
 	 * has not. */
 	bool (*has_run)(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns);
 

@@ -248,20 +248,44 @@ static enum read_verdict judge_short_read(struct client *client, struct node *no
 	return end < known->size_max ? READ_IS_EARLY : READ_IS_GOOD;
 }
 
+/* The file has grown past a size that the kernel may yet take, which would zero these bytes.
+ * Returns whether a reply with such a size has been sent, and must be made void. */
+static bool outdate_smaller_size(struct client *client, struct node *node, struct extent bytes)
+{
+	struct cached *known = &node->cached;
+
+	if (size_due(node) < known->size_max && size_due(node) % (uint64_t)getpagesize() &&
+	    extent_has(bytes, size_due(node)))
+		node_outdate(client, node, NOTICE_CONTENTS);
+	return known->may_be_truncating && bytes.end > size_limit(node) &&
+	       late_replies_exist(client, node);
+}
+
 enum read_verdict pages_read_ended(struct client *client, struct node *node, uint32_t tid,
                                    struct extent wanted, struct span data, struct asked asked,
                                    bool may_repeat)
 {
 	uint64_t end = wanted.start + data.length;
 	enum read_verdict verdict = READ_IS_GOOD;
+	bool may_change = client->cache->kernel && client->cache_mode != CACHE_STATIC;
+	bool voids_replies = false;
 
 	node_lock(client, node);
-	if (end < wanted.end && may_repeat && client->cache->kernel &&
-	    client->cache_mode != CACHE_STATIC)
+
+	struct open_node *open = node->cached.open;
+
+	if (end < wanted.end && may_repeat && may_change)
 		verdict = judge_short_read(client, node, end, data.length, asked);
+	if (verdict == READ_IS_EARLY && extent_has(wanted, size_due(node)))
+		open->locked = wanted;
+	else if (extents_overlap(open->locked, wanted))
+		open->locked = NO_BYTES;
 	if (verdict == READ_IS_GOOD) {
 		/* A drop that began since has forgotten these, and may be for other pages alone. */
 		node->cached.pages = extent_union(node->cached.pages, wanted);
+		voids_replies =
+			may_change &&
+			outdate_smaller_size(client, node, (struct extent){wanted.start, end});
 		if (end < wanted.end)
 			size_note_padding(node, end);
 		/* A thread that reads one page by itself keeps it through a drop, and only then
@@ -271,6 +295,8 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
 		twins_read(client, node, wanted, data);
 	}
 	node_unlock(client, node);
+	if (voids_replies)
+		client->cache->kernel->drop(client->cache->owner, node, NO_BYTES);
 	return verdict;
 }
 

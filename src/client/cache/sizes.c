@@ -26,6 +26,19 @@ uint64_t size_limit(const struct node *node)
 	return MIN(known->padded_from, known->jobs ? known->jobs->padded_from : NO_PADDING);
 }
 
+/* The kernel zeroes the end of its new last page in place, under whoever is copying it or has it in
+ * a pipe. So a size stays at the end of a page until the page has been dropped, or is being read
+ * afresh. */
+uint64_t size_to_show(const struct node *node)
+{
+	const struct cached *known = &node->cached;
+	uint64_t due = size_due(node);
+	bool is_in_use = known->open && due < known->size_max && jobs_drop_of(node, due) &&
+	                 !extent_has(known->open->locked, due);
+
+	return is_in_use ? MIN(roundup(due, (uint64_t)getpagesize()), known->size_max) : due;
+}
+
 void size_may_become(struct node *node, uint64_t size)
 {
 	struct cached *known = &node->cached;
@@ -87,9 +100,9 @@ bool size_probe(struct client *client, struct node *node)
 
 	struct node_jobs *jobs = known->jobs;
 	struct attributes before = attributes_of(node);
-	bool is_needed = size_due(node) < known->size_max || known->rights_are_old;
+	bool is_needed = size_to_show(node) < known->size_max || known->rights_are_old;
 
-	jobs->ceiling = size_due(node);
+	jobs->ceiling = size_to_show(node);
 	node_unlock(client, node);
 	if (!is_needed)
 		return true;
@@ -129,14 +142,13 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 
 	if (!S_ISREG(node->type) || !known->open || now >= deadline_ns)
 		return false;
-	if (is_exact && known->size_max > MAX(size, due) && !wait->is_futile)
+	if (due < known->size_max && jobs_drop_of(node, due))
+		job = jobs_drop_of(node, due);
+	else if (is_exact && known->size_max > MAX(size, due) && !wait->is_futile)
 		job = job_get(client, node, JOB_PROBE, NULL);
 	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
 		job = job_get(client, node, JOB_DROP, NULL);
-	/* A smaller size would zero the end of a page that is due to go, under those who are
-	 * reading it. */
-	else if (due < known->size_max)
-		job = jobs_drop_of(node, due);
+
 	return job_await(client, job, wait, deadline_ns - now);
 }
 

@@ -80,7 +80,7 @@ struct cached {
 	bool pages_are_exact : 1;   /* all were read since the attributes were found stable */
 	bool root_may_read : 1;     /* as its last OPEN showed */
 	bool size_may_go_back : 1;  /* by a late reply, after another descriptor's write */
-	bool may_be_truncating : 1; /* a late reply lowers the size, and then zeroes a page's end */
+	bool may_be_truncating : 1; /* a late reply sets the size, and then zeroes a page's end */
 	bool rights_are_old : 1;    /* the kernel may have an earlier mode or owner of this file */
 	bool was_noticed : 1;       /* another has changed its bytes since it was last opened */
 };

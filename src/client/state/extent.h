@@ -11,6 +11,11 @@ struct extent {
 #define NO_BYTES ((struct extent){0, 0})
 #define ALL_BYTES ((struct extent){0, UINT64_C(1) << 63})
 
+static inline bool extent_has(struct extent extent, uint64_t offset)
+{
+	return extent.start <= offset && offset < extent.end;
+}
+
 static inline bool extents_overlap(struct extent a, struct extent b)
 {
 	return a.start < b.end && b.start < a.end;
