@@ -25,7 +25,12 @@ struct asker {
 	struct mount *mount;
 	int fd;
 	atomic_uint references;
+	uint32_t tid;
+	struct list link;
 };
+
+static pthread_mutex_t askers_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list askers = {&askers, &askers};
 
 static void asker_put(struct asker *asker)
 {
@@ -39,8 +44,15 @@ static void ask(struct work *work)
 	struct mount *mount = asker->mount;
 	struct statx stat;
 
+	asker->tid = (uint32_t)gettid();
+	pthread_mutex_lock(&askers_lock);
+	list_append(&askers, &asker->link);
+	pthread_mutex_unlock(&askers_lock);
 	statx(asker->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &stat);
-	cache_thread_is_back(mount->client, (uint32_t)gettid());
+	cache_thread_is_back(mount->client, asker->tid);
+	pthread_mutex_lock(&askers_lock);
+	list_remove(&asker->link);
+	pthread_mutex_unlock(&askers_lock);
 	close(asker->fd);
 	asker_put(asker);
 	mount->probes--;
@@ -193,11 +205,27 @@ static void reply(struct kernel_reader *reader, const struct fuse_in_header *hea
 	(void)!writev(reader->device.fd, parts, ARRAY_SIZE(parts));
 }
 
+/* For an asker's request. If the size changes after this, the kernel ignores our answer. */
+static bool find_kernel_size(const struct mount *mount, uint32_t tid, uint64_t *size)
+{
+	struct statx stat;
+	int fd = -1;
+
+	pthread_mutex_lock(&askers_lock);
+	list_for_each(asker, &askers, struct asker, link)
+		fd = asker->tid == tid ? asker->fd : fd;
+	pthread_mutex_unlock(&askers_lock);
+	if (fd < 0 || !stat_as_cached(mount, fd, &stat))
+		return false;
+	*size = stat.stx_size;
+	return true;
+}
+
 /* With no grant, so only the size, the mode and the owner matter. */
 static struct fuse_attr describe(struct client *client, struct node *node,
-                                 const struct fuse_in_header *header)
+                                 const struct fuse_in_header *header, uint64_t kernel_size)
 {
-	struct attributes known;
+	struct attributes known = {.size = kernel_size};
 
 	cache_answer_probe(client, node, header->opcode == FUSE_LOOKUP, header->pid, &known);
 	return (struct fuse_attr){.ino = known.ino,
@@ -237,7 +265,7 @@ static void answer_in_hidden_directory(struct kernel_reader *reader,
 
 	struct fuse_entry_out entry = {.nodeid = node_number(node),
 	                               .generation = node_generation(node),
-	                               .attr = describe(mount->client, node, header)};
+	                               .attr = describe(mount->client, node, header, 0)};
 
 	/* So that the kernel ignores these attributes, and the worker waits for no page. */
 	fuse_lowlevel_notify_inval_inode(mount->session, entry.nodeid, -1, 0);
@@ -263,9 +291,12 @@ bool probe_answer(struct kernel_reader *reader, const struct fuse_in_header *hea
 		reply(reader, header, 0, &hidden, sizeof(hidden));
 		return true;
 	}
-	if (header->opcode == FUSE_GETATTR && S_ISREG(reader->node->type) && is_ours(header)) {
+
+	uint64_t size;
+
+	if (header->opcode == FUSE_GETATTR && find_kernel_size(reader->mount, header->pid, &size)) {
 		struct fuse_attr_out out = {
-			.attr = describe(reader->mount->client, reader->node, header)};
+			.attr = describe(reader->mount->client, reader->node, header, size)};
 
 		reply(reader, header, 0, &out, sizeof(out));
 		return true;

@@ -53,6 +53,7 @@ void cache_accessed(struct client *client, struct node *node);
 
 enum showing {
 	SHOW_GUARDED,    /* the kernel ignores the reply if it crosses an invalidation */
+	SHOW_PROBE,      /* the same, and the size in *attributes is what the kernel has now */
 	SHOW_FORCED,     /* the kernel takes it, whatever it crosses */
 	SHOW_TRUNCATION, /* the same, and the size in *attributes stands */
 };

@@ -260,12 +260,14 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
                      struct attributes *attributes)
 {
 	struct cached *known = &node->cached;
-	uint64_t truncated_size = attributes->size, size = size_due(node);
+	uint64_t given_size = attributes->size, size = size_due(node);
 
 	*attributes = attributes_of(node);
 	attributes->mode |= node->type;
-	attributes->size =
-		how == SHOW_TRUNCATION ? truncated_size : MIN(size_to_show(node), size_limit(node));
+	attributes->size = how == SHOW_TRUNCATION
+	                           ? given_size
+	                           : MIN(size_to_show(node),
+	                                 how == SHOW_PROBE ? given_size : size_limit(node));
 	/* Without a grant, a walk by a name that we could not yet expire comes to us. */
 	if (attributes->size == size && known->sweep == (uint16_t)client->cache->sweep &&
 	    !node->loss.is_overdue)
@@ -289,7 +291,7 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 		note_truncation(node, attributes->size);
 	if (how == SHOW_FORCED)
 		known->rights_are_old = false;
-	if (how != SHOW_GUARDED) {
+	if (how == SHOW_FORCED || how == SHOW_TRUNCATION) {
 		known->size_may_go_back |= known->open && known->open->count > 1;
 		late_reply_note(client, node, tid);
 	}

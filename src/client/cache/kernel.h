@@ -36,7 +36,8 @@ struct kernel_ops {
 /* Before any call. With NULL, nothing more is given to the workers, and nothing waits for them. */
 void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void *owner,
                       struct workers *workers);
-/* On a lane, for the kernel's request that `probe` has caused. With `is_lookup` it counts one. */
+/* On a lane, for the kernel's request that `probe` has caused. With `is_lookup` it counts one.
+ * Otherwise attributes->size is what the kernel has now. */
 void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes);
 /* The thread has made a request, so it has acted on every earlier reply. */

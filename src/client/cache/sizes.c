@@ -127,8 +127,7 @@ void cache_answer_probe(struct client *client, struct node *node, bool is_lookup
 	if (is_lookup && !node->lookups++)
 		node_get(node);
 	node_unlock(client, node);
-	*attributes = (struct attributes){0};
-	cache_show(client, node, SHOW_GUARDED, tid, attributes);
+	cache_show(client, node, is_lookup ? SHOW_GUARDED : SHOW_PROBE, tid, attributes);
 }
 
 /* With the node's lock held. */
