@@ -146,3 +146,28 @@ def test_readers_that_keep_a_file_open_find_no_zeros_however_often_it_shrinks(
                 rewrite(file.stored, turn, MANY_SIZES)
                 if turn % 3 == 0:
                     time.sleep(0.0002)
+
+
+@briefly_and_at_length(3)
+@pytest.mark.parametrize("place", PLACES)
+def test_pages_that_wait_in_a_pipe_keep_their_bytes(pair, place, seconds):
+    """So do those in a socket. A program that seeks to the end has the kernel take each size."""
+    def sender(delay):
+        def send():
+            if size := os.sendfile(inlet, fd, 0, 64 << 10):
+                time.sleep(delay)
+                assert 0 not in os.read(outlet, size)
+
+        outlet, inlet = os.pipe()
+        for end in (outlet, inlet):
+            stack.callback(os.close, end)
+        return send
+
+    file = file_in(pair, QUIET_DATA)
+    target, source = (getattr(file, side) for side in PLACES[place])
+    with (acting_as(USER), opened(source, os.O_RDONLY) as fd, contextlib.ExitStack() as stack,
+          meanwhile(*map(sender, [0, 0.001, 0.002]),
+                    lambda: (os.lseek(fd, 0, os.SEEK_END), os.fstat(fd)))):
+        for turn in turns_for(seconds, at_least=100):
+            rewrite(target, turn, MANY_SIZES)
+            time.sleep(0.0001)
