@@ -19,7 +19,9 @@ struct listing_use pages_directory_opened(struct client *client, struct node *no
 	pages_opened(client, node);
 	if (use.is_current)
 		known->open->listing = MAX(known->open->listing, LISTING_GRANTED);
-	else if (known->open->count == 1) /* The kernel is about to drop its copy. */
+	else /* The kernel is about to drop its copy. */
+		known->contents_until_ns = 0;
+	if (!use.is_current && known->open->count == 1)
 		known->pages = NO_BYTES;
 	node_unlock(client, node);
 	return use;

@@ -249,6 +249,11 @@ struct node *directory_look_up(struct client_lane *lane, struct directory *direc
 	struct node *node =
 		names_store_entry(client, directory->node, listed->name, entry, asked, NULL);
 
+	/* An open file's size may have to wait for a drop, which a listing cannot. */
+	if (S_ISREG(node->type) && pages_open_count(client, node)) {
+		node_forget(client, node_number(node), 1);
+		return NULL;
+	}
 	cache_show(client, node, SHOW_GUARDED, 0, &entry->attributes);
 	return node;
 }

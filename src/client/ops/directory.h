@@ -28,7 +28,8 @@ bool directory_end(struct client *client, struct directory *directory);
 /* No more names are taken before the next client_fetch_names(). */
 void directory_pause(struct client *client, struct directory *directory);
 /* The node of a name from directory_peek(), with a lookup counted and listed->entry cut to what may
- * be cached. NULL if it came without attributes, or they have been overtaken. */
+ * be cached. NULL if it came without attributes, they have been overtaken, or it is an open file.
+ */
 struct node *directory_look_up(struct client_lane *lane, struct directory *directory,
                                struct listed *listed);
 
