@@ -406,3 +406,14 @@ def test_name_that_b_has_renamed_to_and_fro_is_dropped(pair):
         return found
 
     assert without_timeouts(pair.server, attempt)[0] == ["anew"] * TURNS
+
+
+@counts_recalls
+def test_directory_that_one_reader_rewinds_is_cached_again_after_a_change(pair):
+    name, = cached_by_b(pair, 1)
+    with opened(pair.b / name, os.O_RDONLY) as fd:
+        assert "new" not in os.listdir(fd)
+        as_user(create, pair.a / name)
+        assert "new" in os.listdir(fd)
+        until_cached(pair.mount_b, lambda: os.listdir(fd))
+        assert "new" in os.listdir(fd)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import functools
 import mmap
@@ -12,10 +13,10 @@ import struct
 import pytest
 
 import pairs
-from harness import USER, acting_as, assert_same, opened
+from harness import USER, acting_as, assert_same, fails_with, opened
 from harness.ring import Ring
 from pairs import file_in, in_step, user_program
-from sharing import UNLOCK, WRITE, lock, paused
+from sharing import READ, UNLOCK, WRITE, can_lock, lock, paused
 
 pair, disk_lab = pairs.pair, pairs.disk_lab
 
@@ -235,6 +236,21 @@ def test_wal_database_is_locked_for_others_until_its_last_user_on_one_machine_ha
         assert not can_read(second)
         another.finish()
     assert can_read(second)
+
+
+def test_read_only_export_keeps_no_writer_out_of_a_wal_database(lab):
+    server = lab.server(args=["--read-only"])
+    mount = lab.mount(server)
+    with connect(server.directory) as db:
+        db.executescript("pragma journal_mode = wal; create table log (row)")
+    shared_range = 0x40000002, 510
+    with opened(mount / "db", os.O_RDONLY) as reader:
+        with opened(server.directory / "db") as local:
+            lock(local, "ofd", READ, *shared_range)
+            with fails_with(errno.EAGAIN):
+                lock(reader, "ofd", READ, *shared_range)
+        lock(reader, "ofd", READ, *shared_range)
+        assert can_lock(server.directory / "db", "ofd", READ, *shared_range)
 
 
 @pytest.mark.parametrize("descriptor", ["the mapping's", "another"])
