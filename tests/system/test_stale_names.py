@@ -119,8 +119,11 @@ def test_open_through_a_link_that_a_local_program_has_just_replaced_works(pair):
         assert (pair.b / link.name).read_text() == "found"
 
 
-def test_link_to_a_name_that_a_local_program_has_just_replaced_gets_the_new_file(pair):
+def test_link_that_reaches_the_server_with_a_replaced_file_is_made_to_the_new_one(pair):
+    """The kernel checks no permission on a set-uid source. That check could show it that the old
+    file has no links, and it would then refuse the call by itself: see docs/differences.md."""
     (pair.stored / "file").write_text("old")
+    (pair.stored / "file").chmod(0o4644)
     (pair.stored / "spare").write_text("new")
     with opened(pair.b / "file", os.O_RDONLY) as old:
         warm(pair.b / "file")
