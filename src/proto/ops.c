@@ -60,6 +60,6 @@ const struct op_info op_table[OP_COUNT] = {
 	[OP_RECALLS] = {"recalls", HAS_OFFSET | HAS_OFFSET2, HAS_OFFSET | HAS_FLAGS | HAS_DATA,
                         OP_STANDING},
 	[OP_BARRIER] = {"barrier", 0, 0, 0},
-	[OP_MERGE] = {"merge", HAS_FILE | HAS_OFFSET | HAS_FLAGS | HAS_DATA, HAS_LENGTH,
+	[OP_MERGE] = {"merge", HAS_FILE | HAS_OFFSET | HAS_DATA, HAS_LENGTH,
                       ONCE | REDO | OP_WRITES},
 };

@@ -92,7 +92,7 @@ enum op {
 	 * 100 ms. */
 	OP_BARRIER,
 	/* Data: some bytes for `offset`, and then a mask with a bit for each, lowest first. Writes
-	 * those whose bit is set. Flags: WRITE_PAGES. The reply's `length` counts them all. */
+	 * those whose bit is set.  The reply's `length` counts them all. */
 	OP_MERGE,
 	OP_COUNT
 };
@@ -124,7 +124,6 @@ enum {
 	WRITE_SYNC_ALL = BIT(2),
 	/* Not before the file has grown to `offset` less a gap, which is the flags' upper bits. */
 	WRITE_IN_ORDER = BIT(3),
-	WRITE_PAGES = BIT(4), /* of a mapping, so perhaps with bytes that it did not change */
 	WRITE_GAP_SHIFT = 8,
 	FSYNC_DATA_ONLY = BIT(0),
 

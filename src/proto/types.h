@@ -53,13 +53,11 @@ enum reply_sign {
 	SIGN_NEAR_FULL = BIT(0),
 	/* Another mount has yet to drop what this request changed: OP_BARRIER waits for that. */
 	SIGN_RECALLING = BIT(1),
-	/* The request's file is open for writing, and another mount's has been beside it. */
-	SIGN_SHARED = BIT(2),
 	/* From LOOKUP, with ENOENT: that holds for a long grant. */
-	SIGN_MISSING_GRANTED = BIT(3),
+	SIGN_MISSING_GRANTED = BIT(2),
 	/* With ESTALE: the reply has `last_notice`, as for STATUS_UNHEARD. A new walk is good up to
 	 * that. */
-	SIGN_NUMBERED = BIT(4),
+	SIGN_NUMBERED = BIT(3),
 };
 
 /* Bytes that belong to someone else. In a decoded message they lie in the message, and a name is

@@ -230,7 +230,6 @@ int server_new(struct settings *settings, struct loop *main_loop, struct server 
 	leftovers_init(&server->sessions.leftovers);
 	subscribers_init(&server->sessions.subscribers);
 	holders_init(&server->sessions.holders);
-	shared_files_init(&server->sessions.shared_files);
 	lock_queues_init(&server->sessions.lock_queues);
 	ledger_init(&server->sessions.ledger);
 	watches_init(&server->sessions.watches, main_loop, &server->sessions.subscribers);
@@ -298,7 +297,6 @@ void server_free(struct server *server)
 	export_table_free(server->sessions.export_table);
 	subscribers_fini(&server->sessions.subscribers);
 	holders_fini(&server->sessions.holders);
-	shared_files_fini(&server->sessions.shared_files);
 	lock_queues_fini(&server->sessions.lock_queues);
 	ledger_fini(&server->sessions.ledger);
 	name_cache_fini(&server->name_cache);

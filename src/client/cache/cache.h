@@ -101,8 +101,7 @@ void cache_we_changed(struct client *client, struct node *node);
 /* It has changed, or may have, and the kernel must be told. */
 void cache_node_changed(struct client *client, struct node *node, enum notice_kind kind);
 void cache_notice(struct client *client, const struct notice *notice);
-/* With `missed_notices`, any file that is open for writing may be shared now. */
-void cache_all_changed(struct client *client, bool missed_notices);
+void cache_all_changed(struct client *client);
 void cache_follow(struct client *client, enum follow what);
 
 /* Notices and recalls. */

@@ -60,10 +60,8 @@ static void apply_notice(struct client *client, struct node *node, enum notice_k
 		node->cached.shown_until_ns = UINT64_MAX;
 		kind = NOTICE_ATTRIBUTES;
 	}
-	if (kind != NOTICE_ATTRIBUTES) {
+	if (kind != NOTICE_ATTRIBUTES)
 		node->cached.was_noticed = true;
-		twins_start(client, node);
-	}
 	node_outdate(client, node, kind);
 	if (kind == NOTICE_RESIZED && node->cached.open)
 		renewal_is_recall(client, node->cached.open);

@@ -10,14 +10,15 @@
 void cache_init(struct client *client)
 {
 	struct cache *cache = client->cache = xcalloc(1, sizeof(*cache));
-	struct list *lists[] = {&cache->aliases,        &cache->recalls,      &cache->barriers,
-	                        &cache->notice_waits,   &cache->open,         &cache->due,
-	                        &cache->retries_by_age, &cache->xattrs_by_use};
+	struct list *lists[] = {&cache->aliases,        &cache->recalls,       &cache->barriers,
+	                        &cache->notice_waits,   &cache->open,          &cache->due,
+	                        &cache->retries_by_age, &cache->xattrs_by_use, &cache->twinned};
 
 	cache->client = client;
 	pthread_mutex_init(&cache->lock, NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
+	slabs_init(&cache->twin_pages);
 	cache->next_renewal_ns = UINT64_MAX;
 }
 
@@ -26,6 +27,7 @@ void cache_fini(struct client *client)
 	aliases_free(client);
 	retries_free(client->cache);
 	xattrs_free(client->cache);
+	slabs_fini(&client->cache->twin_pages);
 	free(client->cache);
 }
 
@@ -116,10 +118,8 @@ static void compare_with_old(struct client *client, struct node *node,
 	if (known->changed_by_us || !known->stored_stamp || client->cache_mode == CACHE_STATIC)
 		return;
 	known->contents_until_ns = 0;
-	if (known->open) {
+	if (known->open)
 		known->open->may_change_unseen = true;
-		twins_start(client, node);
-	}
 	jobs_drop(client, node, known->open ? ALL_BYTES : NO_BYTES);
 }
 

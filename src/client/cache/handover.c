@@ -25,6 +25,8 @@ void cache_adopt_node(struct client *client, struct node *node, uint64_t now)
 		node->dentry.granted_until_ns = until_ns;
 	if (known->open)
 		renewal_is_due(client, known->open);
+	/* Release 0.2.0 saved no twins, and its pages are swept. */
+	twins_start(client, node);
 	if (S_ISLNK(node->type))
 		names_note_link(node);
 }
@@ -40,7 +42,6 @@ void cache_serialize(struct archive *archive, struct client *client)
 	ARCHIVE(archive, cache->heard);
 	ARCHIVE(archive, good_until);
 	ARCHIVE(archive, cache->needs_sweep);
-	ARCHIVE(archive, cache->sweep_starts_twins);
 	aliases_serialize(archive, client);
 	retries_serialize(archive, client);
 	list_for_each(file, &client->files, struct file, link)
@@ -66,5 +67,5 @@ void cache_resume(struct client *client)
 
 	cache_unlock(client);
 	if (needs_sweep)
-		cache_all_changed(client, false);
+		cache_all_changed(client);
 }

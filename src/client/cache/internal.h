@@ -5,6 +5,7 @@
 
 #include "client/cache/names.h"
 #include "client/cache/pages.h"
+#include "util/slabs.h"
 
 #define CACHE_STAMPS 16384
 #define LATE_SLOTS 4096
@@ -89,7 +90,9 @@ struct cache {
 	_Atomic uint64_t stamps[CACHE_STAMPS];
 	_Atomic uint64_t late_replies[LATE_SLOTS];
 	_Atomic uint64_t grants[LIMIT_COUNT], limited_ns[LIMIT_COUNT];
-	_Atomic size_t twin_count, twinned_nodes;
+	_Atomic size_t twin_count, twin_limit;
+	uint64_t twin_limit_until_ns; /* for lane 0 alone */
+	struct slabs twin_pages;
 	atomic_uint sweep; /* counts the times that everything has changed */
 	atomic_bool sweep_has_news;
 	_Atomic uint64_t no_file_names_until_ns; /* see retries_expect() */
@@ -108,11 +111,11 @@ struct cache {
 	struct workers *workers; /* NULL while there is no kernel to tell */
 	atomic_uint job_count;
 	struct list recalls, barriers, notice_waits;
-	struct list open, due;
+	struct list open, due, twinned;
 	uint64_t next_renewal_ns;
 	struct work sweeper;
 	struct recall sweep_recall;
-	bool paths_are_unswept, needs_sweep, is_sweeping, sweep_starts_twins;
+	bool paths_are_unswept, needs_sweep, is_sweeping;
 
 	struct hash retries;
 	struct list retries_by_age;
@@ -257,7 +260,7 @@ void renewal_begin(struct client *client, struct open_node *open, enum grant_lim
 
 /* twins.c */
 
-/* Returns whether they are new. The pages that the kernel has are then dropped. */
+/* If the node may be mapped. Returns whether they are new, so that its pages must be dropped. */
 bool twins_start(struct client *client, struct node *node);
 void twins_stop(struct client *client, struct open_node *open);
 /* The kernel is getting these pages, with zeros after `bytes`. */

@@ -1,5 +1,4 @@
 #include "client/cache/internal.h"
-#include "client/cache/twins.h"
 
 #define LARGEST_PAGE (64 * KIB)
 /* A larger file would miss the kernel's read-ahead, and no reader expects it in one piece. */
@@ -169,7 +168,9 @@ unsigned pages_file_opened(struct client *client, struct file *file,
 
 	bool is_alone = known->open->count == 1 && !known->jobs;
 	bool raced = cache_raced(client, asked, node->ino, NO_NAME);
-	bool keeps = client_takes_grants(client) && reply->version && !truncates &&
+	/* Pages that were cached before have no twins. */
+	bool starts_twins = twins_start(client, node);
+	bool keeps = client_takes_grants(client) && reply->version && !truncates && !starts_twins &&
 	             reply->version == known->pages_version;
 
 	/* The kernel is about to drop them. */
@@ -194,12 +195,8 @@ unsigned pages_file_opened(struct client *client, struct file *file,
 		keeps |=
 			prepare_inline(client, node, raced || file->direct ? NO_NAME : reply->data);
 
-	/* The notice that the file is shared can have come before this reply. */
-	bool is_shared = (reply->signs & SIGN_SHARED) || node->activity->direct_writer_count ||
-	                 (known->was_noticed && raced);
-
-	if (is_shared)
-		twins_start(client, node);
+	if (starts_twins && known->pages.end)
+		jobs_drop(client, node, ALL_BYTES);
 
 	bool must_wait = jobs_are_dropping(node);
 
@@ -343,8 +340,6 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	known->changed_by_us = true;
 	known->granted_until_ns = known->pages_version = 0;
 	cache_stamp(client, node->ino, NO_NAME);
-	if (route == WRITE_ROUND_CACHE)
-		twins_start(client, node);
 	return route == WRITE_THROUGH_CACHE &&
 	       write_through_cache(client, node, tid, (struct extent){offset, offset + data.length},
 	                           data);
@@ -390,14 +385,12 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 }
 
 /* Dropping the pages is the only way to have the kernel write those that a mapping has changed. */
-bool pages_write_back(struct client *client, struct node *node, bool before_write)
+bool pages_write_back(struct client *client, struct node *node)
 {
 	node_lock(client, node);
 
 	bool is_mappable = node_is_mappable(node);
 
-	if (before_write)
-		twins_start(client, node);
 	if (is_mappable && node->cached.pages.end)
 		jobs_drop(client, node, ALL_BYTES);
 
@@ -407,18 +400,10 @@ bool pages_write_back(struct client *client, struct node *node, bool before_writ
 	return must_wait;
 }
 
-void pages_are_shared(struct client *client, struct node *node)
-{
-	node_lock(client, node);
-	if (twins_start(client, node))
-		jobs_are_recalls(client, node);
-	node_unlock(client, node);
-}
-
 /* A page that the kernel changes by itself would differ from its twin. */
 bool pages_will_be_zeroed(struct client *client, struct node *node, struct extent bytes)
 {
-	bool drops = twins_are_kept(node);
+	bool drops = node_is_mappable(node);
 
 	if (drops)
 		jobs_drop(client, node, bytes);
@@ -426,13 +411,11 @@ bool pages_will_be_zeroed(struct client *client, struct node *node, struct exten
 }
 
 /* The lock's last holder may have written, and the notice may be on its way. */
-void pages_lock_taken(struct client *client, struct node *node, bool is_stable, bool is_partial)
+void pages_lock_taken(struct client *client, struct node *node, bool is_stable)
 {
 	struct cached *known = &node->cached;
 
 	node_lock(client, node);
-	if (is_partial)
-		twins_start(client, node);
 	if ((!is_stable || !known->pages_are_exact) && known->pages.end)
 		jobs_drop(client, node, ALL_BYTES);
 	known->pages_are_exact = is_stable;

@@ -90,15 +90,9 @@ void pages_drop_written(struct client *client, struct node *node, struct extent 
 /* The thread is about to be told of a write that makes the file this long at least. */
 void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_t tid);
 /* Has the kernel write back what mappings have changed, if they can have. Returns whether to wait
- * for cache_await_drops(). With `before_write`, one that goes round the cache follows. */
-bool pages_write_back(struct client *client, struct node *node, bool before_write);
-
-/* Sharing. */
-
-/* Another mount writes the file too. */
-void pages_are_shared(struct client *client, struct node *node);
-/* After cache_renewed(). cache_await_drops() must follow. `is_partial` says that others may write
- * the rest of the file meanwhile. */
-void pages_lock_taken(struct client *client, struct node *node, bool is_stable, bool is_partial);
+ * for cache_await_drops(). */
+bool pages_write_back(struct client *client, struct node *node);
+/* After cache_renewed(). cache_await_drops() must follow. */
+void pages_lock_taken(struct client *client, struct node *node, bool is_stable);
 /* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */
 bool pages_will_be_zeroed(struct client *client, struct node *node, struct extent bytes);

@@ -25,7 +25,7 @@ static bool belongs_to(const struct node *node, enum pass pass)
 }
 
 /* With the names' lock held. */
-static void sweep_node(struct client *client, struct node *node, enum pass pass, bool starts_twins)
+static void sweep_node(struct client *client, struct node *node, enum pass pass)
 {
 	node_lock(client, node);
 
@@ -34,8 +34,6 @@ static void sweep_node(struct client *client, struct node *node, enum pass pass,
 
 	if (is_due) {
 		node->cached.sweep = sweep;
-		if (starts_twins)
-			twins_start(client, node);
 		node_outdate(client, node, NOTICE_CONTENTS);
 	}
 	node_unlock(client, node);
@@ -51,7 +49,7 @@ static bool should_stop(const struct client *client, unsigned sweep)
 }
 
 /* Goes on from *index, and returns false at the end. */
-static bool take_step(struct client *client, enum pass pass, uint32_t *index, bool starts_twins)
+static bool take_step(struct client *client, enum pass pass, uint32_t *index)
 {
 	unsigned jobs_max = client->cache->job_count + JOBS_MAX / 2;
 
@@ -63,7 +61,7 @@ static bool take_step(struct client *client, enum pass pass, uint32_t *index, bo
 		struct node *node = node_by_index(client, ++*index);
 
 		if (node && belongs_to(node, pass))
-			sweep_node(client, node, pass, starts_twins);
+			sweep_node(client, node, pass);
 	}
 
 	bool has_more = *index < client->node_ids.count;
@@ -74,14 +72,14 @@ static bool take_step(struct client *client, enum pass pass, uint32_t *index, bo
 	return has_more;
 }
 
-static void run_pass(struct client *client, enum pass pass, unsigned sweep, bool starts_twins)
+static void run_pass(struct client *client, enum pass pass, unsigned sweep)
 {
 	uint32_t index = 0, hurried = 0;
 
-	while (!should_stop(client, sweep) && take_step(client, pass, &index, starts_twins))
+	while (!should_stop(client, sweep) && take_step(client, pass, &index))
 		for (int i = 0; pass == PASS_ALL && i < 16; i++)
 			if ((hurried || atomic_exchange(&client->cache->sweep_has_news, false)) &&
-			    !take_step(client, PASS_IN_USE, &hurried, starts_twins))
+			    !take_step(client, PASS_IN_USE, &hurried))
 				hurried = 0;
 }
 
@@ -92,13 +90,13 @@ static void await_jobs(struct client *client, unsigned sweep)
 		usleep(1000);
 }
 
-static void sweep_once(struct client *client, unsigned sweep, bool starts_twins)
+static void sweep_once(struct client *client, unsigned sweep)
 {
-	run_pass(client, PASS_OPEN, sweep, starts_twins);
+	run_pass(client, PASS_OPEN, sweep);
 	names_lock(client);
 	aliases_expire(client);
 	names_unlock(client);
-	run_pass(client, PASS_PATHS, sweep, starts_twins);
+	run_pass(client, PASS_PATHS, sweep);
 	await_jobs(client, sweep);
 	names_lock(client);
 	cache_lock(client);
@@ -108,7 +106,7 @@ static void sweep_once(struct client *client, unsigned sweep, bool starts_twins)
 	}
 	cache_unlock(client);
 	names_unlock(client);
-	run_pass(client, PASS_ALL, sweep, starts_twins);
+	run_pass(client, PASS_ALL, sweep);
 	await_jobs(client, sweep);
 }
 
@@ -120,13 +118,12 @@ static void run_sweeps(struct work *work)
 	cache_lock(client);
 	while (cache->needs_sweep && !client->closing && !client->is_pausing) {
 		unsigned sweep = cache->sweep;
-		bool starts_twins = cache->sweep_starts_twins;
 
 		cache_unlock(client);
-		sweep_once(client, sweep, starts_twins);
+		sweep_once(client, sweep);
 		cache_lock(client);
 		if (!should_stop(client, sweep) && !cache->paths_are_unswept) {
-			cache->needs_sweep = cache->sweep_starts_twins = false;
+			cache->needs_sweep = false;
 			recall_end(client, &cache->sweep_recall);
 		}
 	}
@@ -147,7 +144,7 @@ static void start_sweeper(struct client *client)
 	cache_unlock(client);
 }
 
-void cache_all_changed(struct client *client, bool missed_notices)
+void cache_all_changed(struct client *client)
 {
 	struct cache *cache = client->cache;
 
@@ -159,7 +156,6 @@ void cache_all_changed(struct client *client, bool missed_notices)
 	if (!cache->paths_are_unswept)
 		loss_begin(client, &cache->links, 0);
 	cache->paths_are_unswept = cache->needs_sweep = true;
-	cache->sweep_starts_twins |= missed_notices;
 	cache->sweep++;
 	recall_begin(client, &cache->sweep_recall);
 	cache_unlock(client);

@@ -1,23 +1,40 @@
 #include "client/cache/twins.h"
 
+#include <endian.h>
 #include <stdlib.h>
 
 #include "client/cache/internal.h"
+#include "util/memory.h"
 
-/* Past this, a file with more than its share has its pages dropped. */
-#define TWINS_MAX (256 * MIB / TWIN_SIZE)
+#define GROUP_PAGES 64
+#define GROUP_SIZE (GROUP_PAGES * (uint64_t)TWIN_SIZE)
+/* Twins may take this part of the memory that they have and that is left, or else the least. */
+#define MEMORY_PARTS 8
+#define TWINS_LEAST (32 * MIB / TWIN_SIZE)
+#define MEASURE_EVERY_NS NS_PER_S
 
+/* One file's. */
 struct twins {
-	struct hash table;
+	struct node *node;
+	struct list link; /* guarded by the cache's lock */
+	struct hash groups;
 	struct list by_age;
+	_Atomic size_t count;
 	uint64_t dropped_stamp; /* when the last drop of all pages began */
 };
 
-struct twin {
+struct twin_group {
 	struct hash_link link;
 	struct list age_link;
-	uint64_t index, stamp;
-	char bytes[TWIN_SIZE];
+	uint64_t offset, stamp;
+	unsigned count;
+	char *pages[GROUP_PAGES];
+};
+
+struct garbage {
+	struct work work;
+	struct cache *cache;
+	struct list groups;
 };
 
 static struct twins *twins_of(const struct node *node)
@@ -25,48 +42,78 @@ static struct twins *twins_of(const struct node *node)
 	return node->cached.open ? node->cached.open->twins : NULL;
 }
 
-bool twins_are_kept(const struct node *node)
-{
-	return twins_of(node);
-}
-
-static void make_table(struct client *client, struct open_node *open)
-{
-	open->twins = xcalloc(1, sizeof(*open->twins));
-	list_init(&open->twins->by_age);
-	client->cache->twinned_nodes++;
-}
-
 bool twins_start(struct client *client, struct node *node)
 {
 	if (!node->cached.open || twins_of(node) || !node_is_mappable(node))
 		return false;
-	make_table(client, node->cached.open);
-	jobs_drop(client, node, ALL_BYTES);
+
+	struct twins *twins = node->cached.open->twins = xcalloc(1, sizeof(*twins));
+
+	twins->node = node;
+	list_init(&twins->by_age);
+	cache_lock(client);
+	list_append(&client->cache->twinned, &twins->link);
+	cache_unlock(client);
 	return true;
 }
 
+static void free_garbage(struct work *work)
+{
+	struct garbage *garbage = container_of(work, struct garbage, work);
+	struct cache *cache = garbage->cache;
+
+	list_for_each(group, &garbage->groups, struct twin_group, age_link) {
+		for (size_t i = 0; i < GROUP_PAGES; i++)
+			if (group->pages[i])
+				slabs_put(&cache->twin_pages, group->pages[i]);
+		free(group);
+	}
+	free(garbage);
+	cache->job_count--;
+}
+
+/* Gigabytes take long to give back, so that is left to a worker. */
 static void free_older(struct client *client, struct twins *twins, uint64_t stamp)
 {
-	list_for_each(twin, &twins->by_age, struct twin, age_link) {
-		if (twin->stamp >= stamp)
+	struct cache *cache = client->cache;
+	struct garbage *garbage = xmalloc(sizeof(*garbage));
+	size_t count = 0;
+
+	*garbage = (struct garbage){.work = {.run = free_garbage}, .cache = cache};
+	list_init(&garbage->groups);
+	list_for_each(group, &twins->by_age, struct twin_group, age_link) {
+		if (group->stamp >= stamp)
 			break;
-		hash_remove(&twins->table, &twin->link);
-		list_remove(&twin->age_link);
-		free(twin);
-		client->cache->twin_count--;
+		hash_remove(&twins->groups, &group->link);
+		list_remove(&group->age_link);
+		list_append(&garbage->groups, &group->age_link);
+		count += group->count;
 	}
+	twins->count -= count;
+	cache->twin_count -= count;
+	cache_lock(client);
+
+	bool hands_on = count > GROUP_PAGES && cache->workers;
+
+	cache->job_count++;
+	if (hands_on)
+		workers_submit(cache->workers, &garbage->work);
+	cache_unlock(client);
+	if (!hands_on)
+		free_garbage(&garbage->work);
 }
 
 void twins_stop(struct client *client, struct open_node *open)
 {
 	if (!open->twins)
 		return;
+	cache_lock(client);
+	list_remove(&open->twins->link);
+	cache_unlock(client);
 	free_older(client, open->twins, UINT64_MAX);
-	hash_fini(&open->twins->table);
+	hash_fini(&open->twins->groups);
 	free(open->twins);
 	open->twins = NULL;
-	client->cache->twinned_nodes--;
 }
 
 /* Before Linux 6.16, a drop does not wait for pages that were already being written back. So a twin
@@ -81,36 +128,94 @@ void twins_prune(struct client *client, struct node *node, uint64_t stamp)
 	}
 }
 
-static struct twin *find(const struct twins *twins, uint64_t offset)
+static struct twin_group *find_group(const struct twins *twins, uint64_t offset)
 {
-	return hash_item_at(hash_first(&twins->table, hash_number(offset / TWIN_SIZE)),
-	                    offsetof(struct twin, link));
+	return hash_item_at(hash_first(&twins->groups, hash_number(offset / GROUP_SIZE)),
+	                    offsetof(struct twin_group, link));
 }
 
-static struct twin *renew(struct client *client, struct twins *twins, uint64_t offset)
+static char *find(const struct twins *twins, uint64_t offset)
 {
-	struct twin *twin = find(twins, offset);
+	const struct twin_group *group = twins ? find_group(twins, offset) : NULL;
 
-	if (twin) {
-		list_remove(&twin->age_link);
-	} else {
-		twin = xmalloc(sizeof(*twin));
-		twin->index = offset / TWIN_SIZE;
-		hash_insert(&twins->table, &twin->link, hash_number(twin->index));
-		client->cache->twin_count++;
+	return group ? group->pages[offset % GROUP_SIZE / TWIN_SIZE] : NULL;
+}
+
+/* The caller fills the twin. */
+static char *renew(struct client *client, struct twins *twins, uint64_t offset)
+{
+	struct cache *cache = client->cache;
+	struct twin_group *group = find_group(twins, offset);
+
+	if (!group) {
+		group = xcalloc(1, sizeof(*group));
+		group->offset = offset - offset % GROUP_SIZE;
+		hash_insert(&twins->groups, &group->link, hash_number(offset / GROUP_SIZE));
 	}
-	twin->stamp = client->cache->clock;
-	list_append(&twins->by_age, &twin->age_link);
-	return twin;
+	group->stamp = cache->clock;
+	list_remove(&group->age_link);
+	list_append(&twins->by_age, &group->age_link);
+
+	char **page = &group->pages[offset % GROUP_SIZE / TWIN_SIZE];
+
+	if (!*page) {
+		*page = slabs_get(&cache->twin_pages);
+		group->count++;
+		twins->count++;
+		cache->twin_count++;
+	}
+	return *page;
 }
 
-static void keep_within_bounds(struct client *client, struct node *node)
+static void trim_if_over(struct client *client, const struct node *node)
+{
+	const struct cache *cache = client->cache;
+
+	if (cache->twin_count > MAX(cache->twin_limit, TWINS_LEAST) && !jobs_are_dropping(node))
+		loop_post(client->lanes[0].loop, &client->upkeep);
+}
+
+static void drop_largest(struct client *client)
+{
+	const struct twins *largest = NULL;
+
+	cache_lock(client);
+	list_for_each(twins, &client->cache->twinned, struct twins, link)
+		if (!largest || twins->count > largest->count)
+			largest = twins;
+
+	struct node *node = largest ? node_get(largest->node) : NULL;
+
+	cache_unlock(client);
+	if (!node)
+		return;
+	node_lock(client, node);
+
+	/* Even with no page left, since only a drop frees twins. */
+	struct job *job = jobs_are_dropping(node) ? NULL : job_get(client, node, JOB_DROP, NULL);
+
+	if (job)
+		job->pages = ALL_BYTES;
+	node_unlock(client, node);
+	node_put(client, node);
+}
+
+uint64_t twins_trim(struct client *client)
 {
 	struct cache *cache = client->cache;
 
-	if (cache->twin_count > TWINS_MAX && !jobs_are_dropping(node) &&
-	    twins_of(node)->table.count >= TWINS_MAX / cache->twinned_nodes)
-		jobs_drop(client, node, ALL_BYTES);
+	if (cache->twin_count <= TWINS_LEAST || client->closing || client->is_pausing) {
+		cache->twin_limit = 0;
+		return UINT64_MAX;
+	}
+	if (!cache->twin_limit || now_ns(client) >= cache->twin_limit_until_ns) {
+		cache->twin_limit =
+			(memory_available() / TWIN_SIZE + cache->twin_count) / MEMORY_PARTS;
+		cache->twin_limit_until_ns = now_ns(client) + MEASURE_EVERY_NS;
+	}
+	if (cache->twin_count > cache->twin_limit)
+		drop_largest(client);
+	return cache->twin_limit_until_ns;
 }
 
 void twins_read(struct client *client, struct node *node, struct extent pages, struct span bytes)
@@ -118,14 +223,14 @@ void twins_read(struct client *client, struct node *node, struct extent pages, s
 	if (!twins_of(node) || pages.start % TWIN_SIZE)
 		return;
 	for (size_t skip = 0; pages.start + skip < pages.end; skip += TWIN_SIZE) {
-		struct twin *twin = renew(client, twins_of(node), pages.start + skip);
+		char *twin = renew(client, twins_of(node), pages.start + skip);
 		size_t length = MIN(bytes.length - MIN(bytes.length, skip), TWIN_SIZE);
 
 		if (length)
-			memcpy(twin->bytes, bytes.at + skip, length);
-		memset(twin->bytes + length, 0, TWIN_SIZE - length);
+			memcpy(twin, bytes.at + skip, length);
+		memset(twin + length, 0, TWIN_SIZE - length);
 	}
-	keep_within_bounds(client, node);
+	trim_if_over(client, node);
 }
 
 void twins_write(struct client *client, struct node *node, uint64_t offset, struct span bytes)
@@ -138,47 +243,65 @@ void twins_write(struct client *client, struct node *node, uint64_t offset, stru
 		part = MIN(bytes.length - done, TWIN_SIZE - first);
 
 		/* The kernel reads a page before it maps it, unless a write has filled it. */
-		struct twin *twin = part == TWIN_SIZE ? renew(client, twins_of(node), offset + done)
-		                                      : find(twins_of(node), offset + done);
+		char *twin = part == TWIN_SIZE ? renew(client, twins_of(node), offset + done)
+		                               : find(twins_of(node), offset + done);
 
 		if (twin)
-			memcpy(twin->bytes + first, bytes.at + done, part);
+			memcpy(twin + first, bytes.at + done, part);
 	}
-	keep_within_bounds(client, node);
+	trim_if_over(client, node);
 }
 
-bool twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_t *mask)
+/* A bit for each of up to 8 bytes that differ. The product gathers the bytes' top bits. */
+static inline uint8_t differing(const char *a, const char *b, size_t length)
 {
-	struct twin *twin = offset % TWIN_SIZE ? NULL : find(twins_of(node), offset);
+	const uint64_t low_bits = UINT64_C(0x7f7f7f7f7f7f7f7f);
+	uint64_t word_a = 0, word_b = 0;
 
-	memset(mask, twin ? 0 : UINT8_MAX, howmany(bytes.length, 8));
-	if (!twin)
-		return false;
-	for (size_t i = 0; i < bytes.length; i++)
-		mask[i / 8] |= (uint8_t)((twin->bytes[i] != bytes.at[i]) << i % 8);
-	memcpy(twin->bytes, bytes.at, bytes.length);
-	return true;
+	memcpy(&word_a, a, length);
+	memcpy(&word_b, b, length);
+
+	uint64_t bits = le64toh(word_a ^ word_b);
+	uint64_t tops = (((bits & low_bits) + low_bits) | bits) & ~low_bits;
+
+	return (uint8_t)(tops * UINT64_C(0x0002040810204081) >> 56);
+}
+
+void twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_t *mask)
+{
+	char *twin = offset % TWIN_SIZE ? NULL : find(twins_of(node), offset);
+	size_t at = 0;
+
+	if (!twin) {
+		memset(mask, UINT8_MAX, howmany(bytes.length, 8));
+		return;
+	}
+	for (; at + 8 <= bytes.length; at += 8)
+		mask[at / 8] = differing(twin + at, bytes.at + at, 8);
+	if (at < bytes.length)
+		mask[at / 8] = differing(twin + at, bytes.at + at, bytes.length - at);
+	memcpy(twin, bytes.at, bytes.length);
 }
 
 void twins_serialize(struct archive *archive, struct client *client, struct node *node)
 {
-	struct open_node *open = node->cached.open;
-	bool are_kept = open->twins;
+	twins_start(client, node);
 
-	ARCHIVE(archive, are_kept);
-	if (!are_kept)
+	struct twins *twins = twins_of(node);
+
+	if (!twins)
 		return;
-	if (archive->is_loading)
-		make_table(client, open);
 
-	size_t count = archive_count(archive, open->twins->table.count);
+	size_t count = archive_count(archive, twins->count);
 
-	list_for_each(twin, &open->twins->by_age, struct twin, age_link) {
-		archive_put(archive, twin->index);
-		archive_bytes(archive, twin->bytes, TWIN_SIZE);
+	list_for_each(group, &twins->by_age, struct twin_group, age_link) {
+		for (size_t i = 0; i < GROUP_PAGES; i++) {
+			if (!group->pages[i])
+				continue;
+			archive_put(archive, group->offset + i * TWIN_SIZE);
+			archive_bytes(archive, group->pages[i], TWIN_SIZE);
+		}
 	}
 	for (size_t i = 0; archive->is_loading && i < count && !archive->error; i++)
-		archive_bytes(archive,
-		              renew(client, open->twins, archive_get(archive) * TWIN_SIZE)->bytes,
-		              TWIN_SIZE);
+		archive_bytes(archive, renew(client, twins, archive_get(archive)), TWIN_SIZE);
 }

@@ -1,15 +1,20 @@
 /* Copies of the kernel's pages, by which to tell which bytes a mapping has changed.
  *
  * The kernel writes a mapping back in whole pages, which would undo whatever else has been written
- * to them. So once a file that may be mapped has another writer, each page that the kernel gets has
- * a twin, and only the bytes that differ from it are sent. Call these with the node's lock held. */
+ * to them. It tells us of no mapping, and a local program tells the server of no write until it is
+ * done. So while a file is open for reading and writing, each page that the kernel has of it has a
+ * twin, and only the bytes that differ from that are sent. */
 #pragma once
 
 #include "client/cache/cache.h"
+#include "util/slabs.h"
 
-#define TWIN_SIZE 4096u
+#define TWIN_SIZE SLAB_PAGE_SIZE
 
-/* Compares up to TWIN_SIZE bytes that were written back with their twin, and brings that up to
- * date. Sets a bit in `mask` for each that differs. With no twin it sets all, and returns false. */
-bool twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_t *mask);
-bool twins_are_kept(const struct node *node);
+/* With the node's lock held. Compares up to TWIN_SIZE bytes that were written back with their twin,
+ * and brings that up to date. Sets a bit in `mask` for each that differs, or with no twin for all.
+ */
+void twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_t *mask);
+/* Keeps the twins within their share of memory, by having pages dropped. On lane 0, whenever
+ * client->upkeep is posted, and again at the time that it returns. */
+uint64_t twins_trim(struct client *client);

@@ -326,7 +326,7 @@ static struct file **note_incarnation(struct client *client, const struct server
 			note_reboot(client);
 		if (!net_id_equal(&identity->server, &client->first_server))
 			log_error("%s", SERVER_WAS_REPLACED);
-		cache_all_changed(client, false);
+		cache_all_changed(client);
 	} else {
 		client->first_server = identity->server;
 	}

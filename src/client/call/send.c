@@ -127,8 +127,6 @@ static void act_on_signs(struct call *call)
 	struct client *client = call->lane->client;
 	struct file *changed = call->file2 ? call->file2 : call->file;
 
-	if (call->file && (call->reply.signs & SIGN_SHARED))
-		pages_are_shared(client, call->file->node);
 	if (changed && (call->reply.signs & SIGN_RECALLING)) {
 		node_lock(client, changed->node);
 		changed->node->activity->recalls++;

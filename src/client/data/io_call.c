@@ -125,7 +125,7 @@ bool io_call_add_order(struct call *call)
 {
 	uint64_t gap = call->request.offset - call->turn.after;
 
-	call->request.flags &= WRITE_WAITS | WRITE_PAGES;
+	call->request.flags &= WRITE_WAITS;
 	if (!call->turn.after)
 		return true;
 	call->request.flags |= WRITE_IN_ORDER | (uint32_t)gap << WRITE_GAP_SHIFT;

@@ -1,4 +1,4 @@
-/* Writing back the pages of a shared file as the bytes that differ from their twins.
+/* Writing back the pages of a mapping as the bytes that differ from their twins.
  *
  * The call's data is a run of chunks, each of them some bytes and then their mask. A chunk that has
  * changed is one request, and the others are not sent. */
@@ -28,16 +28,13 @@ void merge_encode(struct write_call *write)
 		uint8_t *mask = mempcpy(encoded + index * CHUNK_STRIDE, pages.at + skip, length);
 
 		for (size_t at = 0; at < length; at += TWIN_SIZE)
-			if (!twins_compare(
-				    call->file->node, call->request.offset + skip + at,
-				    span_of(pages.at + skip + at, MIN(length - at, TWIN_SIZE)),
-				    mask + at / 8))
-				write->whole_chunks |= BIT(index);
+			twins_compare(call->file->node, call->request.offset + skip + at,
+			              span_of(pages.at + skip + at, MIN(length - at, TWIN_SIZE)),
+			              mask + at / 8);
 		if (has_any_bit(mask, howmany(length, 8)))
 			write->changed_chunks |= BIT(index);
 	}
 	call->request.data = span_of(call->own_data = encoded, size);
-	write->is_merge = true;
 }
 
 static bool merged(struct call *call)
@@ -66,7 +63,6 @@ void merge_send(struct write_call *write)
 			io_call_new_part(whole, &type, OP_MERGE, (struct extent){at, at + length});
 
 		part->overhead = (uint32_t)howmany(length, 8);
-		part->request.flags = write->whole_chunks & BIT(index) ? WRITE_PAGES : 0;
 		part->request.data = span_of(whole->call.request.data.at + index * CHUNK_STRIDE,
 		                             length + part->overhead);
 		part->bulk = whole->call.bulk ? whole->call.bulk + index * CHUNK_STRIDE : NULL;

@@ -1,8 +1,6 @@
 /* Writes, and answering them before the server has. */
 #include "client/data/write.h"
 
-#include "client/cache/twins.h"
-
 /* For each lane. Past either bound a writer waits, until enough earlier writes have ended. */
 #define BEHIND_BYTES_MAX (8 * MIB)
 #define BEHIND_COUNT_MAX 128
@@ -100,7 +98,7 @@ static bool write_at_turn(struct call *call)
 	}
 	if (error)
 		call_end(call, error);
-	else if (write->is_merge)
+	else if (write->route == WRITE_FROM_MAPPING)
 		merge_send(write);
 	else
 		return !defer_if_streaming(write) && io_call_split(call);
@@ -142,7 +140,8 @@ static void record_outcome(struct write_call *write)
 
 	node_lock(client, file->node);
 	/* A merge extends the file only as far as it has changed it. */
-	pages_write_ended(client, file->node, moved && !write->is_merge ? written.end : 0);
+	pages_write_ended(client, file->node,
+	                  moved && write->route != WRITE_FROM_MAPPING ? written.end : 0);
 	file->near_full = (call->reply.signs & SIGN_NEAR_FULL) || call->error == -ENOSPC ||
 	                  call->error == -EDQUOT;
 	file->node->activity->writes_done++;
@@ -231,7 +230,7 @@ static void join_order(struct write_call *write, struct file *file)
 		call->hints = 0;
 	if (write->route == WRITE_THROUGH_CACHE)
 		call->hints |= HINT_WATCH;
-	if (write->route == WRITE_FROM_MAPPING && twins_are_kept(node))
+	if (write->route == WRITE_FROM_MAPPING)
 		merge_encode(write);
 	call->turn.writer = file;
 	call->turn.may_be_behind = write->flags == WRITE_BEHIND && !call->request.flags &&
@@ -261,8 +260,7 @@ void client_write(const struct requester *from, struct file *file, uint64_t offs
 	io_call_init(&write->io, file, offset, bytes.length);
 	write->route = route;
 	write->flags = flags & (WRITE_BEHIND | WRITE_CONTINUES);
-	call->request.flags =
-		(flags & ~write->flags) | (route == WRITE_FROM_MAPPING ? WRITE_PAGES : 0);
+	call->request.flags = flags & ~write->flags;
 	call->request.data = span_of(bytes.at, bytes.length);
 	call->may_await_room =
 		!(flags & WRITE_APPEND); /* It may fail after the bytes were taken. */
@@ -284,7 +282,7 @@ void client_write(const struct requester *from, struct file *file, uint64_t offs
 		call_end(call, error);
 		return;
 	}
-	if (write->is_merge)
+	if (route == WRITE_FROM_MAPPING)
 		call_free_memory(call);
 	if (call->turn.may_be_behind)
 		list_append(&lane->unanswered, &write->unanswered_link);

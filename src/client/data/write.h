@@ -11,8 +11,7 @@ struct write_call {
 	bool is_behind; /* it has been answered, and the server may not have it */
 	bool must_await_drops, has_set_id;
 	struct list unanswered_link;
-	uint32_t changed_chunks, whole_chunks; /* a bit for each: see merge.c */
-	bool is_merge;
+	uint32_t changed_chunks; /* a bit for each: see merge.c */
 };
 
 static inline struct write_call *write_of(struct call *call)

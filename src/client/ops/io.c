@@ -26,9 +26,9 @@ struct change_call {
 	bool has_set_id, awaits_drops;
 };
 
-bool client_write_back_pages(struct cache_wait *wait, struct file *file, bool before_write)
+bool client_write_back_pages(struct cache_wait *wait, struct file *file)
 {
-	return pages_write_back(wait->lane->client, file->node, before_write) &&
+	return pages_write_back(wait->lane->client, file->node) &&
 	       cache_await_drops(wait, file->node, 0);
 }
 
@@ -185,7 +185,7 @@ void client_lseek(const struct requester *from, struct file *file, uint64_t offs
 	call->request.offset = offset;
 	call->request.flags = whence;
 	/* The kernel does not write mappings back before it asks where the data is. */
-	if (!client_write_back_pages(call_wait(call, seek_after_writes), file, false))
+	if (!client_write_back_pages(call_wait(call, seek_after_writes), file))
 		seek_after_writes(&call->wait);
 }
 

@@ -326,11 +326,9 @@ static void caught_up(struct call *refresh)
 {
 	struct call *call = refresh->parent;
 	const struct attributes *attributes = &refresh->reply.entry.attributes;
-	const struct lock *lock = &call->request.lock;
 
 	pages_lock_taken(call->lane->client, call->file->node,
-	                 !refresh->error && (attributes->flags & ATTRIBUTE_STABLE),
-	                 lock->start || lock->end != LOCK_END_OF_FILE);
+	                 !refresh->error && (attributes->flags & ATTRIBUTE_STABLE));
 	call->reply.entry.attributes =
 		refresh->error ? cache_attributes(call->lane->client, call->file->node)
 			       : *attributes;
@@ -421,7 +419,7 @@ void client_lock_range(const struct requester *from, struct file *file, const st
 	node_unlock(call->lane->client, file->node);
 	call->is_barrier = gives_up_writing || lock->type == LOCK_TYPE_NONE;
 	if (!gives_up_writing || (flags & LOCK_AT_CLOSE) ||
-	    !client_write_back_pages(call_wait(call, pages_are_written), file, false))
+	    !client_write_back_pages(call_wait(call, pages_are_written), file))
 		try_lock(call);
 }
 

@@ -41,7 +41,7 @@ static void apply(struct client *client, const struct file_reply *reply)
 	note_rights(client, reply->flags & RIGHTS_ALL);
 	if (reader.failed || (reply->flags & NOTICES_MISSED)) {
 		client->notice_overflows++;
-		cache_all_changed(client, true);
+		cache_all_changed(client);
 	}
 	cache_heard(client, reply->last_notice);
 }
@@ -83,7 +83,7 @@ static void heard(struct call *call)
 	if (client->closing)
 		return;
 	if (call->error && !call->is_cancelled) {
-		cache_all_changed(client, true);
+		cache_all_changed(client);
 		client->notices_retry_ns = loop_now_ns(call->lane->loop) + RETRY_NS;
 		timer_start(call->lane->loop, &client->notices_timer, RETRY_NS);
 		return;

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "client/cache/twins.h"
 #include "client/ops/pins.h"
 
 #define REFRESHES_MAX 32
@@ -111,7 +112,7 @@ static void keep_up(struct post *post)
 	struct client *client = container_of(post, struct client, upkeep);
 	struct loop *loop = client->lanes[0].loop;
 	uint64_t renewal_ns = cache_find_renewals(client), pins_ns = pins_do_what_is_due(client);
-	uint64_t due_ns = MIN(renewal_ns, pins_ns);
+	uint64_t twins_ns = twins_trim(client), due_ns = MIN(MIN(renewal_ns, pins_ns), twins_ns);
 	struct node *node;
 
 	if (due_ns == UINT64_MAX)

@@ -97,7 +97,7 @@ struct client {
 	struct timer notices_timer;
 	uint64_t notices_retry_ns; /* after a failure */
 	struct post recalls_done;  /* the kernel has dropped more of what was recalled */
-	struct post upkeep;        /* something is due in ops/refresh.c or ops/pins.c */
+	struct post upkeep;        /* a renewal, a pin or a trim of twins is due */
 	struct timer upkeep_timer;
 	unsigned refreshes;
 	atomic_bool pins_have_ended;

@@ -216,7 +216,7 @@ int credentials_call_as(uint32_t uid, uint32_t gid, int (*function)(void *), voi
 	if (!switches)
 		return function(context);
 
-	int result = set_ids(0, current_gid, &(gid_t){gid}, 1);
+	int result = set_ids(0, gid, &(gid_t){gid}, 1);
 
 	if (result || syscall(SYS_SETRESUID, NO_ID, uid, NO_ID))
 		return result ? result : -errno;

@@ -3,11 +3,11 @@
  * A read is answered on the loop from the page cache, and otherwise goes through io_uring, as do
  * direct writes and syncs. Buffered writes go to a worker: io_uring would pass them to a thread of
  * its own, and is no faster. A worker also finishes whatever the uring cannot take. */
-#include <stdlib.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "server/fs/inspect.h"
+#include "server/fs/merge.h"
 #include "server/fs/space.h"
 #include "server/ops/common.h"
 #include "server/ops/internal.h"
@@ -17,7 +17,6 @@
 #define DIRECT_SIZE_MIN (64 * KIB)
 #define COPY_SIZE_MAX (64 * MIB)
 #define RUN_PIECES_MAX 16
-#define MERGE_STEP 4096u
 #define SPACE_CHECK_NS (100 * NS_PER_MS) /* for what others write */
 
 static bool fits_in_file(uint64_t offset, uint64_t length)
@@ -239,62 +238,6 @@ static int write_all(struct server_op *op)
 	return 0;
 }
 
-/* Writes those of the request's bytes from `first` to before `end` that have a bit in the mask. */
-static int merge_step(struct server_op *op, const uint8_t *mask, size_t first, size_t end)
-{
-	char merged[MERGE_STEP] = "";
-
-	while (first < end && isclr(mask, first))
-		first++;
-	while (first < end && isclr(mask, end - 1))
-		end--;
-
-	off_t at = (off_t)(op->request.offset + first);
-	size_t length = end - first;
-
-	if (length && pread(op->file->fd, merged, length, at) < 0)
-		return -errno;
-	for (size_t i = first; i < end; i++)
-		if (isset(mask, i))
-			merged[i - first] = op->request.data.at[i];
-	for (size_t done = 0; done < length;) {
-		int wrote = checked(
-			pwrite(op->file->fd, merged + done, length - done, at + (off_t)done));
-
-		if (wrote <= 0)
-			return wrote ? wrote : -EIO;
-		done += (size_t)wrote;
-	}
-	return 0;
-}
-
-static int merge(struct server_op *op, const uint8_t *mask, uint32_t length)
-{
-	while (op->moved < length) {
-		uint32_t end = MIN(length, op->moved + MERGE_STEP);
-		int error = merge_step(op, mask, op->moved, end);
-
-		if (error)
-			return error;
-		op->moved = end;
-	}
-	return 0;
-}
-
-static uint8_t *own_bytes(struct server_op *op, uint32_t length)
-{
-	return op->request.flags & WRITE_PAGES
-	               ? sharer_own_bytes(op->file->sharer, op->request.offset, length)
-	               : NULL;
-}
-
-static int begin_write(struct server_op *op, struct open_file *file, bool merges)
-{
-	int error = act_as_writer(op, file);
-
-	return error ? error : sharer_begin_write(file->sharer, merges);
-}
-
 int serve_write(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
@@ -309,25 +252,16 @@ int serve_write(struct server_op *op)
 		return -EFBIG;
 	if (!thread_may_block())
 		return !appends && !(request->hints & HINT_KEEP_SET_ID) && goes_direct(op) &&
-		                       is_local(op->file) &&
-		                       !sharer_has_company(op->file->sharer) && !write_is_early(op)
+		                       is_local(op->file) && !write_is_early(op)
 		               ? start_transfer(op, URING_WRITE, uring_has_written)
 		               : WOULD_BLOCK;
 	if (write_is_early(op))
 		return -STATUS_EARLY;
 
-	struct sharer *sharer = op->file->sharer;
-	int error = begin_write(op, op->file, false);
+	int error = act_as_writer(op, op->file);
 
-	if (error)
-		return error == -STATUS_GRACE ? error : finish_write(op, position(op), error);
-
-	uint8_t *mask = own_bytes(op, request->data.length);
-
-	error = mask ? merge(op, mask, request->data.length) : write_all(op);
-	sharer_wrote(sharer, request->offset, op->moved, mask);
-	sharer_end_write(sharer);
-	free(mask);
+	if (!error)
+		error = write_all(op);
 	return finish_write(op, position(op), error);
 }
 
@@ -342,22 +276,11 @@ int serve_merge(struct server_op *op)
 	if (!fits_in_file(op->request.offset, length))
 		return -EFBIG;
 
-	int error = begin_write(op, op->file, true);
+	int error = act_as_writer(op, op->file);
 
-	if (error)
-		return error;
-
-	uint8_t *own = own_bytes(op, length);
-
-	for (size_t i = 0; own && i < howmany(length, 8); i++)
-		own[i] &= mask[i];
-	error = merge(op, own ? own : mask, length);
-	sharer_wrote(op->file->sharer, op->request.offset, op->moved, own ? own : mask);
-	sharer_end_write(op->file->sharer);
-	free(own);
-	/* It may be sent again whole, so any error is the result. */
-	if (error)
-		op->moved = 0;
+	if (!error)
+		error = merge_into_file(op->file->fd, op->request.offset, data.at, mask, length);
+	op->moved = error ? 0 : length;
 	return finish_write(op, position(op), error);
 }
 
@@ -385,7 +308,6 @@ static int write_run(struct server_op *op, struct reader *pieces, uint64_t *end)
 	if (wrote <= 0)
 		return wrote ? wrote : -EIO;
 	op->moved += (uint32_t)wrote;
-	sharer_wrote(op->file->sharer, start, (size_t)wrote, NULL);
 	*end = MAX(*end, start + (uint32_t)wrote);
 	return (size_t)wrote < length ? -EIO : 0;
 }
@@ -405,13 +327,12 @@ int serve_write_batch(struct server_op *op)
 	if (write_is_early(op))
 		return -STATUS_EARLY;
 
-	int error = begin_write(op, op->file, false);
+	int error = act_as_writer(op, op->file);
 
 	if (error)
 		return error;
 	while (!error && pieces.left)
 		error = write_run(op, &pieces, &end);
-	sharer_end_write(op->file->sharer);
 	return finish_write(op, end, error);
 }
 
@@ -462,13 +383,12 @@ int serve_fsync(struct server_op *op)
 int serve_fallocate(struct server_op *op)
 {
 	const struct file_request *request = &op->request;
-	int error = begin_write(op, op->file, false);
+	int error = act_as_writer(op, op->file);
 
 	if (error)
 		return error;
 	error = checked(fallocate(op->file->fd, (int)request->flags, (off_t)request->offset,
 	                          (off_t)request->length));
-	sharer_end_write(op->file->sharer);
 	notify_change(op, op->file->descriptor->id,
 	              op->request.flags & FALLOC_FL_KEEP_SIZE ? NOTICE_CONTENTS : NOTICE_RESIZED);
 	return error;
@@ -495,14 +415,12 @@ int serve_copy(struct server_op *op)
 	if (!op->file2)
 		return request->file2 ? -STATUS_NOT_OPEN : -EBADF;
 
-	int copied = begin_write(op, op->file2, false);
+	int copied = act_as_writer(op, op->file2);
 
 	if (copied)
 		return copied;
 	copied = checked(copy_file_range(op->file->fd, &from, op->file2->fd, &to,
 	                                 MIN(request->length, COPY_SIZE_MAX), 0));
-	sharer_wrote(op->file2->sharer, request->offset2, (size_t)MAX(copied, 0), NULL);
-	sharer_end_write(op->file2->sharer);
 	notify_change(op, op->file2->descriptor->id, NOTICE_CONTENTS);
 	if (copied < 0)
 		return copied;

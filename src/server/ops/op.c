@@ -286,8 +286,6 @@ static int admit(struct server_op *op)
 		return -EBADF;
 	if (op->file && (request->hints & HINT_WATCH) && (traits & (OP_READS | OP_WRITES)))
 		holder_caches_pages(op->file->holder);
-	if (op->file && op->file->sharer && sharer_has_company(op->file->sharer))
-		op->reply.signs = SIGN_SHARED;
 	if (request->hints & HINT_CHECK_PATH)
 		op->reply.last_notice = notice_queue_unawaited_loss(op->session->subscriber.queue,
 		                                                    request->last_notice);

@@ -77,10 +77,7 @@ static void install(struct server_op *op, const struct object *object, int fd, i
 		holder_caches_pages(file.holder);
 	if (access.flags & OPEN_WRITE) {
 		file.near_full = space_is_short(fd, sessions->subscribers.count);
-		file.sharer = sharer_new(&sessions->shared_files, &op->actor, object->handle.id,
-		                         access.flags & OPEN_READ);
-		op->reply.signs |= (file.near_full ? SIGN_NEAR_FULL : 0) |
-		                   (sharer_has_company(file.sharer) ? SIGN_SHARED : 0);
+		op->reply.signs |= file.near_full ? SIGN_NEAR_FULL : 0;
 	}
 	files_add(&session->files, &file, object,
 	          access.flags & OPEN_EXECUTE ? session->serial : 0);

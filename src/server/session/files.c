@@ -55,7 +55,6 @@ void files_unreserve(struct files *files)
 void open_file_put(struct open_file *file)
 {
 	if (file && atomic_fetch_sub(&file->references, 1) == 1) {
-		sharer_free(file->sharer);
 		holder_close(file->holders, file->holder);
 		descriptor_put(file->descriptor);
 		fd_close(file->direct_fd);

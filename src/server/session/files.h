@@ -3,7 +3,6 @@
 
 #include "server/fs/object.h"
 #include "server/notify/holders.h"
-#include "server/session/sharing.h"
 #include "util/loop/workers.h"
 
 /* What was checked at open, and is never checked again. */
@@ -18,9 +17,8 @@ struct open_file {
 	struct descriptor *descriptor;
 	struct holders *holders;
 	struct holder *holder;
-	struct sharer *sharer; /* if it is open for writing */
-	int fd;                /* the descriptor's */
-	int direct_fd;         /* the same file with O_DIRECT, or -1 */
+	int fd;        /* the descriptor's */
+	int direct_fd; /* the same file with O_DIRECT, or -1 */
 	/* Buffered writes queue for the inode's lock anyway, and here they hold no thread. Whatever
 	 * moves the file position runs on it too. */
 	struct strand strand;
@@ -62,8 +60,8 @@ void files_refund(struct files *files);
 /* Claims room for a file, or fails with -ENFILE. Exactly one of the next two must follow. */
 int files_reserve(struct files *files);
 void files_unreserve(struct files *files);
-/* Takes over what the model has: `id`, `access`, `holders`, `holder`, `sharer`, `near_full`, and
- * both descriptors, of which the second, if any, has been charged. A file that had this id is
+/* Takes over what the model has: `id`, `access`, `holders`, `holder`, `near_full`, and both
+ * descriptors, of which the second, if any, has been charged. A file that had this id is
  * closed. */
 void files_add(struct files *files, const struct open_file *model, const struct object *object,
                uint64_t runner);

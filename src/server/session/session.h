@@ -23,7 +23,6 @@ struct sessions {
 	struct file_budget file_budget;
 	struct subscribers subscribers;
 	struct holders holders;
-	struct shared_files shared_files;
 	_Atomic uint64_t recall_timeouts;
 	struct watches watches;
 	struct lock_queues lock_queues;
