@@ -93,6 +93,7 @@ static void follow_rights(struct mount *mount)
 	bool read_only = mount->client->attach_flags & RIGHTS_READ_ONLY;
 	int error = remount(mount, read_only);
 
+	cache_rights_were_followed(mount->client);
 	if (error && read_only)
 		log_warning(
 			"%s is read-only now, though the mount table cannot be made to say so: %s",

@@ -91,11 +91,15 @@ enum op {
 	/* Replies once the other mounts have dropped all that this session has changed, or after
 	 * 100 ms. */
 	OP_BARRIER,
-	/* Data: some bytes for `offset`, and then a mask with a bit for each, lowest first. Writes
-	 * those whose bit is set.  The reply's `length` counts them all. */
+	/* Data: a run of chunks, each of MERGE_CHUNK_SIZE bytes but the last, and each followed by
+	 * a mask with a bit for every byte, lowest first. Writes those whose bit is set. The
+	 * reply's `length` counts them all. */
 	OP_MERGE,
 	OP_COUNT
 };
+
+#define MERGE_CHUNK_SIZE (32 * KIB)
+#define MERGE_CHUNK_STRIDE (MERGE_CHUNK_SIZE + MERGE_CHUNK_SIZE / 8)
 
 enum {
 	ATTACH_USES_GROUPS = BIT(0), /* otherwise the caller's groups need not be sent */

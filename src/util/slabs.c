@@ -27,8 +27,9 @@ static struct slab *slab_new(void)
 	if (above)
 		munmap(room + below + SLAB_SIZE, above);
 	madvise(slab, SLAB_SIZE, MADV_HUGEPAGE);
-	for (; slab->free_count < SLAB_PAGES; slab->free_count++)
-		slab->free_pages[slab->free_count] = (uint16_t)(SLAB_PAGES - slab->free_count);
+	slab->free_count = SLAB_PAGES;
+	for (unsigned i = 0; i < SLAB_PAGES; i++)
+		slab->free_pages[i] = (uint16_t)(SLAB_PAGES - i);
 	return slab;
 }
 

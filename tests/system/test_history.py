@@ -105,6 +105,7 @@ DOCTORED = [
      "[(1, 10), (2, 5)]", "[(1, 10), (0, 5), (3, 5)]", "NUL bytes"),
     (MAPPED_ROWS.format("A1", "mapped", "A1"), "[(2, 5), (3, 5)]", "[(1, 5), (3, 5)]",
      "lost mapped write"),
+    (MAPPED_ROWS.format("L1", "cached", "L1"), "[(2, 5), (3, 5)]", "[(1, 5), (3, 5)]", "old bytes"),
     (APPENDS, "[(1, 10), (3, 4), (2, 4)]", "[(1, 10), (3, 4)]", "lost append"),
     ("A1 truncate name=f length=4\nB1 stat name=f", "(4, 0o666, 7)", "(10, 0o666, 7)", "old size"),
     ("A1 truncate name=f length=40\nB1 seek_end fd=f", "40", "10", "old size"),
@@ -146,11 +147,10 @@ def test_a_stopped_mount_is_excused_from_barriers_only_and_for_a_second():
 
 @pytest.mark.parametrize("steps, allowance", [
     (f"{WRITE}A1 sleep value=500\n{READ} -> [(1, 10)]", promises.SLOW_NOTICE),
-    (MAPPED_ROWS.format("L1", "cached", "L1") + " -> [(1, 5), (3, 5)]", promises.DIRTY_PAGE),
     ("B2 symlink name=s to=f &\nA1 unlink name=f\nB1 stat name=f -> (10, 0o666, 7)",
      promises.BUSY_DIRECTORY),
     ("B2 stat name=f -> ESTALE &\nA1 rename name=f to=g\nA1 rename name=g to=f",
-     promises.CHANGED_TWICE)], ids=["notice", "page", "directory", "twice"])
+     promises.CHANGED_TWICE)], ids=["notice", "directory", "twice"])
 def test_an_allowance_is_counted(steps, allowance):
     assert judge(START + steps) == ([], [allowance])
 

@@ -3,19 +3,20 @@
 import contextlib
 import ctypes
 import errno
-import fcntl
 import functools
 import mmap
 import os
+import signal
 import sqlite3
 import struct
 
 import pytest
 
 import pairs
-from harness import USER, acting_as, assert_same, fails_with, opened
+from harness import USER, acting_as, assert_same, fails_with, noise, opened, wait_until
+from harness.program import Program
 from harness.ring import Ring
-from pairs import file_in, in_step, user_program
+from pairs import file_in, in_step, quiet_file, user_program
 from sharing import READ, UNLOCK, WRITE, can_lock, lock, paused
 
 pair, disk_lab = pairs.pair, pairs.disk_lab
@@ -287,12 +288,87 @@ def test_store_of_what_a_byte_was_before_it_was_zeroed_is_kept(pair, zeroing):
         assert file.stored.read_bytes()[:300] == b"x" * 300
 
 
-def test_store_under_a_range_lock_spares_a_local_write_to_the_same_page(pair):
-    file = file_in(pair, b"..")
-    with acting_as(USER), opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
-        fcntl.lockf(fd, fcntl.LOCK_EX, 1)
-        mapping[0] = ord("a")
-        with opened(file.stored, os.O_WRONLY) as local:
-            os.pwrite(local, b"l", 1)
-        mapping.flush()
-    assert file.stored.read_bytes() == b"al"
+@pytest.mark.parametrize("cached_by", [pytest.param("the mapping", marks=pytest.mark.also_in_guest),
+                                       "a write", "an earlier open", "an open reader"])
+def test_store_spares_a_local_write_to_the_same_page(pair, cached_by):
+    file = quiet_file(pair)
+    with acting_as(USER), contextlib.ExitStack() as stack:
+        if cached_by == "an earlier open":
+            file.a.read_bytes()
+        elif cached_by == "an open reader":
+            os.read(stack.enter_context(opened(file.a, os.O_RDONLY)), 1)
+        fd = stack.enter_context(opened(file.a, os.O_RDWR))
+        if cached_by == "a write":
+            os.write(fd, b"w" * mmap.PAGESIZE)
+            os.fsync(fd)
+        with mmap.mmap(fd, 0) as mapping, by_write(file.stored) as write:
+            mapping[0] = ord("a")
+            write(b"l", 1)
+    assert file.stored.read_bytes()[:2] == b"al"
+
+
+@pytest.mark.parametrize("stride", [64, 2048], ids=["many runs", "few runs"])
+def test_write_back_spares_a_local_program_that_keeps_writing_between_its_bytes(pair, stride):
+    """The local program counts, so a write-back that put back any old byte would show."""
+    def store(barrier):
+        with mapped(file.a) as array:
+            barrier()
+            for number in range(300):
+                array[:-1:stride] = bytes([number % 255 + 1]) * (size // stride)
+                array.flush()
+            array[-1] = 1
+            array.flush()
+
+    def count(barrier):
+        with mapped(file.stored) as array:
+            barrier()
+            total = 0
+            while not array[-1]:
+                assert COUNTER.unpack_from(array, COUNTER.size) == (total,)
+                total += 1
+                COUNTER.pack_into(array, COUNTER.size, total)
+
+    size = 2 * mmap.PAGESIZE
+    file = file_in(pair, bytes(size))
+    in_step(store, count)
+    assert set(file.stored.read_bytes()[::stride]) == {299 % 255 + 1}
+
+
+def test_write_back_of_many_runs_is_heard_of_on_the_other_mount(pair):
+    file, data = file_in(pair, bytes(1 << 20)), b"\1\0" * (1 << 19)
+    with acting_as(USER), opened(file.b, os.O_RDONLY) as reader, mapped(file.a) as array:
+        assert os.pread(reader, len(data), 0) == bytes(len(data))
+        array[:] = data
+        array.flush()
+        assert_same(os.pread(reader, len(data), 0), data, "the file on B")
+
+
+@pytest.mark.also_in_guest
+def test_write_back_is_cut_to_fit_a_server_that_returns_with_smaller_messages(lab, server, mount):
+    def store(pause):
+        with mapped(mount / "file") as array:
+            array[:] = data
+            pause()
+            array.flush()
+
+    data = noise(4 << 20)
+    (server.directory / "file").write_bytes(bytes(len(data)))
+    with Program(store) as program:
+        program.wait()
+        server.signal(signal.SIGSTOP)
+        program.go_on()
+        wait_until(lambda: sum(path["inflight"] for path in mount.paths()) > 1, "the write-back")
+        server.settings["max_message_size"] = "64KiB"
+        server.restart(kill=True)
+        program.wait()
+    assert_same((server.directory / "file").read_bytes(), data, "the stored file")
+
+
+def test_write_back_of_many_runs_to_a_full_disk_fails(lab):
+    mount = lab.mount(lab.server(directory=lab.tmpfs(size="1m")))
+    with opened(mount / "file") as fd:
+        os.ftruncate(fd, 2 << 20)
+        with mmap.mmap(fd, 0) as array:
+            array[::2] = b"x" * (1 << 20)
+            with fails_with(errno.ENOSPC):
+                array.flush()

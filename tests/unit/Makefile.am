@@ -36,3 +36,5 @@ check_PROGRAMS += tests/unit/test_protocol_doc
 check_PROGRAMS += tests/unit/test_discover
 tests_unit_test_discover_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=transport_rdma_ports,--wrap=session_add_path
+check_PROGRAMS += tests/unit/test_merge
+tests_unit_test_merge_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=madvise

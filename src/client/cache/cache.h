@@ -103,6 +103,8 @@ void cache_node_changed(struct client *client, struct node *node, enum notice_ki
 void cache_notice(struct client *client, const struct notice *notice);
 void cache_all_changed(struct client *client);
 void cache_follow(struct client *client, enum follow what);
+/* Ends the recall that FOLLOW_RIGHTS began. */
+void cache_rights_were_followed(struct client *client);
 
 /* Notices and recalls. */
 

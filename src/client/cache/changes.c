@@ -90,7 +90,16 @@ void cache_notice(struct client *client, const struct notice *notice)
 void cache_follow(struct client *client, enum follow what)
 {
 	cache_lock(client);
+	if (client->cache->workers && (what & FOLLOW_RIGHTS))
+		recall_begin(client, &client->cache->rights_recall);
 	if (client->cache->workers)
 		client->cache->kernel->follow(client->cache->owner, what);
+	cache_unlock(client);
+}
+
+void cache_rights_were_followed(struct client *client)
+{
+	cache_lock(client);
+	recall_end(client, &client->cache->rights_recall);
 	cache_unlock(client);
 }

@@ -114,7 +114,7 @@ struct cache {
 	struct list open, due, twinned;
 	uint64_t next_renewal_ns;
 	struct work sweeper;
-	struct recall sweep_recall;
+	struct recall sweep_recall, rights_recall;
 	bool paths_are_unswept, needs_sweep, is_sweeping;
 
 	struct hash retries;

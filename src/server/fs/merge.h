@@ -2,8 +2,13 @@
  * what a local program wrote in between. */
 #pragma once
 
-#include "util/base.h"
+#include "proto/ops.h"
 
-/* On a worker. Writes each byte whose bit is set in the mask, lowest bit first. After an error, any
- * of them may have been written. */
-int merge_into_file(int fd, uint64_t offset, const char *bytes, const uint8_t *mask, size_t length);
+/* How many of the file's bytes the data of an OP_MERGE covers. */
+static inline uint32_t merge_length(struct span chunks)
+{
+	return (uint32_t)((uint64_t)chunks.length * 8 / 9);
+}
+
+/* On a worker. After an error, any of the bytes may have been written. */
+int merge_into_file(int fd, uint64_t offset, struct span chunks);

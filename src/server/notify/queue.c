@@ -137,12 +137,16 @@ uint64_t notice_queue_post(struct notice_queue *queue, const struct notice *noti
 	return number;
 }
 
-void notice_queue_post_missed(struct notice_queue *queue)
+uint64_t notice_queue_post_missed(struct notice_queue *queue)
 {
 	pthread_mutex_lock(&queue->mutex);
 	miss(queue);
+
+	uint64_t number = queue->missed;
+
 	wake_reader(queue);
 	pthread_mutex_unlock(&queue->mutex);
+	return number;
 }
 
 static void count_down(struct countdown *countdown)

@@ -60,10 +60,10 @@ struct notice_queue *notice_queue_new(void);
 struct notice_queue *notice_queue_get(struct notice_queue *queue);
 void notice_queue_put(struct notice_queue *queue);
 
-/* Returns the notice's number. */
+/* These return the notice's number. */
 uint64_t notice_queue_post(struct notice_queue *queue, const struct notice *notice,
                            enum name_loss loss);
-void notice_queue_post_missed(struct notice_queue *queue);
+uint64_t notice_queue_post_missed(struct notice_queue *queue);
 
 /* The client has everything up to number `have`, and has dropped up to `dropped`. Returns true if
  * there is nothing more for it to hear or to drop, in which case `reader` waits, and one that was

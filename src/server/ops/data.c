@@ -267,9 +267,7 @@ int serve_write(struct server_op *op)
 
 int serve_merge(struct server_op *op)
 {
-	struct span data = op->request.data;
-	uint32_t length = (uint32_t)((uint64_t)data.length * 8 / 9);
-	const uint8_t *mask = (const uint8_t *)data.at + length;
+	uint32_t length = merge_length(op->request.data);
 
 	if (op->file->access.flags & OPEN_APPEND)
 		return -EPERM;
@@ -279,7 +277,7 @@ int serve_merge(struct server_op *op)
 	int error = act_as_writer(op, op->file);
 
 	if (!error)
-		error = merge_into_file(op->file->fd, op->request.offset, data.at, mask, length);
+		error = merge_into_file(op->file->fd, op->request.offset, op->request.data);
 	op->moved = error ? 0 : length;
 	return finish_write(op, position(op), error);
 }

@@ -1,13 +1,18 @@
 #include "server/session/admission.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "util/log.h"
+
+#define NEW_RIGHTS_NS NS_PER_S
 
 struct review {
 	const struct export_table *table;
 	struct net_id *to_evict;
 	size_t count;
+	struct recall *recalls; /* of the mounts whose rights have changed */
+	size_t recall_count;
 };
 
 static bool is_by_key(const char *target)
@@ -56,8 +61,9 @@ static const struct access_rule *access_rule_for(const struct export_table *tabl
 	return first && rule && rights_equal(&first->rights, &rule->rights) ? first : NULL;
 }
 
-static void apply_access_rule(struct server_session *session, const struct export_table *table,
-                              const struct access_rule *rule, const union address *from)
+/* Returns the number of the notice of new rights, or 0. */
+static uint64_t apply_access_rule(struct server_session *session, const struct export_table *table,
+                                  const struct access_rule *rule, const union address *from)
 {
 	const struct settings *settings = table->settings;
 
@@ -71,12 +77,11 @@ static void apply_access_rule(struct server_session *session, const struct expor
 	free(session->access_name);
 	session->access_name = xstrdup(rule->name);
 	pthread_mutex_unlock(&session->mutex);
-	if (has_changed)
-		notice_queue_post_missed(session->subscriber.queue);
 	session->direct_io = export_of(table, session->target, from)->direct_io;
 	session->files.limit = settings->max_open_files;
 	session->locks.limit = settings->max_locks;
 	session->subscriber.watch_limit = settings->max_watches;
+	return has_changed ? notice_queue_post_missed(session->subscriber.queue) : 0;
 }
 
 static int refuse_address(struct failure *refusal, const char *target, const union address *from)
@@ -254,6 +259,31 @@ const struct service_ops admission_ops = {
 	.reply_cache_close = close_reply_cache,
 };
 
+static void add_recall(struct review *review, struct notice_queue *queue, uint64_t number)
+{
+	if (!number)
+		return;
+	review->recalls =
+		xrealloc(review->recalls, (review->recall_count + 1) * sizeof(struct recall));
+	review->recalls[review->recall_count++] = (struct recall){notice_queue_get(queue), number};
+}
+
+/* A mount's kernel goes by its old rights, such as a read-only flag, until it has been told. */
+static void await_recalls(struct review *review)
+{
+	uint64_t deadline_ns = monotonic_ns() + NEW_RIGHTS_NS;
+
+	for (size_t i = 0; i < review->recall_count; i++) {
+		const struct recall *recall = &review->recalls[i];
+
+		while (notice_queue_is_worth_a_wait(recall->queue, recall->number) &&
+		       monotonic_ns() < deadline_ns)
+			usleep(1000);
+		notice_queue_put(recall->queue);
+	}
+	free(review->recalls);
+}
+
 static bool review_session(struct subscriber *subscriber, void *context)
 {
 	struct server_session *session = server_session_of(subscriber);
@@ -264,7 +294,8 @@ static bool review_session(struct subscriber *subscriber, void *context)
 	for (unsigned i = 1; rule && i < session->address_count; i++)
 		rule = access_rule_for(review->table, session, &session->addresses[i]);
 	if (rule) {
-		apply_access_rule(session, review->table, rule, &session->addresses[0]);
+		add_recall(review, subscriber->queue,
+		           apply_access_rule(session, review->table, rule, &session->addresses[0]));
 		return false;
 	}
 	if (!is_by_key(session->target))
@@ -295,4 +326,5 @@ void admission_replace_exports(struct sessions *sessions, struct service *servic
 	service_review_encryption(service);
 	free(review.to_evict);
 	export_table_free(old);
+	await_recalls(&review);
 }

@@ -1,12 +1,11 @@
 """Whether a file can have shown a given byte, or its end, at a given offset."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from .model import Change, File
-from .promises import DIRTY_PAGE, HELD_BYTES, View, precedes
-from .steps import LOCAL, PAGE, Runs
+from .promises import HELD_BYTES, View, precedes
+from .steps import Runs
 
 
 class Problem(NamedTuple):
@@ -54,7 +53,7 @@ class Contents:
 
     def _pieces(self, first: int, last: int) -> Iterator[int]:
         """One offset from each stretch whose bytes have all had the same changes."""
-        edges = {first, *range(0, last, PAGE)} if DIRTY_PAGE in self.view.allowed else {first}
+        edges = {first}
         edges.update(int(edge) for change in self.changes for edge in (change.first, change.last)
                      if edge < last)
         return (edge for edge in sorted(edges) if first <= edge < last)
@@ -63,25 +62,12 @@ class Contents:
         """The writes and truncations of this byte, latest first."""
         return [change for change in reversed(self.changes) if change.first <= at < change.last]
 
-    def _may_be_undone(self, change: Change, at: int) -> bool:
-        """Whether a mount's mapping may have written the old page over this local write."""
-        if DIRTY_PAGE not in self.view.allowed or change.site != LOCAL or not change.value:
-            return False
-        page = at - at % PAGE
-        return any(store.how == "mapped" and store.site != LOCAL and store.stored > change.start
-                   and store.first < page + PAGE and page < store.last
-                   and not replace(self.view, site=store.site, start=store.start, end=store.end,
-                                   how="mapped", lock=store.lock,
-                                   refreshed=store.opened).sees(change)
-                   for store in self.changes)
-
-    def _hider(self, old: Change, newer: list[Change], at: int,
+    def _hider(self, old: Change, newer: list[Change],
                as_size: bool = False) -> tuple[Change, str] | None:
         """A change that came after the old one and that the call must see, and by what promise."""
         for change in newer:
             if precedes(old, change) and (promise := self.view.sees(change, as_size)):
-                if not self._may_be_undone(change, at):
-                    return change, promise
+                return change, promise
         return None
 
     def _missed(self, kind: str, at: int, found: str, hider: tuple[Change, str]) -> Problem:
@@ -96,7 +82,7 @@ class Contents:
         write = next((change for change in covering if change.value == tag), None)
         if not write:
             return Problem("foreign bytes", HELD_BYTES, f"nobody wrote tag {tag} at byte {at}")
-        hider = self._hider(write, covering, at)
+        hider = self._hider(write, covering)
         return hider and self._missed("old bytes", at, f"tag {tag}", hider)
 
     def _growths(self, at: int) -> list[Change]:
@@ -107,7 +93,7 @@ class Contents:
         covering, growths = self._covering(at), self._growths(at)
         hiders = []
         for cut in (change for change in covering if change.value is None):
-            if not (hider := self._hider(cut, covering + growths, at, as_size=True)):
+            if not (hider := self._hider(cut, covering + growths, as_size=True)):
                 return None
             hiders.append(hider)
         return self._missed("short read", at, "past the end", hiders[0])
@@ -115,14 +101,13 @@ class Contents:
     def _check_zero(self, at: int) -> Problem | None:
         covering = self._covering(at)
         growths = [change for change in self._growths(at) if change.how != "append"]
-        writes = [change for change in covering
-                  if change.value and not self._may_be_undone(change, at)]
+        writes = [change for change in covering if change.value]
         problem = None
         for cut in (change for change in covering if change.value is None):
             if any(not precedes(growth, cut)
                    and not any(precedes(cut, write) and precedes(write, growth) for write in writes)
                    for growth in growths):
-                if not (hider := self._hider(cut, covering, at)):
+                if not (hider := self._hider(cut, covering)):
                     return None
                 problem = problem or self._missed("old hole", at, "NUL", hider)
         return problem or Problem("NUL bytes", HELD_BYTES, f"byte {at} is NUL, but was no hole")

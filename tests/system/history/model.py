@@ -36,7 +36,6 @@ class Change:
     last: float = 0
     how: str = ""
     lock: Lock | None = None  # The lock that it was made under.
-    opened: float = -NEVER  # When the descriptor that it was made through was opened.
     stored: float = NEVER  # When the server is sure to have it.
     synced: float = NEVER  # When a call that waits for the other mounts had followed it.
     closed: float = NEVER  # When a close or an unlock had followed it.
@@ -178,7 +177,7 @@ class Model:
         if step.op == "write":
             first = file.size if step.how == "append" else step.offset
             change = Change(step.site, event.start, event.end, step.value, first,
-                            first + step.length, step.how, context.lock, descriptor.opened.start)
+                            first + step.length, step.how, context.lock)
             if step.site == LOCAL or step.how in ("append", "direct", "ring"):
                 change.stored = event.end
             file.size = max(file.size, first + step.length)

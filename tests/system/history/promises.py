@@ -24,10 +24,9 @@ AS_EXT4 = "Programs run on a mount as they do on ext4"
 # The only allowances. A result is checked without them first, so that their use can be counted.
 BEHIND = "a mount was behind"
 SLOW_NOTICE = "a notice took over 100 ms"
-DIRTY_PAGE = "a mount's dirty mapping covered a local write"
 BUSY_DIRECTORY = "a mount was changing the same directory"
 CHANGED_TWICE = "ESTALE, as a name changed twice during a call"
-ALLOWANCES = [BEHIND, SLOW_NOTICE, DIRTY_PAGE, BUSY_DIRECTORY, CHANGED_TWICE]
+ALLOWANCES = [BEHIND, SLOW_NOTICE, BUSY_DIRECTORY, CHANGED_TWICE]
 
 BARRIER_WAIT_S = 0.1
 NOTICE_S = 0.1
