@@ -17,9 +17,11 @@
 #define FOR_EVER_S 1000000000
 #define OVERFLOW_ID 65534 /* how the kernel shows an id that our user namespace lacks */
 #define PROBE_NS NS_PER_S
+#define LOOKUP_NS (50 * NS_PER_MS)
 #define LOOK_EVERY_US 20
 
-/* The kernel sets the size and then waits for pages, so another thread watches for that. */
+/* A thread that makes a call for a probe, which need not wait for it: the kernel sets the size and
+ * then waits for pages, and a lookup waits for its directory. */
 struct asker {
 	struct work work;
 	struct mount *mount;
@@ -34,8 +36,11 @@ static struct list askers = {&askers, &askers};
 
 static void asker_put(struct asker *asker)
 {
-	if (atomic_fetch_sub(&asker->references, 1) == 1)
-		free(asker);
+	if (atomic_fetch_sub(&asker->references, 1) != 1)
+		return;
+	if (asker->fd >= 0)
+		close(asker->fd);
+	free(asker);
 }
 
 static void ask(struct work *work)
@@ -53,19 +58,16 @@ static void ask(struct work *work)
 	pthread_mutex_lock(&askers_lock);
 	list_remove(&asker->link);
 	pthread_mutex_unlock(&askers_lock);
-	close(asker->fd);
 	asker_put(asker);
 	mount->probes--;
 }
 
-static struct asker *start_asker(struct mount *mount, int fd)
+static struct asker *start_asker(struct mount *mount, void (*run)(struct work *), int fd)
 {
 	struct asker *asker = xmalloc(sizeof(*asker));
 
-	*asker = (struct asker){.work = {.run = ask, .slow = true},
-	                        .mount = mount,
-	                        .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
-	                        .references = 2};
+	*asker = (struct asker){
+		.work = {.run = run, .slow = true}, .mount = mount, .fd = fd, .references = 2};
 	mount->probes++;
 	workers_submit(mount->invalidators, &asker->work);
 	return asker;
@@ -78,22 +80,22 @@ static bool stat_as_cached(const struct mount *mount, int fd, struct statx *stat
 	       makedev(stat->stx_dev_major, stat->stx_dev_minor) == mount->device;
 }
 
-static int open_hidden(const struct mount *mount, const char *name)
+static void open_hidden_directory(struct work *work)
 {
-	char path[HIDDEN_NAME_LENGTH + 32];
+	struct asker *asker = container_of(work, struct asker, work);
+	struct mount *mount = asker->mount;
+	char name[HIDDEN_NAME_LENGTH + 1];
 	struct statx stat;
 	int top = open(mount->directory, O_PATH | O_CLOEXEC);
 
-	snprintf(path, sizeof(path), "%0*d/%s", HIDDEN_NAME_LENGTH, 0, name);
-	if (top < 0)
-		return -errno;
-
-	bool is_this_mount = stat_as_cached(mount, top, &stat);
-	int fd = is_this_mount ? openat(top, path, O_PATH | O_CLOEXEC) : -1;
-	int error = is_this_mount ? -errno : -EXDEV;
-
-	close(top);
-	return fd < 0 ? error : fd;
+	snprintf(name, sizeof(name), "%0*d", HIDDEN_NAME_LENGTH, 0);
+	if (top >= 0 && stat_as_cached(mount, top, &stat))
+		asker->fd = openat(top, name, O_PATH | O_CLOEXEC);
+	if (top >= 0)
+		close(top);
+	cache_thread_is_back(mount->client, (uint32_t)gettid());
+	asker_put(asker);
+	mount->probes--;
 }
 
 /* To open or stat another's descriptor would keep its file system busy. */
@@ -134,19 +136,44 @@ static int open_as_programs_have_it(const struct mount *mount, const struct node
 	return fd < 0 ? -ENOENT : fd;
 }
 
+static bool await_asker(const struct asker *asker, uint64_t timeout_ns)
+{
+	uint64_t deadline_ns = monotonic_ns() + timeout_ns;
+
+	while (asker->references > 1 && monotonic_ns() < deadline_ns)
+		usleep(LOOK_EVERY_US);
+	return asker->references == 1;
+}
+
+/* The mount's top directory can be locked by a link that waits for this very probe. */
+static int open_node(struct mount *mount, const struct node *node, const char *name)
+{
+	struct asker *asker = start_asker(mount, open_hidden_directory, -1);
+	bool has_ended = await_asker(asker, LOOKUP_NS);
+	int fd = -ENOENT;
+
+	if ((!has_ended || asker->fd < 0) && !mount->client->closing)
+		fd = open_as_programs_have_it(mount, node);
+	if (fd < 0 && !await_asker(asker, PROBE_NS))
+		fd = -ETIMEDOUT;
+	else if (fd < 0 && asker->fd >= 0 && (fd = openat(asker->fd, name, O_PATH | O_CLOEXEC)) < 0)
+		fd = -errno;
+	asker_put(asker);
+	return fd;
+}
+
 static bool is_same_id(uint32_t shown, uint32_t id)
 {
 	return shown == id || shown == OVERFLOW_ID;
 }
 
-static bool lags(struct mount *mount, int fd, struct node *node, uint64_t size)
+static bool lags(struct mount *mount, int fd, const struct attributes *known, uint64_t size)
 {
-	struct attributes known = cache_attributes(mount->client, node);
 	struct statx stat;
 
 	return stat_as_cached(mount, fd, &stat) &&
-	       (stat.stx_size > size || ((stat.stx_mode ^ known.mode) & ACCESSPERMS) ||
-	        !is_same_id(stat.stx_uid, known.uid) || !is_same_id(stat.stx_gid, known.gid));
+	       (stat.stx_size > size || ((stat.stx_mode ^ known->mode) & ACCESSPERMS) ||
+	        !is_same_id(stat.stx_uid, known->uid) || !is_same_id(stat.stx_gid, known->gid));
 }
 
 int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
@@ -159,23 +186,24 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
 	mount->probes++;
 
-	int fd = open_hidden(mount, name);
-
-	if (fd < 0 && !mount->client->closing)
-		fd = open_as_programs_have_it(mount, node);
-
+	int fd = open_node(mount, node, name);
 	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 
-	while (fd >= 0 && (is_lagging = lags(mount, fd, node, *size)) &&
-	       monotonic_ns() < deadline_ns) {
+	for (struct attributes asked = {0}; fd >= 0 && monotonic_ns() < deadline_ns;) {
+		struct attributes known = cache_attributes(mount->client, node);
+
+		if (!(is_lagging = lags(mount, fd, &known, *size)))
+			break;
 		/* The kernel ignores an answer that crosses another, so it may have to ask again.
-		 */
-		if (asker && asker->references == 1) {
+		 * And an asker that waits for a page cannot learn of newer rights. */
+		if (asker && (asker->references == 1 || asked.mode != known.mode ||
+		              asked.uid != known.uid || asked.gid != known.gid)) {
 			asker_put(asker);
 			asker = NULL;
 		}
 		if (!asker)
-			asker = start_asker(mount, fd);
+			asker = start_asker(mount, ask, fcntl(fd, F_DUPFD_CLOEXEC, 0));
+		asked = known;
 		usleep(LOOK_EVERY_US);
 	}
 	if (asker)

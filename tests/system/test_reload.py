@@ -57,6 +57,14 @@ def test_changed_rules_apply_to_a_mount_and_its_open_files(server, mount):
     (mount / "directory").mkdir()
 
 
+def test_mount_has_its_new_rights_once_the_reload_is_logged(server, mount):
+    for _ in range(10):
+        reload(server, BASE + "read_only = yes\n")
+        assert "ro" in mount.entry.options
+        reload(server, BASE)
+        (mount / "file").touch()
+
+
 @pytest.mark.parametrize("how", ["key", "clients", "export", "directory"])
 def test_mount_that_is_no_longer_allowed_is_cut_off_alone(lab, server, how):
     key, directory = new_key(lab), lab.directory()

@@ -148,10 +148,23 @@ def test_readers_that_keep_a_file_open_find_no_zeros_however_often_it_shrinks(
                     time.sleep(0.0002)
 
 
-@briefly_and_at_length(3)
-@pytest.mark.parametrize("place", PLACES)
-def test_pages_that_wait_in_a_pipe_keep_their_bytes(pair, place, seconds):
-    """So do those in a socket. A program that seeks to the end has the kernel take each size."""
+# Each has the kernel take a size: that of a seek only if nothing crosses it, the others always.
+SIZE_TAKERS = {
+    "seek": lambda fd, path: (os.lseek(fd, 0, os.SEEK_END), os.fstat(fd)),
+    "chmod": lambda fd, path: (os.fchmod(fd, 0o664), os.fchmod(fd, 0o644)),
+    "link": lambda fd, path: os.link(path, f"{path}.{time.monotonic_ns()}"),
+}
+
+
+@briefly_and_at_length(2)
+@pytest.mark.parametrize("place, beside", [
+    *((place, "seek") for place in PLACES), ("local writer", "chmod"), ("local writer", "link"),
+    pytest.param("two mounts", "chmod", marks=pytest.mark.also_in_guest)])
+def test_pages_that_are_read_or_wait_in_a_pipe_keep_their_bytes(pair, place, beside, seconds):
+    """So do those in a socket."""
+    def read():
+        assert 0 not in by_read(fd)
+
     def sender(delay):
         def send():
             if size := os.sendfile(inlet, fd, 0, 64 << 10):
@@ -166,8 +179,8 @@ def test_pages_that_wait_in_a_pipe_keep_their_bytes(pair, place, seconds):
     file = file_in(pair, QUIET_DATA)
     target, source = (getattr(file, side) for side in PLACES[place])
     with (acting_as(USER), opened(source, os.O_RDONLY) as fd, contextlib.ExitStack() as stack,
-          meanwhile(*map(sender, [0, 0.001, 0.002]),
-                    lambda: (os.lseek(fd, 0, os.SEEK_END), os.fstat(fd)))):
+          meanwhile(*map(sender, [0, 0.001, 0.002]), read,
+                    lambda: SIZE_TAKERS[beside](fd, source))):
         for turn in turns_for(seconds, at_least=100):
             rewrite(target, turn, MANY_SIZES)
             time.sleep(0.0001)

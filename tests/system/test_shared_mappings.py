@@ -344,14 +344,15 @@ def test_write_back_of_many_runs_is_heard_of_on_the_other_mount(pair):
 
 
 @pytest.mark.also_in_guest
-def test_write_back_is_cut_to_fit_a_server_that_returns_with_smaller_messages(lab, server, mount):
+def test_write_back_is_cut_to_fit_a_server_that_returns_with_smaller_messages(lab):
     def store(pause):
         with mapped(mount / "file") as array:
             array[:] = data
             pause()
             array.flush()
 
-    data = noise(4 << 20)
+    server = lab.server(settings={"max_message_size": "1MiB"})
+    mount, data = lab.mount(server), noise(4 << 20)
     (server.directory / "file").write_bytes(bytes(len(data)))
     with Program(store) as program:
         program.wait()

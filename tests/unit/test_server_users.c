@@ -4,6 +4,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "server/fs/credentials.h"
 #include "unit/real_server.h"
 
 #define PROJECT 5039u
@@ -272,4 +273,18 @@ TEST_LOOP(access_is_checked_at_open_and_not_after_a_restart, 2)
 	       .file = 1, .change = {.bits = CHANGE_SIZE | CHANGE_MTIME_NOW, .size = 6});
 	ck_assert_str_eq(text_of("data/object"), "one tw");
 	ck_assert_uint_eq(mode_of("data/object"), 0440);
+}
+
+static int effective_uid(void *unused)
+{
+	return (int)geteuid();
+}
+
+TEST(a_quota_can_be_read_by_a_thread_that_has_acted_for_nobody_yet)
+{
+	struct failure failure;
+
+	lab_open();
+	ck_assert_int_eq(credentials_init(false, &failure), 0);
+	ck_assert_int_eq(credentials_call_as(ALICE, ALICE, effective_uid, NULL), ALICE);
 }

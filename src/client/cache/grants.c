@@ -159,7 +159,13 @@ void attributes_store(struct client *client, struct node *node, const struct att
 	/* An upgrade has left the kernel with pages that we know nothing of. */
 	if (!known->stored_stamp && known->pages.end)
 		size_note_padding(node, new.size);
+
+	bool is_resized = known->stored_stamp && new.size != known->attributes.size;
+
 	known->attributes = attributes_pack(&new);
+	/* Even the reply to our own change can be the first news that another has cut the file. */
+	if (is_resized && known->open && size_due(node) < known->size_max)
+		jobs_drop(client, node, (struct extent){size_due(node), ALL_BYTES.end});
 	known->asked_stamp = asked.stamp;
 	known->stored_stamp = ++cache->clock;
 	known->changed_by_us = is_behind;
@@ -249,6 +255,9 @@ static void note_truncation(struct node *node, uint64_t size)
 {
 	struct cached *known = &node->cached;
 
+	known->size_pin = 0;
+	/* It ignores probes until it has, so the size must not be raised meanwhile. */
+	known->may_be_truncating |= known->open != NULL;
 	/* With no other descriptor, nothing can read before the caller wakes. */
 	if (!known->jobs && (!known->open || known->open->count == 1))
 		known->size_min = known->size_max = size;
@@ -289,8 +298,10 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 	size_may_become(node, attributes->size);
 	if (how == SHOW_TRUNCATION)
 		note_truncation(node, attributes->size);
-	if (how == SHOW_FORCED)
+	if (how == SHOW_FORCED) {
 		known->rights_are_old = false;
+		known->size_pin = known->size_pin % UINT8_MAX + 1;
+	}
 	if (how == SHOW_FORCED || how == SHOW_TRUNCATION) {
 		known->size_may_go_back |= known->open && known->open->count > 1;
 		late_reply_note(client, node, tid);

@@ -174,6 +174,8 @@ uint64_t size_to_show(const struct node *node);
 void size_may_become(struct node *node, uint64_t size);
 /* A page has zeros from here on. */
 void size_note_padding(struct node *node, uint64_t from);
+/* On a worker, with no lock held. If the size is pinned and must change, waits until it may. */
+void size_unpin(struct client *client, struct node *node);
 /* With no lock held, on the thread of the node's drop. jobs->floor is the size to reach. */
 void size_raise(struct client *client, struct node *node, struct span contents, bool *stored);
 /* With no lock held. Lowers the kernel's size, and gives it the newest mode and owner. Returns

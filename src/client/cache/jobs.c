@@ -86,6 +86,7 @@ static void run_drop(struct client *client, struct node *node, struct job *job)
 	if (!job->pages.start && job->pages.end == ALL_BYTES.end)
 		twins_prune(client, node, stamp);
 	node_unlock(client, node);
+	size_unpin(client, node);
 	size_raise(client, node, NO_NAME, &stored);
 }
 

@@ -141,7 +141,8 @@ static bool prepare_inline(struct client *client, struct node *node, struct span
 	bool raises = size_due(node) > known->size_min, stored = false;
 
 	if (known->size_max > size_due(node) || (!raises && !contents.length) ||
-	    (raises && late_replies_exist(client, node)) || !client->cache->kernel)
+	    (raises && (known->size_pin || late_replies_exist(client, node))) ||
+	    !client->cache->kernel)
 		return false;
 	jobs_begin_inline(client, node);
 	if (contents.length) {
@@ -372,6 +373,8 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 	struct cached *known = &node->cached;
 
 	node->activity->answered_end = MAX(node->activity->answered_end, size);
+	known->size_pin =
+		0; /* The writer has the inode's lock, so whoever pinned it has finished. */
 	if (size <= known->size_min)
 		return;
 	if (!known->size_may_go_back)

@@ -26,6 +26,35 @@ uint64_t size_limit(const struct node *node)
 	return MIN(known->padded_from, known->jobs ? known->jobs->padded_from : NO_PADDING);
 }
 
+/* The kernel takes the size that comes with a chmod or a link whatever it crosses, and zeroes pages
+ * in place if that is not the size that it has. So such a reply has that size, which stays pinned
+ * until the thread has run. */
+static bool pin_is_in_the_way(const struct node *node)
+{
+	const struct cached *known = &node->cached;
+
+	return known->size_pin &&
+	       (known->size_min != size_due(node) || known->size_max != size_due(node));
+}
+
+void size_unpin(struct client *client, struct node *node)
+{
+	struct cached *known = &node->cached;
+
+	node_lock(client, node);
+
+	uint8_t pin = pin_is_in_the_way(node) ? known->size_pin : 0;
+
+	node_unlock(client, node);
+	if (!pin)
+		return;
+	late_replies_await(client, node, false);
+	node_lock(client, node);
+	if (known->size_pin == pin)
+		known->size_pin = 0;
+	node_unlock(client, node);
+}
+
 /* The kernel zeroes the end of its new last page in place, under whoever is copying it or has it in
  * a pipe. So a size stays at the end of a page until the page has been dropped, or is being read
  * afresh. */
@@ -36,6 +65,8 @@ uint64_t size_to_show(const struct node *node)
 	bool is_in_use = known->open && due < known->size_max && jobs_drop_of(node, due) &&
 	                 !extent_has(known->open->locked, due);
 
+	if (known->open && known->size_pin && known->size_min == known->size_max)
+		return known->size_max;
 	return is_in_use ? MIN(roundup(due, (uint64_t)getpagesize()), known->size_max) : due;
 }
 
@@ -70,7 +101,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	node_lock(client, node);
 
 	uint64_t size = MIN(known->jobs->floor, size_due(node));
-	bool raises = size > known->size_min;
+	bool raises = size > known->size_min && !known->size_pin;
 
 	if (raises) {
 		known->size_max = MAX(known->size_max, size);
@@ -96,6 +127,7 @@ bool size_probe(struct client *client, struct node *node)
 {
 	struct cached *known = &node->cached;
 
+	size_unpin(client, node);
 	node_lock(client, node);
 
 	struct node_jobs *jobs = known->jobs;
@@ -145,7 +177,7 @@ static bool await_size(struct cache_wait *wait, struct node *node, uint64_t size
 		job = jobs_drop_of(node, due);
 	else if (is_exact && known->size_max > MAX(size, due) && !wait->is_futile)
 		job = job_get(client, node, JOB_PROBE, NULL);
-	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)))
+	else if (MIN(size, due) > MIN(known->size_min, size_limit(node)) || pin_is_in_the_way(node))
 		job = job_get(client, node, JOB_DROP, NULL);
 
 	return job_await(client, job, wait, deadline_ns - now);
@@ -169,7 +201,7 @@ bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showin
 
 	node_lock(client, node);
 
-	bool waits = await_size(wait, node, size_due(node), false, deadline_ns);
+	bool waits = await_size(wait, node, size_due(node), how == SHOW_FORCED, deadline_ns);
 
 	if (!waits)
 		attributes_show(client, node, how, tid, attributes);

@@ -170,11 +170,13 @@ static bool set_attributes(struct call *call)
 	return store(call, truncates(call) ? FROM_OUR_TRUNCATION : FROM_OUR_CHANGE);
 }
 
-/* It cannot wait for pages to be dropped, since a truncation stops the kernel writing them back. */
+/* A truncation cannot wait for pages to be dropped, since it stops the kernel writing them back. */
 static bool conclude_setattr(struct call *call)
 {
-	cache_show(call->lane->client, call->node, truncates(call) ? SHOW_TRUNCATION : SHOW_FORCED,
-	           call->tid, &call->reply.entry.attributes);
+	if (!truncates(call))
+		return attributes_conclude(call, call->node, SHOW_FORCED);
+	cache_show(call->lane->client, call->node, SHOW_TRUNCATION, call->tid,
+	           &call->reply.entry.attributes);
 	return true;
 }
 

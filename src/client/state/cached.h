@@ -74,6 +74,7 @@ struct cached {
 	struct open_node *open;
 	struct node_jobs *jobs;
 	uint16_t sweep;
+	uint8_t size_pin;           /* which pin, or 0: see cache/sizes.c */
 	bool is_on_offer : 1;       /* see cache_take_offer() */
 	bool birth_was_asked : 1;   /* see cache_birth_asked() */
 	bool changed_by_us : 1;     /* so new attributes are no sign of another's change */
