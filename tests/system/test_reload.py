@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import signal
+import threading
 
 import pytest
 
@@ -58,11 +60,12 @@ def test_changed_rules_apply_to_a_mount_and_its_open_files(server, mount):
 
 
 def test_mount_has_its_new_rights_once_the_reload_is_logged(server, mount):
-    for _ in range(10):
-        reload(server, BASE + "read_only = yes\n")
-        assert "ro" in mount.entry.options
-        reload(server, BASE)
-        (mount / "file").touch()
+    (mount / "directory").mkdir()
+    for read_only, option in [("yes", "ro"), ("no", "rw")]:
+        mount.signal(signal.SIGSTOP)
+        threading.Timer(0.1, mount.signal, [signal.SIGCONT]).start()
+        reload(server, BASE + f"read_only = {read_only}\n")
+        assert option in mount.entry.options
 
 
 @pytest.mark.parametrize("how", ["key", "clients", "export", "directory"])
