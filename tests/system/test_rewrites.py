@@ -153,12 +153,14 @@ SIZE_TAKERS = {
     "seek": lambda fd, path: (os.lseek(fd, 0, os.SEEK_END), os.fstat(fd)),
     "chmod": lambda fd, path: (os.fchmod(fd, 0o664), os.fchmod(fd, 0o644)),
     "link": lambda fd, path: os.link(path, f"{path}.{time.monotonic_ns()}"),
+    "truncate": lambda fd, path: os.truncate(path, 0),
 }
 
 
 @briefly_and_at_length(2)
 @pytest.mark.parametrize("place, beside", [
-    *((place, "seek") for place in PLACES), ("local writer", "chmod"), ("local writer", "link"),
+    *((place, "seek") for place in PLACES),
+    *(("local writer", beside) for beside in ["chmod", "link", "truncate"]),
     pytest.param("two mounts", "chmod", marks=pytest.mark.also_in_guest)])
 def test_pages_that_are_read_or_wait_in_a_pipe_keep_their_bytes(pair, place, beside, seconds):
     """So do those in a socket."""

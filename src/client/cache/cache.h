@@ -56,6 +56,7 @@ enum showing {
 	SHOW_PROBE,      /* the same, and the size in *attributes is what the kernel has now */
 	SHOW_FORCED,     /* the kernel takes it, whatever it crosses */
 	SHOW_TRUNCATION, /* the same, and the size in *attributes stands */
+	SHOW_EMPTYING,   /* the same, by an open whose descriptor nobody can use yet */
 };
 
 /* Gives the attributes for a reply to this thread, which must be written in the same turn. */

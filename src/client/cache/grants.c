@@ -251,15 +251,15 @@ void cache_accessed(struct client *client, struct node *node)
 }
 
 /* The kernel sets this size, and drops the pages if that changes it. */
-static void note_truncation(struct node *node, uint64_t size)
+static void note_truncation(struct node *node, uint64_t size, bool by_open)
 {
 	struct cached *known = &node->cached;
 
 	known->size_pin = 0;
 	/* It ignores probes until it has, so the size must not be raised meanwhile. */
 	known->may_be_truncating |= known->open != NULL;
-	/* With no other descriptor, nothing can read before the caller wakes. */
-	if (!known->jobs && (!known->open || known->open->count == 1))
+	/* With no descriptor, nothing can read before the caller wakes. */
+	if (!known->jobs && (known->open ? known->open->count : 0) == (by_open ? 1 : 0))
 		known->size_min = known->size_max = size;
 	if (known->padded_from != NO_PADDING)
 		known->padded_from = size;
@@ -270,13 +270,13 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 {
 	struct cached *known = &node->cached;
 	uint64_t given_size = attributes->size, size = size_due(node);
+	bool truncates = how == SHOW_TRUNCATION || how == SHOW_EMPTYING;
 
 	*attributes = attributes_of(node);
 	attributes->mode |= node->type;
-	attributes->size = how == SHOW_TRUNCATION
-	                           ? given_size
-	                           : MIN(size_to_show(node),
-	                                 how == SHOW_PROBE ? given_size : size_limit(node));
+	attributes->size = truncates ? given_size
+	                             : MIN(size_to_show(node),
+	                                   how == SHOW_PROBE ? given_size : size_limit(node));
 	/* Without a grant, a walk by a name that we could not yet expire comes to us. */
 	if (attributes->size == size && known->sweep == (uint16_t)client->cache->sweep &&
 	    !node->loss.is_overdue)
@@ -290,19 +290,19 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 	 * lock that, whatever the size is by then. */
 	if (known->open && S_ISREG(node->type) &&
 	    (attributes->size < known->size_max || attributes->size > known->size_min) &&
-	    how != SHOW_TRUNCATION) {
+	    !truncates) {
 		size_note_padding(node, attributes->size);
 		known->may_be_truncating = true;
 		late_reply_note(client, node, tid);
 	}
 	size_may_become(node, attributes->size);
-	if (how == SHOW_TRUNCATION)
-		note_truncation(node, attributes->size);
+	if (truncates)
+		note_truncation(node, attributes->size, how == SHOW_EMPTYING);
 	if (how == SHOW_FORCED) {
 		known->rights_are_old = false;
 		known->size_pin = known->size_pin % UINT8_MAX + 1;
 	}
-	if (how == SHOW_FORCED || how == SHOW_TRUNCATION) {
+	if (how == SHOW_FORCED || truncates) {
 		known->size_may_go_back |= known->open && known->open->count > 1;
 		late_reply_note(client, node, tid);
 	}

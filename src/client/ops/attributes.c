@@ -173,10 +173,13 @@ static bool set_attributes(struct call *call)
 /* A truncation cannot wait for pages to be dropped, since it stops the kernel writing them back. */
 static bool conclude_setattr(struct call *call)
 {
+	struct attributes *attributes = &call->reply.entry.attributes;
+
 	if (!truncates(call))
 		return attributes_conclude(call, call->node, SHOW_FORCED);
-	cache_show(call->lane->client, call->node, SHOW_TRUNCATION, call->tid,
-	           &call->reply.entry.attributes);
+	/* Another may have written since, and the kernel would zero a page from that size on. */
+	attributes->size = MIN(attributes->size, call->request.change.size);
+	cache_show(call->lane->client, call->node, SHOW_TRUNCATION, call->tid, attributes);
 	return true;
 }
 

@@ -132,7 +132,7 @@ static bool conclude_open(struct call *call)
 	if (open->entry.node && !entry_conclude(call))
 		return false;
 	if (truncates(call))
-		cache_show(call->lane->client, node, SHOW_TRUNCATION, call->tid,
+		cache_show(call->lane->client, node, SHOW_EMPTYING, call->tid,
 		           &(struct attributes){0});
 	return true;
 }
