@@ -1,5 +1,5 @@
 EXTRA_DIST += bench/run bench/barriers.py bench/caching.py bench/common.py bench/cost.py bench/failover.py \
-	bench/fairness.py bench/growth.py bench/operations.py bench/peers.py bench/race.py bench/rails.py \
+	bench/fairness.py bench/growth.py bench/mappings.py bench/operations.py bench/peers.py bench/race.py bench/rails.py \
 	bench/ring.py bench/storage.py bench/work.py
 
 noinst_PROGRAMS += bench/floor
