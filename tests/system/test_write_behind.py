@@ -4,6 +4,7 @@ import contextlib
 import errno
 import mmap
 import os
+import time
 
 import pytest
 
@@ -220,3 +221,18 @@ def test_waiting_write_reports_a_full_disk_itself(lab, full, how):
     with fails_with(errno.ENOSPC):
         os.write(fd, bytes(4096))
     os.close(fd)
+
+
+def test_small_write_is_not_batched_behind_one_that_waits_for_it(mount):
+    """The second write comes in two parts, and the first of those waits for the earlier write.
+    The server gives up waiting after 2 s."""
+    for turn in range(400):
+        with opened(mount / f"file{turn}") as fd:
+            start = time.monotonic()
+            os.pwrite(fd, b"a" * 94, 1390)
+            gap_ends = time.monotonic() + turn % 100 * 2e-6
+            while time.monotonic() < gap_ends:
+                pass
+            os.pwrite(fd, b"b" * 6226, 449)
+            assert os.fstat(fd).st_size == 6675
+        assert time.monotonic() - start < 1.9

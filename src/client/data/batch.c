@@ -27,10 +27,12 @@ static void batch_done(struct call *batch)
 	}
 }
 
-/* The server checks only for the first that the file has grown far enough. */
-static bool may_follow(const struct call *call, const struct call *first, uint64_t reached)
+/* The server checks only for the first that the file has grown far enough, so a write that it waits
+ * for cannot come behind it. */
+static bool may_follow(struct call *call, const struct call *first, uint64_t reached)
 {
-	return call->file == first->file && call->turn.after <= reached;
+	return call->file == first->file && call->turn.after <= reached &&
+	       io_call_of(call)->extent.end > first->turn.after;
 }
 
 /* Moves `first`, and the deferred writes that may follow it, into the batch. */
