@@ -289,11 +289,16 @@ def test_store_of_what_a_byte_was_before_it_was_zeroed_is_kept(pair, zeroing):
 
 
 @pytest.mark.parametrize("cached_by", [pytest.param("the mapping", marks=pytest.mark.also_in_guest),
-                                       "a write", "an earlier open", "an open reader"])
+                                       "a write", "an earlier open", "an open reader",
+                                       "an earlier open for writing"])
 def test_store_spares_a_local_write_to_the_same_page(pair, cached_by):
     file = quiet_file(pair)
     with acting_as(USER), contextlib.ExitStack() as stack:
         if cached_by == "an earlier open":
+            file.a.read_bytes()
+        elif cached_by == "an earlier open for writing":
+            with mapped(file.a) as mapping:
+                assert mapping[0]
             file.a.read_bytes()
         elif cached_by == "an open reader":
             os.read(stack.enter_context(opened(file.a, os.O_RDONLY)), 1)

@@ -4,11 +4,13 @@ import contextlib
 import mmap
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import assert_same, kernel, noise, opened, run, wait_until
+from harness import assert_same, kernel, noise, opened, plaitfs, run, wait_until
+from pairs import QUIET_S
 
 MIB = 1 << 20
 LEAST = 32 * MIB
@@ -52,7 +54,7 @@ def fd(server, mount):
         yield fd
 
 
-def test_large_file_keeps_its_twins_until_it_is_closed(mount):
+def test_written_file_keeps_its_twins_until_it_is_closed(mount):
     before = anonymous_bytes(mount)
     with opened(mount / "file") as fd:
         for _ in range(SIZE // MIB):
@@ -80,3 +82,34 @@ def test_mapping_larger_than_the_twins_may_be_spares_local_writes(lab, server, m
                 for earlier in range(offset + step - LEAST, offset + step, step):
                     os.pwrite(local, data[:1], earlier)
     assert_same((server.directory / "file").read_bytes(), data[:step] * (SIZE // step), "the file")
+
+
+def test_unchanged_file_stays_cached_between_opens_until_memory_runs_short(lab, server, mount):
+    def scan(flags):
+        before = mount.ops()["read"]
+        with opened(mount / "file", flags) as fd:
+            read_through(fd)
+        return mount.ops()["read"] - before
+
+    (server.directory / "file").write_bytes(bytes(SIZE))
+    time.sleep(QUIET_S)
+    first = scan(os.O_RDWR)
+    # The kernel may reclaim a few pages at any time.
+    assert scan(os.O_RDONLY) + scan(os.O_RDWR) < first / 2
+    held = anonymous_bytes(mount)
+    with memory_is_short(lab, "machine"):
+        wait_until(lambda: anonymous_bytes(mount) < held - SIZE + LEAST, "the twins to go")
+    assert scan(os.O_RDWR) > first / 2
+
+
+def test_upgrade_copies_few_twins_and_keeps_stores(server, mount, fd):
+    read_through(fd)
+    held = anonymous_bytes(mount)
+    with mmap.mmap(fd, 0) as array, opened(server.directory / "file") as local:
+        array[0] = ord("a")
+        plaitfs("upgrade", mount)
+        assert anonymous_bytes(mount) < held - SIZE + LEAST
+        array[1] = ord("b")
+        os.pwrite(local, b"c", 2)
+        array.flush()
+        assert os.pread(local, 3, 0) == b"abc"

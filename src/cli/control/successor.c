@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cache/twins.h"
 #include "client/handover.h"
 #include "fuse/handover.h"
 #include "util/files.h"
@@ -60,6 +61,7 @@ static int come_to_rest(struct mount *mount, struct failure *failure)
 	for (uint64_t rest_ns = FIRST_REST_NS;; rest_ns *= 2) {
 		if (!client_server_answers(mount_client(mount)))
 			return fail(failure, -EHOSTUNREACH, "the server does not answer");
+		twins_shed(mount_client(mount));
 		if (mount_come_to_rest(mount, rest_ns))
 			return 0;
 		if (rest_ns == LAST_REST_NS || mount_has_ended(mount))

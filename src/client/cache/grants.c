@@ -12,7 +12,8 @@ void cache_init(struct client *client)
 	struct cache *cache = client->cache = xcalloc(1, sizeof(*cache));
 	struct list *lists[] = {&cache->aliases,        &cache->recalls,       &cache->barriers,
 	                        &cache->notice_waits,   &cache->open,          &cache->due,
-	                        &cache->retries_by_age, &cache->xattrs_by_use, &cache->twinned};
+	                        &cache->retries_by_age, &cache->xattrs_by_use, &cache->busy_twins,
+	                        &cache->idle_twins};
 
 	cache->client = client;
 	pthread_mutex_init(&cache->lock, NULL);
@@ -27,7 +28,7 @@ void cache_fini(struct client *client)
 	aliases_free(client);
 	retries_free(client->cache);
 	xattrs_free(client->cache);
-	slabs_fini(&client->cache->twin_pages);
+	twins_fini(client);
 	free(client->cache);
 }
 

@@ -74,7 +74,6 @@ struct open_node {
 	struct extent reads;  /* since the last write */
 	uint32_t reader_tid;  /* of those reads, or 0 if there were several */
 	struct extent locked; /* by a read of the last page that waits for a probe */
-	struct twins *twins;
 
 	/* Guarded by the cache's lock. */
 	struct list link, due_link;
@@ -92,6 +91,7 @@ struct cache {
 	_Atomic uint64_t grants[LIMIT_COUNT], limited_ns[LIMIT_COUNT];
 	_Atomic size_t twin_count, twin_limit;
 	uint64_t twin_limit_until_ns; /* for lane 0 alone */
+	atomic_bool sheds_twins;
 	struct slabs twin_pages;
 	atomic_uint sweep; /* counts the times that everything has changed */
 	atomic_bool sweep_has_news;
@@ -111,7 +111,8 @@ struct cache {
 	struct workers *workers; /* NULL while there is no kernel to tell */
 	atomic_uint job_count;
 	struct list recalls, barriers, notice_waits;
-	struct list open, due, twinned;
+	struct list open, due;
+	struct list busy_twins, idle_twins; /* the second oldest first */
 	uint64_t next_renewal_ns;
 	struct work sweeper;
 	struct recall sweep_recall, rights_recall;
@@ -264,7 +265,9 @@ void renewal_begin(struct client *client, struct open_node *open, enum grant_lim
 
 /* If the node may be mapped. Returns whether they are new, so that its pages must be dropped. */
 bool twins_start(struct client *client, struct node *node);
-void twins_stop(struct client *client, struct open_node *open);
+/* These two do nothing while it may be mapped. The second keeps those of an unchanged file. */
+void twins_stop(struct client *client, struct node *node);
+void twins_closed(struct client *client, struct node *node);
 /* The kernel is getting these pages, with zeros after `bytes`. */
 void twins_read(struct client *client, struct node *node, struct extent pages, struct span bytes);
 void twins_write(struct client *client, struct node *node, uint64_t offset, struct span bytes);
@@ -272,8 +275,9 @@ void twins_write(struct client *client, struct node *node, uint64_t offset, stru
 void twins_prune(struct client *client, struct node *node, uint64_t stamp);
 void twins_serialize(struct archive *archive, struct client *client, struct node *node);
 
-/* retries.c and xattrs.c, with no lock held. */
+/* retries.c, xattrs.c and twins.c, with no lock held. */
 
 void retries_free(struct cache *cache);
 void retries_serialize(struct archive *archive, struct client *client);
 void xattrs_free(struct cache *cache);
+void twins_fini(struct client *client);

@@ -174,6 +174,9 @@ unsigned pages_file_opened(struct client *client, struct file *file,
 	bool keeps = client_takes_grants(client) && reply->version && !truncates && !starts_twins &&
 	             reply->version == known->pages_version;
 
+	/* Idle twins are worth keeping only for pages that stay as they are. */
+	if (!keeps || (file->access & OPEN_WRITE) || reply->data.length)
+		twins_stop(client, node);
 	/* The kernel is about to drop them. */
 	if (!keeps)
 		known->pages_version = 0;

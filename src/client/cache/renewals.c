@@ -59,8 +59,7 @@ void pages_closed(struct client *client, struct node *node)
 {
 	struct open_node *open = node->cached.open;
 
-	if (!node_is_mappable(node))
-		twins_stop(client, open);
+	twins_closed(client, node);
 	if (--open->count)
 		return;
 	cache_lock(client);

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/cache/internal.h"
 #include "util/memory.h"
@@ -12,11 +13,17 @@
 #define MEMORY_PARTS 8
 #define TWINS_LEAST (32 * MIB / TWIN_SIZE)
 #define MEASURE_EVERY_NS NS_PER_S
+#define IDLE_NS (60 * NS_PER_S)
+#define SHED_NS (10 * NS_PER_S)
+#define SHED_EVERY_US 10000
 
-/* One file's. */
+/* One file's. They are idle while it cannot be mapped, and are kept only so that its next open for
+ * writing need not drop its pages. */
 struct twins {
-	struct node *node;
-	struct list link; /* guarded by the cache's lock */
+	struct node *node; /* referenced */
+	/* Both locks are held to change these two, the node's and the cache's. */
+	struct list link;
+	uint64_t idle_until_ns; /* or 0 */
 	struct hash groups;
 	struct list by_age;
 	_Atomic size_t count;
@@ -39,22 +46,35 @@ struct garbage {
 
 static struct twins *twins_of(const struct node *node)
 {
-	return node->cached.open ? node->cached.open->twins : NULL;
+	return node->cached.twins;
+}
+
+static void enlist(struct client *client, struct twins *twins, uint64_t idle_until_ns)
+{
+	struct cache *cache = client->cache;
+
+	cache_lock(client);
+	if (idle_until_ns && list_is_empty(&cache->idle_twins) && cache->workers)
+		loop_post(client->lanes[0].loop, &client->upkeep);
+	twins->idle_until_ns = idle_until_ns;
+	list_remove(&twins->link);
+	list_append(idle_until_ns ? &cache->idle_twins : &cache->busy_twins, &twins->link);
+	cache_unlock(client);
 }
 
 bool twins_start(struct client *client, struct node *node)
 {
-	if (!node->cached.open || twins_of(node) || !node_is_mappable(node))
+	bool are_new = !twins_of(node);
+
+	if (!node_is_mappable(node))
 		return false;
-
-	struct twins *twins = node->cached.open->twins = xcalloc(1, sizeof(*twins));
-
-	twins->node = node;
-	list_init(&twins->by_age);
-	cache_lock(client);
-	list_append(&client->cache->twinned, &twins->link);
-	cache_unlock(client);
-	return true;
+	if (are_new) {
+		node->cached.twins = xcalloc(1, sizeof(struct twins));
+		twins_of(node)->node = node_get(node);
+		list_init(&twins_of(node)->by_age);
+	}
+	enlist(client, twins_of(node), 0);
+	return are_new;
 }
 
 static void free_garbage(struct work *work)
@@ -103,17 +123,65 @@ static void free_older(struct client *client, struct twins *twins, uint64_t stam
 		free_garbage(&garbage->work);
 }
 
-void twins_stop(struct client *client, struct open_node *open)
+void twins_stop(struct client *client, struct node *node)
 {
-	if (!open->twins)
+	struct twins *twins = twins_of(node);
+
+	if (!twins || node_is_mappable(node))
 		return;
 	cache_lock(client);
-	list_remove(&open->twins->link);
+	list_remove(&twins->link);
 	cache_unlock(client);
-	free_older(client, open->twins, UINT64_MAX);
-	hash_fini(&open->twins->groups);
-	free(open->twins);
-	open->twins = NULL;
+	free_older(client, twins, UINT64_MAX);
+	hash_fini(&twins->groups);
+	free(twins);
+	node->cached.twins = NULL;
+	node->references--; /* The caller has another. */
+}
+
+void twins_closed(struct client *client, struct node *node)
+{
+	struct twins *twins = twins_of(node);
+
+	if (!twins || node_is_mappable(node))
+		return;
+	if (!twins->count || !node->cached.pages_version || client->closing)
+		twins_stop(client, node);
+	else if (!twins->idle_until_ns)
+		enlist(client, twins, now_ns(client) + IDLE_NS);
+}
+
+/* With no lock held. Returns when the next idle ones are due. */
+static uint64_t stop_idle(struct client *client, uint64_t now, size_t most)
+{
+	struct cache *cache = client->cache;
+
+	for (;;) {
+		cache_lock(client);
+
+		const struct twins *oldest = list_first(&cache->idle_twins, struct twins, link);
+		uint64_t due_ns = oldest ? oldest->idle_until_ns : UINT64_MAX;
+		struct node *node = oldest && (due_ns <= now || cache->twin_count > most)
+		                            ? node_get(oldest->node)
+		                            : NULL;
+
+		cache_unlock(client);
+		if (!node)
+			return due_ns;
+		node_lock(client, node);
+		/* An open may be about to make them busy again. */
+		if (twins_of(node) && node_is_mappable(node))
+			enlist(client, twins_of(node), 0);
+		twins_stop(client, node);
+		node_unlock(client, node);
+		node_put(client, node);
+	}
+}
+
+void twins_fini(struct client *client)
+{
+	stop_idle(client, UINT64_MAX, 0);
+	slabs_fini(&client->cache->twin_pages);
 }
 
 /* Before Linux 6.16, a drop does not wait for pages that were already being written back. So a twin
@@ -167,11 +235,18 @@ static char *renew(struct client *client, struct twins *twins, uint64_t offset)
 	return *page;
 }
 
+static size_t count_max(const struct cache *cache)
+{
+	size_t limit = cache->twin_limit;
+
+	return MAX(limit, TWINS_LEAST);
+}
+
 static void trim_if_over(struct client *client, const struct node *node)
 {
 	const struct cache *cache = client->cache;
 
-	if (cache->twin_count > MAX(cache->twin_limit, TWINS_LEAST) && !jobs_are_dropping(node))
+	if (cache->twin_count > count_max(cache) && !jobs_are_dropping(node))
 		loop_post(client->lanes[0].loop, &client->upkeep);
 }
 
@@ -180,7 +255,7 @@ static void drop_largest(struct client *client)
 	const struct twins *largest = NULL;
 
 	cache_lock(client);
-	list_for_each(twins, &client->cache->twinned, struct twins, link)
+	list_for_each(twins, &client->cache->busy_twins, struct twins, link)
 		if (!largest || twins->count > largest->count)
 			largest = twins;
 
@@ -203,19 +278,36 @@ static void drop_largest(struct client *client)
 uint64_t twins_trim(struct client *client)
 {
 	struct cache *cache = client->cache;
+	uint64_t now = now_ns(client);
 
-	if (cache->twin_count <= TWINS_LEAST || client->closing || client->is_pausing) {
-		cache->twin_limit = 0;
+	if (client->closing || client->is_pausing)
 		return UINT64_MAX;
-	}
-	if (!cache->twin_limit || now_ns(client) >= cache->twin_limit_until_ns) {
+	if (cache->twin_count <= TWINS_LEAST || cache->sheds_twins) {
+		cache->twin_limit = 0;
+	} else if (!cache->twin_limit || now >= cache->twin_limit_until_ns) {
 		cache->twin_limit =
 			(memory_available() / TWIN_SIZE + cache->twin_count) / MEMORY_PARTS;
-		cache->twin_limit_until_ns = now_ns(client) + MEASURE_EVERY_NS;
+		cache->twin_limit_until_ns = now + MEASURE_EVERY_NS;
 	}
-	if (cache->twin_count > cache->twin_limit)
+
+	uint64_t idle_ns = stop_idle(client, now, count_max(cache));
+
+	if (cache->twin_count > count_max(cache))
 		drop_largest(client);
-	return cache->twin_limit_until_ns;
+	return cache->twin_limit ? MIN(cache->twin_limit_until_ns, idle_ns) : idle_ns;
+}
+
+void twins_shed(struct client *client)
+{
+	struct cache *cache = client->cache;
+	uint64_t deadline_ns = monotonic_ns() + SHED_NS;
+
+	cache->sheds_twins = true;
+	while (cache->twin_count > TWINS_LEAST && monotonic_ns() < deadline_ns) {
+		loop_post(client->lanes[0].loop, &client->upkeep);
+		usleep(SHED_EVERY_US);
+	}
+	cache->sheds_twins = false;
 }
 
 void twins_read(struct client *client, struct node *node, struct extent pages, struct span bytes)
@@ -289,7 +381,7 @@ void twins_serialize(struct archive *archive, struct client *client, struct node
 
 	struct twins *twins = twins_of(node);
 
-	if (!twins)
+	if (!node_is_mappable(node))
 		return;
 
 	size_t count = archive_count(archive, twins->count);

@@ -18,3 +18,5 @@ void twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_
 /* Keeps the twins within their share of memory, by having pages dropped. On lane 0, whenever
  * client->upkeep is posted, and again at the time that it returns. */
 uint64_t twins_trim(struct client *client);
+/* Has pages dropped, and waits until few twins are left for an upgrade to copy. Not on a lane. */
+void twins_shed(struct client *client);

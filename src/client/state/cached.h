@@ -73,6 +73,7 @@ struct cached {
 
 	struct open_node *open;
 	struct node_jobs *jobs;
+	struct twins *twins; /* if so, each of its pages has one */
 	uint16_t sweep;
 	uint8_t size_pin;           /* which pin, or 0: see cache/sizes.c */
 	bool is_on_offer : 1;       /* see cache_take_offer() */
