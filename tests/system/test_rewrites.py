@@ -186,3 +186,13 @@ def test_pages_that_are_read_or_wait_in_a_pipe_keep_their_bytes(pair, place, bes
         for turn in turns_for(seconds, at_least=100):
             rewrite(target, turn, MANY_SIZES)
             time.sleep(0.0001)
+
+
+def test_open_directory_shows_its_new_size_after_a_chmod(pair):
+    (pair.a / "directory").mkdir()
+    with opened(pair.a / "directory", os.O_RDONLY) as fd:
+        os.fchmod(fd, 0o700)
+        empty = os.fstat(fd).st_size
+        for number in range(40):
+            (pair.a / "directory" / f"{number:0200}").touch()
+        assert empty < os.fstat(fd).st_size == (pair.stored / "directory").stat().st_size

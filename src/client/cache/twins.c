@@ -49,6 +49,13 @@ static struct twins *twins_of(const struct node *node)
 	return node->cached.twins;
 }
 
+static size_t count_max(const struct cache *cache)
+{
+	size_t limit = cache->twin_limit;
+
+	return MAX(limit, TWINS_LEAST);
+}
+
 static void enlist(struct client *client, struct twins *twins, uint64_t idle_until_ns)
 {
 	struct cache *cache = client->cache;
@@ -185,15 +192,16 @@ void twins_fini(struct client *client)
 }
 
 /* Before Linux 6.16, a drop does not wait for pages that were already being written back. So a twin
- * is kept until its page has been dropped twice. */
+ * is kept until its page has been dropped twice, and its memory is needed. */
 void twins_prune(struct client *client, struct node *node, uint64_t stamp)
 {
 	struct twins *twins = twins_of(node);
 
-	if (twins) {
+	if (!twins)
+		return;
+	if (client->cache->twin_count > count_max(client->cache))
 		free_older(client, twins, twins->dropped_stamp);
-		twins->dropped_stamp = stamp;
-	}
+	twins->dropped_stamp = stamp;
 }
 
 static struct twin_group *find_group(const struct twins *twins, uint64_t offset)
@@ -233,13 +241,6 @@ static char *renew(struct client *client, struct twins *twins, uint64_t offset)
 		cache->twin_count++;
 	}
 	return *page;
-}
-
-static size_t count_max(const struct cache *cache)
-{
-	size_t limit = cache->twin_limit;
-
-	return MAX(limit, TWINS_LEAST);
 }
 
 static void trim_if_over(struct client *client, const struct node *node)

@@ -202,8 +202,7 @@ int merge_into_file(int fd, uint64_t offset, struct span chunks)
 		                              MIN(length - at, MERGE_CHUNK_SIZE));
 		struct chunk stored = chunk;
 
-		/* The last byte of all is written, since a store tells nobody who watches the file.
-		 */
+		/* A store tells nobody who watches the file, so the last byte is written. */
 		stored.length -= chunk.length && length - at <= MERGE_CHUNK_SIZE;
 		/* Where the mapping fails, writes say why. */
 		if (has_many_runs(&chunk) && store_through(&mapping, &stored))
