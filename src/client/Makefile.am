@@ -14,6 +14,7 @@ libclient_a_SOURCES += src/client/cache/internal.h
 libclient_a_SOURCES += src/client/cache/jobs.c
 libclient_a_SOURCES += src/client/cache/kernel.h
 libclient_a_SOURCES += src/client/cache/late.c
+libclient_a_SOURCES += src/client/cache/links.c
 libclient_a_SOURCES += src/client/cache/names.c src/client/cache/names.h
 libclient_a_SOURCES += src/client/cache/pages.c src/client/cache/pages.h
 libclient_a_SOURCES += src/client/cache/recalls.c

@@ -172,7 +172,8 @@ static bool lags(struct mount *mount, int fd, const struct attributes *known, ui
 	struct statx stat;
 
 	return stat_as_cached(mount, fd, &stat) &&
-	       (stat.stx_size > size || ((stat.stx_mode ^ known->mode) & ACCESSPERMS) ||
+	       (stat.stx_size > size || stat.stx_nlink < known->nlink ||
+	        ((stat.stx_mode ^ known->mode) & ACCESSPERMS) ||
 	        !is_same_id(stat.stx_uid, known->uid) || !is_same_id(stat.stx_gid, known->gid));
 }
 

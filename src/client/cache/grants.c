@@ -78,11 +78,6 @@ bool attributes_are_granted(struct client *client, const struct node *node)
 	       node->cached.granted_until_ns > now_ns(client);
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 static bool differ(const struct attributes *a, const struct node *node)
 {
 	struct attributes b = attributes_of(node);
@@ -163,6 +158,7 @@ void attributes_store(struct client *client, struct node *node, const struct att
 
 	bool is_resized = known->stored_stamp && new.size != known->attributes.size;
 
+	links_compare(client, node, &new);
 	known->attributes = attributes_pack(&new);
 	/* Even the reply to our own change can be the first news that another has cut the file. */
 	if (is_resized && known->open && size_due(node) < known->size_max)
@@ -275,12 +271,13 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 
 	*attributes = attributes_of(node);
 	attributes->mode |= node->type;
+	attributes->nlink += known->links_held;
 	attributes->size = truncates ? given_size
 	                             : MIN(size_to_show(node),
 	                                   how == SHOW_PROBE ? given_size : size_limit(node));
 	/* Without a grant, a walk by a name that we could not yet expire comes to us. */
 	if (attributes->size == size && known->sweep == (uint16_t)client->cache->sweep &&
-	    !node->loss.is_overdue)
+	    !known->links_held && !node->loss.is_overdue)
 		attributes->grant_ms = grant_left_ms(client, known->granted_until_ns);
 	if (attributes->grant_ms)
 		known->shown_until_ns =

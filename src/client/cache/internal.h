@@ -17,6 +17,7 @@ enum job_kind {
 	JOB_DROP,   /* attributes and pages; it then raises the size */
 	JOB_PROBE,  /* apart, since a read that a drop waits for may be waiting for it */
 	JOB_EXPIRE, /* a name in this directory */
+	JOB_LINKS,  /* lets the link count fall */
 	JOB_KIND_COUNT
 };
 
@@ -84,10 +85,11 @@ struct open_node {
 
 struct cache {
 	_Atomic uint64_t clock, all_changed, heard;
-	_Atomic uint64_t link_removed; /* when we last removed a name of we know not what */
+	_Atomic uint64_t link_removed; /* when we last removed what may be one link of several */
 	/* By hash, since the object may not be known yet. A collision costs one request. */
 	_Atomic uint64_t stamps[CACHE_STAMPS];
 	_Atomic uint64_t late_replies[LATE_SLOTS];
+	_Atomic uint64_t removal_reply_ns; /* of the latest */
 	_Atomic uint64_t grants[LIMIT_COUNT], limited_ns[LIMIT_COUNT];
 	_Atomic size_t twin_count, twin_limit;
 	uint64_t twin_limit_until_ns; /* for lane 0 alone */
@@ -142,6 +144,11 @@ static inline uint64_t now_ns(const struct client *client)
 	return loop_clock_ns(client->lanes[0].loop);
 }
 
+static inline bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 static inline struct attributes attributes_of(const struct node *node)
 {
 	return attributes_unpack(&node->cached.attributes, node->ino);
@@ -191,6 +198,18 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
+/* The same for removals of names, including those that have no reply yet. */
+bool late_removals_exist(struct client *client);
+void late_removals_await(struct client *client);
+
+/* links.c */
+
+/* Before these attributes are stored. */
+void links_compare(struct client *client, struct node *node, const struct attributes *latest);
+/* Until the count may be shown. Returns false if there is no need, or no time left. */
+bool links_await(struct cache_wait *wait, struct node *node, uint64_t deadline_ns);
+/* On a worker, with no lock held. */
+void links_release(struct client *client, struct node *node);
 
 /* jobs.c */
 

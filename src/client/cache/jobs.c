@@ -150,6 +150,8 @@ static void run_queue(struct work *work)
 			run_drop(client, node, job);
 		else if (kind == JOB_PROBE)
 			is_futile = !size_probe(client, node);
+		else if (kind == JOB_LINKS)
+			links_release(client, node);
 		else
 			run_expiry(client, node, job);
 		node_lock(client, node);
@@ -179,7 +181,8 @@ static struct job_queue *queue_of(struct client *client, struct node *node, enum
 		jobs->padded_from = NO_PADDING;
 		for (enum job_kind each = 0; each < JOB_KIND_COUNT; each++) {
 			jobs->queues[each] = (struct job_queue){
-				.work = {.run = run_queue, .slow = each == JOB_PROBE},
+				.work = {.run = run_queue,
+			                 .slow = each == JOB_PROBE || each == JOB_LINKS},
 				.client = client};
 			list_init(&jobs->queues[each].jobs);
 		}

@@ -2,9 +2,9 @@
  *
  * The kernel acts on a reply when the thread that asked wakes, and never says when that was. Most
  * replies it then ignores if an invalidation has come in between. But it takes these whatever they
- * cross: a renewed name, the attributes from a change, the size after a write, and a page that the
- * thread reads by itself. So each such thread is recorded until its next request, and a job that
- * finds one waits until it has run. */
+ * cross: a renewed name, the attributes from a change, the size after a write, a page that the
+ * thread reads by itself, and the loss of a link. So each such thread is recorded until its next
+ * request, and a job that finds one waits until it has run. */
 #include <unistd.h>
 
 #include "client/cache/internal.h"
@@ -12,18 +12,26 @@
 #define WAKE_MAX_NS (5 * NS_PER_S)     /* by when any thread is taken to have woken */
 #define BLIND_WAKE_NS (40 * NS_PER_MS) /* the same, for one outside our PID namespace */
 #define LOOK_EVERY_US 200
+/* A removal's record has these and a serial number in place of a node's id. */
+#define IS_REMOVAL (UINT32_C(1) << 31)
+#define HAS_REPLY (UINT32_C(1) << 30)
 
 /* Threads with no id share these slots by node. Otherwise a slot is a thread's, and another that
  * takes it over costs the first its protection. */
-static _Atomic uint64_t *slot_of(struct client *client, const struct node *node, uint32_t tid)
+static _Atomic uint64_t *slot_of(struct client *client, uint64_t node_id, uint32_t tid)
 {
-	return &client->cache->late_replies[(tid ? tid : node->id) % LATE_SLOTS];
+	return &client->cache->late_replies[(tid ? tid : node_id) % LATE_SLOTS];
+}
+
+static uint64_t record_of(uint32_t tid, uint64_t node_id)
+{
+	return (uint64_t)tid << 32 | (uint32_t)node_id;
 }
 
 void late_reply_note(struct client *client, struct node *node, uint32_t tid)
 {
 	node->cached.late_reply_ns = now_ns(client);
-	*slot_of(client, node, tid) = (uint64_t)tid << 32 | (uint32_t)node->id;
+	*slot_of(client, node->id, tid) = record_of(tid, node->id);
 }
 
 void cache_thread_is_back(struct client *client, uint32_t tid)
@@ -48,6 +56,13 @@ bool late_replies_exist(struct client *client, const struct node *node)
 
 static void do_nothing(void *unused)
 {
+}
+
+/* A thread also sleeps while a lane is about to write its reply. */
+static void await_lanes(struct client *client)
+{
+	for (unsigned i = 0; i < client->lane_count; i++)
+		loop_call(client->lanes[i].loop, do_nothing, NULL);
 }
 
 static void await_thread(struct client *client, _Atomic uint64_t *slot, uint64_t record,
@@ -76,9 +91,7 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 	if (!exist)
 		return;
-	/* A thread also sleeps while a lane is about to write its reply. */
-	for (unsigned i = 0; i < client->lane_count; i++)
-		loop_call(client->lanes[i].loop, do_nothing, NULL);
+	await_lanes(client);
 	for (size_t i = 0; i < LATE_SLOTS; i++)
 		if ((uint32_t)records[i] == (uint32_t)node->id)
 			await_thread(client, &client->cache->late_replies[i], records[i],
@@ -90,4 +103,52 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 		node->cached.may_be_truncating = false;
 	}
 	node_unlock(client, node);
+}
+
+/* The id is inverted to spare the directory's own slot. */
+void cache_removal_began(struct client *client, const struct node *directory, uint32_t tid)
+{
+	*slot_of(client, ~directory->id, tid) =
+		record_of(tid, IS_REMOVAL | ++client->cache->clock % HAS_REPLY);
+}
+
+void cache_removal_ends(struct client *client, const struct node *directory, uint32_t tid)
+{
+	_Atomic uint64_t *slot = slot_of(client, ~directory->id, tid);
+	uint64_t record = *slot;
+
+	client->cache->removal_reply_ns = now_ns(client);
+	if (record >> 32 == tid && (record & IS_REMOVAL))
+		atomic_compare_exchange_strong(slot, &record, record | HAS_REPLY);
+}
+
+bool late_removals_exist(struct client *client)
+{
+	for (size_t i = 0; i < LATE_SLOTS; i++)
+		if (client->cache->late_replies[i] & IS_REMOVAL)
+			return true;
+	return false;
+}
+
+void late_removals_await(struct client *client)
+{
+	_Atomic uint64_t *slots = client->cache->late_replies;
+	uint64_t records[LATE_SLOTS], deadline_ns = now_ns(client) + WAKE_MAX_NS;
+
+	for (size_t i = 0; i < LATE_SLOTS; i++)
+		records[i] = slots[i] | HAS_REPLY;
+	for (size_t i = 0; i < LATE_SLOTS; i++)
+		while ((records[i] & IS_REMOVAL) && slots[i] == records[i] - HAS_REPLY &&
+		       now_ns(client) < deadline_ns && !client->closing)
+			usleep(LOOK_EVERY_US);
+
+	uint64_t replied_ns = client->cache->removal_reply_ns;
+
+	await_lanes(client);
+	for (size_t i = 0; i < LATE_SLOTS; i++) {
+		if (!(records[i] & IS_REMOVAL))
+			continue;
+		await_thread(client, &slots[i], records[i], replied_ns, false);
+		atomic_compare_exchange_strong(&slots[i], &records[i], 0);
+	}
 }

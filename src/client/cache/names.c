@@ -382,12 +382,13 @@ void names_we_made(struct client *client, struct node *directory, struct span na
 
 static void remove_our_name(struct client *client, struct dentry *dentry)
 {
+	if (!dentry || (dentry->node && !S_ISDIR(dentry->node->type) &&
+	                cache_attributes(client, dentry->node).nlink > 1))
+		client->cache->link_removed = ++client->cache->clock;
 	if (dentry && dentry->node)
 		note_move(client, dentry->node, true);
 	if (dentry)
 		remove_dentry(client, dentry);
-	else
-		client->cache->link_removed = ++client->cache->clock;
 }
 
 void names_we_removed(struct client *client, struct node *directory, struct span name)

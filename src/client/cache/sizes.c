@@ -143,7 +143,8 @@ bool size_probe(struct client *client, struct node *node)
 	int error = client->cache->kernel->probe(client->cache->owner, node, &jobs->ceiling);
 
 	node_lock(client, node);
-	known->rights_are_old &= error == -ETIMEDOUT || rights_differ(node, &before);
+	known->rights_are_old &= error == -ETIMEDOUT || rights_differ(node, &before) ||
+	                         known->attributes.nlink > before.nlink;
 	if (!error)
 		known->size_max = MIN(known->size_max, jobs->ceiling);
 	known->size_min = MIN(known->size_min, known->size_max);
@@ -201,7 +202,8 @@ bool cache_show_or_await(struct cache_wait *wait, struct node *node, enum showin
 
 	node_lock(client, node);
 
-	bool waits = await_size(wait, node, size_due(node), how == SHOW_FORCED, deadline_ns);
+	bool waits = await_size(wait, node, size_due(node), how == SHOW_FORCED, deadline_ns) ||
+	             links_await(wait, node, deadline_ns);
 
 	if (!waits)
 		attributes_show(client, node, how, tid, attributes);

@@ -9,6 +9,9 @@
 #include "client/ops/pins.h"
 #include "client/ops/refresh.h"
 
+/* A probe can need the top directory, whose lock the lookup's caller may have. */
+#define LINKS_PATIENCE_NS (100 * NS_PER_MS)
+
 static struct entry_call *entry_of(struct call *call)
 {
 	return container_of(call, struct entry_call, call);
@@ -69,10 +72,17 @@ static bool looked_up(struct call *call)
 	return true;
 }
 
-/* A directory that stands in for an error has no grant, so that the kernel asks about it. */
+/* A directory that stands in for an error has no grant, so that the kernel asks about it. A link
+ * may be about to be removed: see cache/links.c. */
 static bool conclude_lookup(struct call *call)
 {
-	return call->child_error || entry_conclude(call);
+	if (call->child_error)
+		return true;
+	if (call->reply.entry.attributes.nlink > 1 &&
+	    cache_await_rights(call_wait_to_conclude(call), call_found(call),
+	                       call->asked.at_ns + LINKS_PATIENCE_NS))
+		return false;
+	return entry_conclude(call);
 }
 
 void client_lookup(const struct requester *from, struct node *parent, const char *name)
@@ -123,7 +133,8 @@ static bool made_name(struct call *call)
 	/* The other node is that of a link, whose new count is no sign of another's change. */
 	if (call->node2) {
 		entry_of(call)->is_forced = true;
-		cache_we_changed(call->lane->client, call->node2);
+		cache_store_attributes(call->lane->client, call->node2,
+		                       &call->reply.entry.attributes, call->asked, FROM_OUR_CHANGE);
 	}
 	entry_store_new(call);
 	return true;
@@ -185,9 +196,12 @@ void client_link(const struct requester *from, struct node *node, struct node *p
 	call_start(call);
 }
 
-static bool open_doomed_first(struct call *call, struct node *parent, struct span name)
+static bool begin_removal(struct call *call, struct node *parent, struct span name)
 {
 	struct client *client = call->lane->client;
+
+	cache_removal_began(client, call->node, call->tid);
+
 	struct node *doomed =
 		client->cache_mode == CACHE_LOOSE ? node_at(client, parent, name) : NULL;
 	bool goes_on = !doomed || open_files_first(call, doomed);
@@ -196,9 +210,15 @@ static bool open_doomed_first(struct call *call, struct node *parent, struct spa
 	return goes_on;
 }
 
+static bool conclude_removal(struct call *call)
+{
+	cache_removal_ends(call->lane->client, call->node, call->tid);
+	return true;
+}
+
 static bool prepare_removal(struct call *call)
 {
-	return open_doomed_first(call, call->node, call->request.name);
+	return begin_removal(call, call->node, call->request.name);
 }
 
 static bool removed_name(struct call *call)
@@ -212,14 +232,16 @@ static bool removed_name(struct call *call)
 	} else if (call->error == -ENOENT) {
 		names_changed(client, call->node, call->request.name);
 	}
-	return true;
+	return !call->error || conclude_removal(call);
 }
 
 static void remove_name(const struct requester *from, enum op op, struct node *parent,
                         const char *name)
 {
-	static const struct call_type type = {
-		.size = sizeof(struct call), .prepare = prepare_removal, .finish = removed_name};
+	static const struct call_type type = {.size = sizeof(struct call),
+	                                      .prepare = prepare_removal,
+	                                      .finish = removed_name,
+	                                      .conclude = conclude_removal};
 	struct call *call = new_on_name(from, &type, op, parent, name);
 
 	if (!call)
@@ -240,7 +262,7 @@ void client_rmdir(const struct requester *from, struct node *parent, const char 
 
 static bool prepare_rename(struct call *call)
 {
-	return open_doomed_first(call, call->node2, call->request.name2);
+	return begin_removal(call, call->node2, call->request.name2);
 }
 
 static bool renamed(struct call *call)
@@ -249,7 +271,7 @@ static bool renamed(struct call *call)
 	struct client *client = call->lane->client;
 
 	if (call->error)
-		return true;
+		return conclude_removal(call);
 	if (!(request->flags & RENAME_EXCHANGE))
 		pins_note_removal(client, call->node2, request->name2);
 	names_we_renamed(client, call->node, request->name, call->node2, request->name2,
@@ -261,8 +283,10 @@ static bool renamed(struct call *call)
 void client_rename(const struct requester *from, struct node *parent, const char *name,
                    struct node *new_parent, const char *new_name, uint32_t flags)
 {
-	static const struct call_type type = {
-		.size = sizeof(struct call), .prepare = prepare_rename, .finish = renamed};
+	static const struct call_type type = {.size = sizeof(struct call),
+	                                      .prepare = prepare_rename,
+	                                      .finish = renamed,
+	                                      .conclude = conclude_removal};
 	struct call *call = new_on_name(from, &type, OP_RENAME, parent, name);
 
 	if (!call || !call_set_name2(call, new_name))

@@ -75,6 +75,7 @@ struct cached {
 	struct node_jobs *jobs;
 	struct twins *twins; /* if so, each of its pages has one */
 	uint16_t sweep;
+	uint16_t links_held;        /* gone, but still in the kernel's count: see cache/links.c */
 	uint8_t size_pin;           /* which pin, or 0: see cache/sizes.c */
 	bool is_on_offer : 1;       /* see cache_take_offer() */
 	bool birth_was_asked : 1;   /* see cache_birth_asked() */
@@ -83,7 +84,7 @@ struct cached {
 	bool root_may_read : 1;     /* as its last OPEN showed */
 	bool size_may_go_back : 1;  /* by a late reply, after another descriptor's write */
 	bool may_be_truncating : 1; /* a late reply sets the size, and then zeroes a page's end */
-	bool rights_are_old : 1;    /* the kernel may have an earlier mode or owner of this file */
+	bool rights_are_old : 1;    /* the kernel may have an earlier mode, owner or link count */
 	bool was_noticed : 1;       /* another has changed its bytes since it was last opened */
 };
 
