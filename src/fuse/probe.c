@@ -156,7 +156,8 @@ static int open_node(struct mount *mount, const struct node *node, const char *n
 		fd = open_as_programs_have_it(mount, node);
 	if (fd < 0 && !await_asker(asker, PROBE_NS))
 		fd = -ETIMEDOUT;
-	else if (fd < 0 && asker->fd >= 0 && (fd = openat(asker->fd, name, O_PATH | O_CLOEXEC)) < 0)
+	else if (fd < 0 && asker->fd >= 0 &&
+	         (fd = openat(asker->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
 		fd = -errno;
 	asker_put(asker);
 	return fd;
@@ -196,9 +197,10 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 		if (!(is_lagging = lags(mount, fd, &known, *size)))
 			break;
 		/* The kernel ignores an answer that crosses another, so it may have to ask again.
-		 * And an asker that waits for a page cannot learn of newer rights. */
-		if (asker && (asker->references == 1 || asked.mode != known.mode ||
-		              asked.uid != known.uid || asked.gid != known.gid)) {
+		 * And an asker that waits for a page cannot learn of newer rights or links. */
+		if (asker &&
+		    (asker->references == 1 || asked.mode != known.mode || asked.uid != known.uid ||
+		     asked.gid != known.gid || asked.nlink != known.nlink)) {
 			asker_put(asker);
 			asker = NULL;
 		}
@@ -250,7 +252,7 @@ static bool find_kernel_size(const struct mount *mount, uint32_t tid, uint64_t *
 	return true;
 }
 
-/* With no grant, so only the size, the mode and the owner matter. */
+/* With no grant, so only what the kernel uses unasked matters. */
 static struct fuse_attr describe(struct client *client, struct node *node,
                                  const struct fuse_in_header *header, uint64_t kernel_size)
 {
@@ -263,6 +265,7 @@ static struct fuse_attr describe(struct client *client, struct node *node,
 	                          .nlink = known.nlink,
 	                          .uid = known.uid,
 	                          .gid = known.gid,
+	                          .rdev = (uint32_t)known.rdev,
 	                          .atime = (uint64_t)known.atime.tv_sec,
 	                          .mtime = (uint64_t)known.mtime.tv_sec,
 	                          .ctime = (uint64_t)known.ctime.tv_sec};

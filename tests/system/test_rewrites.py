@@ -188,6 +188,21 @@ def test_pages_that_are_read_or_wait_in_a_pipe_keep_their_bytes(pair, place, bes
             time.sleep(0.0001)
 
 
+@pytest.mark.slow
+def test_link_to_a_file_that_is_being_rewritten_does_not_wait_for_a_probe_to_give_up(pair):
+    """That takes 1 s."""
+    def link():
+        start = time.monotonic()
+        SIZE_TAKERS["link"](fd, file.a)
+        assert time.monotonic() - start < 0.95
+
+    file = file_in(pair, QUIET_DATA)
+    with (acting_as(USER), opened(file.a, os.O_RDONLY) as fd,
+          meanwhile(link, *[lambda: by_read(fd)] * 2)):
+        for turn in turns_for(12):
+            rewrite(file.b, turn, MANY_SIZES)
+
+
 def test_open_directory_shows_its_new_size_after_a_chmod(pair):
     (pair.a / "directory").mkdir()
     with opened(pair.a / "directory", os.O_RDONLY) as fd:

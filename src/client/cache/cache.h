@@ -98,7 +98,8 @@ bool cache_await_notices(struct cache_wait *wait, uint64_t heard, uint64_t timeo
 /* Changes. */
 
 /* Before a request that may take a name from a file, and in the turn of its reply. */
-void cache_removal_began(struct client *client, const struct node *directory, uint32_t tid);
+void cache_removal_began(struct client *client, const struct node *directory, struct span name,
+                         uint32_t tid);
 void cache_removal_ends(struct client *client, const struct node *directory, uint32_t tid);
 /* We changed it, and the kernel knows. */
 void cache_we_changed(struct client *client, struct node *node);

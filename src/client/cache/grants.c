@@ -296,10 +296,9 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 	size_may_become(node, attributes->size);
 	if (truncates)
 		note_truncation(node, attributes->size, how == SHOW_EMPTYING);
-	if (how == SHOW_FORCED && S_ISREG(node->type)) {
-		known->rights_are_old = false;
+	known->rights_are_old &= how != SHOW_FORCED;
+	if (how == SHOW_FORCED && S_ISREG(node->type))
 		known->size_pin = known->size_pin % UINT8_MAX + 1;
-	}
 	if (how == SHOW_FORCED || truncates) {
 		known->size_may_go_back |= known->open && known->open->count > 1;
 		late_reply_note(client, node, tid);

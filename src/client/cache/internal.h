@@ -198,9 +198,9 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
-/* The same for removals of names, including those that have no reply yet. */
-bool late_removals_exist(struct client *client);
-void late_removals_await(struct client *client);
+/* The same for removals of what may be its names, including those that have no reply yet. */
+bool late_removals_exist(struct client *client, const struct node *node);
+void late_removals_await(struct client *client, const struct node *node);
 
 /* links.c */
 

@@ -12,9 +12,11 @@
 #define WAKE_MAX_NS (5 * NS_PER_S)     /* by when any thread is taken to have woken */
 #define BLIND_WAKE_NS (40 * NS_PER_MS) /* the same, for one outside our PID namespace */
 #define LOOK_EVERY_US 200
-/* A removal's record has these and a serial number in place of a node's id. */
+/* A removal's record has these, a serial number and a tag in place of a node's id. The tag stands
+ * for the file that loses a name, and 0 for any. */
 #define IS_REMOVAL (UINT32_C(1) << 31)
 #define HAS_REPLY (UINT32_C(1) << 30)
+#define TAGS (UINT32_C(1) << 16)
 
 /* Threads with no id share these slots by node. Otherwise a slot is a thread's, and another that
  * takes it over costs the first its protection. */
@@ -105,11 +107,31 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 }
 
-/* The id is inverted to spare the directory's own slot. */
-void cache_removal_began(struct client *client, const struct node *directory, uint32_t tid)
+static uint32_t tag_of(const struct node *node)
 {
+	return (uint32_t)node->id % (TAGS - 1) + 1;
+}
+
+static bool may_unlink(uint64_t record, const struct node *node)
+{
+	return (record & IS_REMOVAL) && (!(record % TAGS) || record % TAGS == tag_of(node));
+}
+
+/* A removal does not say whose name it takes, and only a granted dentry is sure to agree with the
+ * kernel's. The id is inverted to spare the directory's own slot. */
+void cache_removal_began(struct client *client, const struct node *directory, struct span name,
+                         uint32_t tid)
+{
+	names_lock(client);
+
+	const struct dentry *dentry = dentry_find(client, directory, name);
+	uint32_t tag = dentry && dentry->node && dentry->granted_until_ns > now_ns(client)
+	                       ? tag_of(dentry->node)
+	                       : 0;
+
+	names_unlock(client);
 	*slot_of(client, ~directory->id, tid) =
-		record_of(tid, IS_REMOVAL | ++client->cache->clock % HAS_REPLY);
+		record_of(tid, IS_REMOVAL | ++client->cache->clock * TAGS % HAS_REPLY | tag);
 }
 
 void cache_removal_ends(struct client *client, const struct node *directory, uint32_t tid)
@@ -122,15 +144,15 @@ void cache_removal_ends(struct client *client, const struct node *directory, uin
 		atomic_compare_exchange_strong(slot, &record, record | HAS_REPLY);
 }
 
-bool late_removals_exist(struct client *client)
+bool late_removals_exist(struct client *client, const struct node *node)
 {
 	for (size_t i = 0; i < LATE_SLOTS; i++)
-		if (client->cache->late_replies[i] & IS_REMOVAL)
+		if (may_unlink(client->cache->late_replies[i], node))
 			return true;
 	return false;
 }
 
-void late_removals_await(struct client *client)
+void late_removals_await(struct client *client, const struct node *node)
 {
 	_Atomic uint64_t *slots = client->cache->late_replies;
 	uint64_t records[LATE_SLOTS], deadline_ns = now_ns(client) + WAKE_MAX_NS;
@@ -138,7 +160,7 @@ void late_removals_await(struct client *client)
 	for (size_t i = 0; i < LATE_SLOTS; i++)
 		records[i] = slots[i] | HAS_REPLY;
 	for (size_t i = 0; i < LATE_SLOTS; i++)
-		while ((records[i] & IS_REMOVAL) && slots[i] == records[i] - HAS_REPLY &&
+		while (may_unlink(records[i], node) && slots[i] == records[i] - HAS_REPLY &&
 		       now_ns(client) < deadline_ns && !client->closing)
 			usleep(LOOK_EVERY_US);
 
@@ -146,7 +168,7 @@ void late_removals_await(struct client *client)
 
 	await_lanes(client);
 	for (size_t i = 0; i < LATE_SLOTS; i++) {
-		if (!(records[i] & IS_REMOVAL))
+		if (!may_unlink(records[i], node))
 			continue;
 		await_thread(client, &slots[i], records[i], replied_ns, false);
 		atomic_compare_exchange_strong(&slots[i], &records[i], 0);

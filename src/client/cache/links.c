@@ -3,7 +3,7 @@
  * fuse_entry_unlinked() lowers it when the thread that removed a name wakes, and vfs_link() refuses
  * a file whose count has reached 0. So the kernel's must not be too low at a removal. One that has
  * risen is set by a probe. One that has fallen is held until the kernel has acted on every removal
- * that was under way, since a removal does not say whose name it takes. */
+ * that was under way and may be of one of its names. */
 #include "client/cache/internal.h"
 
 /* The same count is a rise if the kernel has lowered its own meanwhile. */
@@ -24,9 +24,9 @@ void links_compare(struct client *client, struct node *node, const struct attrib
 	uint32_t old = known->attributes.nlink;
 
 	known->rights_are_old |=
-		S_ISREG(node->type) && latest->nlink > 1 && has_risen(client, node, latest);
+		!S_ISDIR(node->type) && latest->nlink > 1 && has_risen(client, node, latest);
 	if (!S_ISDIR(node->type) && latest->nlink && latest->nlink < old &&
-	    late_removals_exist(client) && job_get(client, node, JOB_LINKS, NULL))
+	    late_removals_exist(client, node) && job_get(client, node, JOB_LINKS, NULL))
 		known->links_held =
 			(uint16_t)MIN(known->links_held + old - latest->nlink, UINT16_MAX);
 }
@@ -47,7 +47,7 @@ void links_release(struct client *client, struct node *node)
 	uint16_t held = node->cached.links_held;
 
 	node_unlock(client, node);
-	late_removals_await(client);
+	late_removals_await(client, node);
 	node_lock(client, node);
 	node->cached.links_held -= held;
 	node_unlock(client, node);

@@ -200,7 +200,7 @@ static bool begin_removal(struct call *call, struct node *parent, struct span na
 {
 	struct client *client = call->lane->client;
 
-	cache_removal_began(client, call->node, call->tid);
+	cache_removal_began(client, parent, name, call->tid);
 
 	struct node *doomed =
 		client->cache_mode == CACHE_LOOSE ? node_at(client, parent, name) : NULL;
@@ -212,7 +212,8 @@ static bool begin_removal(struct call *call, struct node *parent, struct span na
 
 static bool conclude_removal(struct call *call)
 {
-	cache_removal_ends(call->lane->client, call->node, call->tid);
+	cache_removal_ends(call->lane->client,
+	                   call->request.op == OP_RENAME ? call->node2 : call->node, call->tid);
 	return true;
 }
 
