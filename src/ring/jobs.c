@@ -257,7 +257,7 @@ void jobs_run(struct jobs *jobs)
 			job->has_clean_pages = true;
 			jobs->page_wait.lane = jobs->lane;
 			jobs->page_wait.done = pages_are_clean;
-			jobs->awaits_pages = client_write_back_pages(&jobs->page_wait, file);
+			jobs->awaits_pages = client_write_back_pages(&jobs->page_wait, file->node);
 		} else {
 			start_chunk(jobs, job);
 		}

@@ -17,7 +17,8 @@ from harness import USER, acting_as, assert_same, fails_with, noise, opened, wai
 from harness.program import Program
 from harness.ring import Ring
 from pairs import file_in, in_step, quiet_file, user_program
-from sharing import READ, UNLOCK, WRITE, can_lock, lock, paused
+from sharing import (READ, UNLOCK, WRITE, briefly_and_at_length, can_lock, lock, meanwhile, paused,
+                     turns_for)
 
 pair, disk_lab = pairs.pair, pairs.disk_lab
 
@@ -337,6 +338,50 @@ def test_write_back_spares_a_local_program_that_keeps_writing_between_its_bytes(
     file = file_in(pair, bytes(size))
     in_step(store, count)
     assert set(file.stored.read_bytes()[::stride]) == {299 % 255 + 1}
+
+
+def sync(path):
+    with opened(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
+
+
+# Each has the kernel write a mapping back at a moment of its own.
+NEIGHBOURS = {"read": lambda file: file.a.read_bytes(), "fsync": lambda file: sync(file.a),
+              "touch on B": lambda file: os.utime(file.b)}
+
+
+@briefly_and_at_length(0.5)
+@pytest.mark.parametrize("beside", [pytest.param("read", marks=pytest.mark.also_in_guest),
+                                    "fsync", "touch on B"])
+def test_store_does_not_outlive_an_open_that_truncates(pair, beside, seconds):
+    file = file_in(pair, b"")
+    with acting_as(USER), meanwhile(lambda: NEIGHBOURS[beside](file)):
+        for _ in turns_for(seconds):
+            with opened(file.a, os.O_RDWR) as fd:
+                os.write(fd, all_rows()[:9 * ROW])
+                with mmap.mmap(fd, 0) as array:
+                    array[6 * ROW] = 0
+                    os.close(os.open(file.a, os.O_WRONLY | os.O_TRUNC))
+            assert file.stored.stat().st_size == 0
+
+
+@briefly_and_at_length(0.5)
+@pytest.mark.parametrize("target", [(COUNTER.size, mmap.PAGESIZE), (0, mmap.PAGESIZE + 1)],
+                         ids=["first page", "last page"])
+def test_copy_spares_stores_to_other_bytes_of_its_pages(pair, target, seconds):
+    start, end = target
+    counter = 0 if start else 2 * mmap.PAGESIZE - COUNTER.size
+    file, data = file_in(pair, bytes(2 * mmap.PAGESIZE)), noise(end - start)
+    with (acting_as(USER), opened(file.a) as fd, opened(pair.a / "source") as source,
+          mmap.mmap(fd, 0) as array):
+        os.write(source, data)
+        with meanwhile(lambda: os.copy_file_range(source, fd, len(data), 0, start)):
+            for total in turns_for(seconds):
+                assert COUNTER.unpack_from(array, counter) == (total,)
+                COUNTER.pack_into(array, counter, total + 1)
+    stored = file.stored.read_bytes()
+    assert COUNTER.unpack_from(stored, counter) == (total + 1,)
+    assert_same(stored[start:end], data)
 
 
 def test_write_back_of_many_runs_is_heard_of_on_the_other_mount(pair):

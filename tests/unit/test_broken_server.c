@@ -63,7 +63,7 @@ static void write_behind(const struct requester *from)
 }
 static void copy(const struct requester *from)
 {
-	client_copy(from, file, 0, file, 100, 10);
+	client_copy(from, file, 0, file, MIB, MIB);
 }
 static void flush(const struct requester *from)
 {
@@ -123,7 +123,7 @@ TEST(reply_that_contradicts_its_request_is_an_io_error)
 		error_when_told(get_xattr, (struct file_reply){.data = span_of(bytes, 11)}), -EIO);
 	ck_assert_int_eq(error_when_told(write_small, (struct file_reply){.length = 11}), -EIO);
 	ck_assert_int_eq(error_when_told(write_large, (struct file_reply){.length = 0}), -EIO);
-	ck_assert_int_eq(error_when_told(copy, (struct file_reply){.length = 11}), -EIO);
+	ck_assert_int_eq(error_when_told(copy, (struct file_reply){.length = MIB + 1}), -EIO);
 	ck_assert_int_eq(
 		error_when_told(read_link, (struct file_reply){.data = span_of("a\0b", 3)}), -EIO);
 	ck_assert_int_eq(error_when_told(get_attributes, (struct file_reply){.entry = directory}),

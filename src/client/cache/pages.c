@@ -406,6 +406,21 @@ bool pages_write_back(struct client *client, struct node *node)
 	return must_wait;
 }
 
+/* __fuse_copy_file_range() ends by discarding each page that the copy touched, even a dirty one. */
+bool pages_copy_may_lose_stores(struct client *client, struct node *node, struct extent target)
+{
+	uint64_t page = (uint64_t)getpagesize(), before = target.start % page;
+
+	node_lock(client, node);
+
+	uint64_t size = MAX(node->cached.size_max, size_due(node));
+	bool may_lose = node_is_mappable(node) && ((before && target.start - before < size) ||
+	                                           (target.end % page && target.end < size));
+
+	node_unlock(client, node);
+	return may_lose;
+}
+
 /* A page that the kernel changes by itself would differ from its twin. */
 bool pages_will_be_zeroed(struct client *client, struct node *node, struct extent bytes)
 {

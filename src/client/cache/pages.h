@@ -65,7 +65,7 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
                                    struct extent wanted, struct span data, struct asked asked,
                                    bool may_repeat);
 
-/* Writes. All but the last of these need the node's lock. */
+/* Writes. These need the node's lock. */
 
 enum write_route {
 	WRITE_THROUGH_CACHE,
@@ -89,10 +89,15 @@ void pages_write_ended(struct client *client, struct node *node, uint64_t size);
 void pages_drop_written(struct client *client, struct node *node, struct extent written);
 /* The thread is about to be told of a write that makes the file this long at least. */
 void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_t tid);
+/* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */
+bool pages_will_be_zeroed(struct client *client, struct node *node, struct extent bytes);
+
+/* These take the node's lock themselves. */
+
 /* Has the kernel write back what mappings have changed, if they can have. Returns whether to wait
  * for cache_await_drops(). */
 bool pages_write_back(struct client *client, struct node *node);
+/* Whether a mapping may change other bytes of the target's pages during a copy. */
+bool pages_copy_may_lose_stores(struct client *client, struct node *node, struct extent target);
 /* After cache_renewed(). cache_await_drops() must follow. */
 void pages_lock_taken(struct client *client, struct node *node, bool is_stable);
-/* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */
-bool pages_will_be_zeroed(struct client *client, struct node *node, struct extent bytes);

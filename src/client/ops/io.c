@@ -26,10 +26,9 @@ struct change_call {
 	bool has_set_id, awaits_drops;
 };
 
-bool client_write_back_pages(struct cache_wait *wait, struct file *file)
+bool client_write_back_pages(struct cache_wait *wait, struct node *node)
 {
-	return pages_write_back(wait->lane->client, file->node) &&
-	       cache_await_drops(wait, file->node, 0);
+	return pages_write_back(wait->lane->client, node) && cache_await_drops(wait, node, 0);
 }
 
 void client_expect_write(struct turn *turn, struct client_lane *lane, struct file *file)
@@ -185,7 +184,7 @@ void client_lseek(const struct requester *from, struct file *file, uint64_t offs
 	call->request.offset = offset;
 	call->request.flags = whence;
 	/* The kernel does not write mappings back before it asks where the data is. */
-	if (!client_write_back_pages(call_wait(call, seek_after_writes), file))
+	if (!client_write_back_pages(call_wait(call, seek_after_writes), file->node))
 		seek_after_writes(&call->wait);
 }
 
@@ -293,6 +292,13 @@ void client_copy(const struct requester *from, struct file *source, uint64_t sou
 	call->request.offset = source_offset;
 	call->request.offset2 = target_offset;
 	call->request.length = MIN(length, COPY_MAX);
+	/* The kernel then copies by itself, with reads and writes. */
+	if (pages_copy_may_lose_stores(
+		    call->lane->client, target->node,
+		    (struct extent){target_offset, target_offset + call->request.length})) {
+		call_end(call, -EOPNOTSUPP);
+		return;
+	}
 	turn->lane = call->lane;
 	turn->came.run = source_is_written;
 	node_lock(call->lane->client, source->node);

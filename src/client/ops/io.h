@@ -22,7 +22,7 @@ void client_copy(const struct requester *from, struct file *source, uint64_t sou
 
 /* Has the kernel write back what a mapping has changed, as it would before direct I/O. Returns
  * false if it has nothing. */
-bool client_write_back_pages(struct cache_wait *wait, struct file *file);
+bool client_write_back_pages(struct cache_wait *wait, struct node *node);
 /* Keeps the file's closes, syncs and locks waiting for a write that has yet to start, until
  * order_leave(). */
 void client_expect_write(struct turn *turn, struct client_lane *lane, struct file *file);

@@ -419,7 +419,7 @@ void client_lock_range(const struct requester *from, struct file *file, const st
 	node_unlock(call->lane->client, file->node);
 	call->is_barrier = gives_up_writing || lock->type == LOCK_TYPE_NONE;
 	if (!gives_up_writing || (flags & LOCK_AT_CLOSE) ||
-	    !client_write_back_pages(call_wait(call, pages_are_written), file))
+	    !client_write_back_pages(call_wait(call, pages_are_written), file->node))
 		try_lock(call);
 }
 

@@ -5,6 +5,7 @@
 #include "client/cache/names.h"
 #include "client/cache/pages.h"
 #include "client/ops/attributes.h"
+#include "client/ops/io.h"
 #include "client/ops/lock.h"
 
 #define OWN_FLAGS (OPEN_DIRECT | OPEN_MAY_BYPASS | OPEN_BY_KERNEL)
@@ -157,6 +158,16 @@ static bool describe_cached(struct call *call)
 	return true;
 }
 
+static void start_open(struct cache_wait *wait)
+{
+	struct call *call = call_of_wait(wait);
+
+	call_set_dentry(call);
+	call_join(call, call->node, ALL_BYTES,
+	          call->request.flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
+	call_start(call);
+}
+
 void client_open(const struct requester *from, struct node *node, uint32_t flags)
 {
 	static const struct call_type type = {.size = sizeof(struct open_call),
@@ -179,9 +190,10 @@ void client_open(const struct requester *from, struct node *node, uint32_t flags
 		call_end(call, 0);
 		return;
 	}
-	call_set_dentry(call);
-	call_join(call, node, ALL_BYTES, flags & OPEN_TRUNCATE ? ALL_BYTES : NO_BYTES);
-	call_start(call);
+	/* Unlike fuse_do_setattr(), fuse_open() does not hold write-backs off while it truncates,
+	 * so an earlier store through a mapping could land afterwards. */
+	if (!(flags & OPEN_TRUNCATE) || !client_write_back_pages(call_wait(call, start_open), node))
+		start_open(&call->wait);
 }
 
 static bool created(struct call *call)
