@@ -6,7 +6,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* A function that the linker's --wrap puts in place of the real one. */
-#define MOCK(type, name, ...)            \
-	type __wrap_##name(__VA_ARGS__); \
+/* A function that the linker's --wrap puts in place of the real one, whose type it must have. */
+#define MOCK(type, name, ...)           \
+	__typeof__(name) __wrap_##name; \
 	type __wrap_##name(__VA_ARGS__)

@@ -75,10 +75,9 @@ static void end_wait(struct call *call)
 	wait->done(wait);
 }
 
-MOCK(bool, client_write_back_pages, struct cache_wait *wait, struct file *file, bool before_write)
+MOCK(bool, client_write_back_pages, struct cache_wait *wait, struct node *node)
 {
-	return file->access == (OPEN_READ | OPEN_WRITE) &&
-	       start_call(&(struct requester){.done = end_wait, .context = wait});
+	return node && start_call(&(struct requester){.done = end_wait, .context = wait});
 }
 
 MOCK(void, client_expect_write, struct turn *turn, struct client_lane *lane, struct file *file)
@@ -140,9 +139,10 @@ static void end_call(bool is_newest, uint8_t how)
 
 static void attach(struct ring *ring, uint8_t kind)
 {
-	static struct file files[] = {
-		{.access = OPEN_READ}, {.access = OPEN_WRITE}, {.access = OPEN_READ | OPEN_WRITE}};
-	static struct node directory;
+	static struct node directory, mappable;
+	static struct file files[] = {{.access = OPEN_READ},
+	                              {.access = OPEN_WRITE},
+	                              {.access = OPEN_READ | OPEN_WRITE, .node = &mappable}};
 	struct attachment *attachment =
 		attachment_new(kind % 4 < 3 ? &files[kind % 4] : NULL,
 	                       kind % 4 < 3 ? NULL : &directory, 1, &(struct caller){0});

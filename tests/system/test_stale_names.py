@@ -1,5 +1,6 @@
 """A call that destroys something reaches what its path names now, not what the kernel cached."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -9,7 +10,8 @@ import pytest
 
 import sharing
 from harness import USER, bystanders, fails_with, kernel, opened, wait_until
-from sharing import as_user, before_the_notice, give_to_user, requests_for, turns_for, warm
+from sharing import (as_user, before_the_notice, give_to_user, paused, requests_for, start_waiting,
+                     turns_for, wait_until_idle, warm)
 from test_coherence import swap_directory, swap_symlink
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
@@ -86,6 +88,27 @@ def test_call_on_a_rotated_log_leaves_the_old_one_alone(pair, call):
 @pytest.mark.parametrize("call", CALLS)
 def test_call_below_a_swapped_directory_leaves_the_old_tree_alone(pair, swap, call):
     check_swap(pair, swap, CALLS[call])
+
+
+def test_open_that_waits_long_in_the_mount_still_misses_a_removed_file(pair):
+    """The open waits for a write, and that for the server, until the name has long expired."""
+    (pair.stored / "gone").write_text("gone")
+    give_to_user(pair.stored)
+    with opened(pair.b / "gone", os.O_WRONLY) as fd, bystanders.resting(), \
+            contextlib.ExitStack() as outage:
+        os.write(fd, b"g")
+        cache(pair, pair.b, "gone")
+        wait_until_idle(pair.mount_b)
+        with paused(pair.mount_b):
+            (pair.a / "gone").unlink()
+            outage.enter_context(paused(pair.server))
+            write = start_waiting(pair.mount_b, os.write, fd, b"o")
+            call = start_waiting(pair.mount_b, as_user, (pair.b / "gone").read_text)
+        time.sleep(1.5)
+        outage.close()
+        assert write.result() == 1
+        with fails_with(errno.ENOENT):
+            call.result()
 
 
 @pytest.mark.parametrize("closed_a_copy", [False, True])

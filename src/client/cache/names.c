@@ -114,14 +114,14 @@ void names_note_link(struct node *node)
 		node->has_links_below = true;
 }
 
-static bool is_recent(struct client *client, const struct loss *loss, uint64_t window_ns)
+static bool is_recent(const struct loss *loss, uint64_t at_ns, uint64_t window_ns)
 {
-	return loss->pending || (loss->ended_ns && loss->ended_ns + window_ns > now_ns(client));
+	return loss->pending || (loss->ended_ns && loss->ended_ns + window_ns > at_ns);
 }
 
 void loss_begin(struct client *client, struct loss *loss, uint64_t after_notice)
 {
-	if (!is_recent(client, loss, WALK_NS) || after_notice < loss->after_notice)
+	if (!is_recent(loss, now_ns(client), WALK_NS) || after_notice < loss->after_notice)
 		loss->after_notice = after_notice;
 	loss->latest_after_notice = client->cache->heard;
 	loss->pending++;
@@ -468,17 +468,18 @@ bool names_is_granted(struct client *client, const struct node *node)
 }
 
 uint64_t names_path_is_good_until(struct client *client, const struct node *node,
-                                  uint64_t window_ns, uint64_t since)
+                                  uint64_t walked_ns, uint64_t window_ns, uint64_t since)
 {
 	struct cache *cache = client->cache;
 	uint64_t number = PATH_IS_GOOD;
 
 	names_lock(client);
-	if (is_recent(client, &cache->links, window_ns) &&
+	if (is_recent(&cache->links, walked_ns, window_ns) &&
 	    cache->links.latest_after_notice >= since)
 		number = MIN(number, cache->links.after_notice);
-	for (; node && is_recent(client, &cache->any_name, window_ns); node = node->dentry.parent)
-		if (is_recent(client, &node->loss, window_ns) &&
+	for (; node && is_recent(&cache->any_name, walked_ns, window_ns);
+	     node = node->dentry.parent)
+		if (is_recent(&node->loss, walked_ns, window_ns) &&
 		    node->loss.latest_after_notice >= since)
 			number = MIN(number, node->loss.after_notice);
 	names_unlock(client);

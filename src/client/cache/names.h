@@ -32,10 +32,10 @@ void names_changed(struct client *client, struct node *directory, struct span na
  * lock held. */
 bool names_is_granted(struct client *client, const struct node *node);
 /* The last notice before any name was lost that a walk to this node may have used, if the kernel
- * still had it within the last `window_ns`. Otherwise PATH_IS_GOOD. Losses up to notice
- * `since` do not count. */
+ * still had it `window_ns` before the walk ended at `walked_ns`. Otherwise PATH_IS_GOOD. Losses up
+ * to notice `since` do not count. */
 uint64_t names_path_is_good_until(struct client *client, const struct node *node,
-                                  uint64_t window_ns, uint64_t since);
+                                  uint64_t walked_ns, uint64_t window_ns, uint64_t since);
 /* The server has said that the node's dentry leads elsewhere. */
 void names_refute(struct client *client, struct node *node);
 /* For a missing name or a second link that the program before us has granted. */

@@ -71,7 +71,7 @@ enum call_state {
 struct path_check {
 	bool is_wanted, of_name, is_suspect;
 	uint8_t attempt; /* enum attempt */
-	uint64_t since, unheard, refused_ns, unsettled_ns;
+	uint64_t walked_ns, since, unheard, refused_ns, unsettled_ns;
 };
 
 struct call {

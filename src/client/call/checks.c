@@ -48,18 +48,19 @@ void call_check_path(struct call *call)
 	check->is_wanted = check->attempt != ATTEMPT_RETRY && client_takes_grants(client);
 	if (check->attempt != ATTEMPT_EITHER)
 		check->since = 0;
+	check->walked_ns = loop_clock_ns(call->lane->loop);
 }
 
-static uint64_t path_is_good_until(const struct call *call)
+static uint64_t path_is_good_until(const struct call *call, uint64_t walked_ns)
 {
 	struct client *client = call->lane->client;
 	uint64_t window_ns = call->tid ? WALK_NS : BLIND_WALK_NS;
-	uint64_t number =
-		names_path_is_good_until(client, call->node, window_ns, call->check.since);
+	uint64_t number = names_path_is_good_until(client, call->node, walked_ns, window_ns,
+	                                           call->check.since);
 
 	if (has_two_names(call))
-		number = MIN(number, names_path_is_good_until(client, call->node2, window_ns,
-		                                              call->check.since));
+		number = MIN(number, names_path_is_good_until(client, call->node2, walked_ns,
+		                                              window_ns, call->check.since));
 	return number;
 }
 
@@ -79,7 +80,7 @@ void checks_add(struct call *call)
 		names_unlock(client);
 	}
 
-	uint64_t good_until = path_is_good_until(call);
+	uint64_t good_until = path_is_good_until(call, check->walked_ns);
 
 	/* Only a new walk checks the name that it came by. */
 	if (has_aliases && call->tid && (request_traits(request) & OP_MODIFIES))
@@ -125,7 +126,7 @@ static void await_certainty(struct timer *timer)
 	if (!call->is_cancelled && !client->closing &&
 	    now_ns < call->check.refused_ns + patience_ns &&
 	    (now_ns < call->check.unsettled_ns + BLIND_WALK_NS * 5 / 4 ||
-	     path_is_good_until(call) != PATH_IS_GOOD)) {
+	     path_is_good_until(call, now_ns) != PATH_IS_GOOD)) {
 		timer_start(call->lane->loop, timer, BLIND_WALK_NS / 4);
 		return;
 	}
