@@ -6,13 +6,14 @@ another program's first.
 
 import errno
 import os
+import time
 from pathlib import Path
 
 import pytest
 
 import sharing
 from harness import fails_with, opened
-from sharing import before_the_notice, briefly_and_at_length, meanwhile, turns_for, warm
+from sharing import Background, before_the_notice, briefly_and_at_length, meanwhile, turns_for, warm
 from test_coherence import swap_directory, swap_symlink
 from test_stale_names import CALLS, check_rotation, check_swap
 
@@ -40,6 +41,20 @@ def test_rotated_log_is_left_alone_after_a_refused_open_of_another_file(pair, ca
     *((swap_directory, call) for call in ("overwrite", "truncate", "unlink", "rename"))])
 def test_old_tree_is_left_alone_after_a_swap(pair, swap, call):
     check_swap(pair, swap, CALLS[call])
+
+
+def test_refusal_of_another_caller_does_not_fail_a_retry(pair):
+    """The reader is refused too, since any walk may have used the link."""
+    def read_soon():
+        time.sleep(0.02)
+        return (pair.b / "new/sub/file").read_text()
+
+    def overwrite(path):
+        reader = Background(read_soon)
+        path.write_text("written")
+        assert reader.result() in ("new file", "", "written")
+
+    check_swap(pair, swap_symlink, overwrite)
 
 
 @briefly_and_at_length(1)

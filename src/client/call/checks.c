@@ -144,7 +144,7 @@ void checks_conclude_stale(struct call *call)
 		call_conclude(call);
 		return;
 	}
-	if (call->check.of_name)
+	if (call->check.of_name && call->reply.status != STATUS_UNHEARD)
 		names_refute(client, call->node);
 	call->check.refused_ns = call->check.unsettled_ns = loop_now_ns(call->lane->loop);
 	call->timer.fire = await_certainty;
