@@ -9,6 +9,7 @@ import errno
 import mmap
 import os
 import stat
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -17,8 +18,8 @@ import pairs
 from gauges import server_gauges
 from harness import IN_GUEST, USER, acting_as, opened, wait_until
 from pairs import QUIET_DATA, file_in, in_step, quiet_file
-from sharing import (Background, as_user, give_to_user, holding, meanwhile, paused,
-                     requests_for, turns_for)
+from sharing import (Background, as_user, briefly_and_at_length, give_to_user, holding, meanwhile,
+                     paused, requests_for, turns_for)
 
 pair = pairs.pair
 counts_recalls = pytest.mark.no_bystanders("their grants are recalled too")
@@ -350,6 +351,24 @@ def test_size_that_another_has_set_can_be_mapped_after_a_barrier(pair, resize):
                     for size in range(1000, 51000, 1000)]
 
     assert without_timeouts(pair.server, attempt)[0] == [1] * 50
+
+
+@pytest.mark.no_bystanders("it has readers of its own")
+@briefly_and_at_length(1)
+def test_size_that_fell_and_rose_can_be_mapped_while_readers_ask_for_it(pair, seconds):
+    """A reader's open has the kernel lower its size, and that crosses the rise."""
+    def last_bytes():
+        file = file_in(pair, b"")
+        with acting_as(USER), opened(file.a, os.O_RDWR) as first, \
+                opened(file.b, os.O_RDWR) as other, opened("/dev/null", os.O_WRONLY) as null, \
+                meanwhile(file.b.stat, file.b.read_bytes, file.b.read_bytes):
+            for turn in turns_for(seconds):
+                os.ftruncate(first, 100)
+                time.sleep(turn % 10 / 10000)
+                os.ftruncate(first, 8192)
+                yield last_byte_as_mapped(other, 8192, null)
+
+    assert without_timeouts(pair.server, lambda: list(last_bytes()))[0].count(0) == 0
 
 
 def test_permission_check_has_the_new_mode_of_an_open_file_that_has_grown(pair):

@@ -58,7 +58,9 @@ static void begin_drop(struct node *node, struct job *job)
 		known->open->reads = extent_without(known->open->reads, job->pages);
 }
 
-static void run_drop(struct client *client, struct node *node, struct job *job)
+/* Returns false if a reply with a smaller size has crossed the drop, as a probe's may, so that the
+ * kernel's size could not be raised. */
+static bool run_drop(struct client *client, struct node *node, struct job *job)
 {
 	uint64_t stamp = ++client->cache->clock;
 	bool stored;
@@ -66,6 +68,7 @@ static void run_drop(struct client *client, struct node *node, struct job *job)
 	node_lock(client, node);
 	begin_drop(node, job);
 
+	uint64_t size = node->cached.jobs->floor;
 	bool may_be_undone = late_replies_exist(client, node);
 
 	node->cached.size_may_go_back = false;
@@ -88,6 +91,14 @@ static void run_drop(struct client *client, struct node *node, struct job *job)
 	node_unlock(client, node);
 	size_unpin(client, node);
 	size_raise(client, node, NO_NAME, &stored);
+	node_lock(client, node);
+
+	bool has_size = !node->cached.open || node->cached.size_min >= MIN(size, size_due(node));
+
+	if (!has_size)
+		job->pages = NO_BYTES;
+	node_unlock(client, node);
+	return has_size;
 }
 
 static void run_expiry(struct client *client, struct node *directory, struct job *job)
@@ -147,7 +158,8 @@ static void run_queue(struct work *work)
 
 		node_unlock(client, node);
 		if (kind == JOB_DROP)
-			run_drop(client, node, job);
+			while (!run_drop(client, node, job) && !client->closing)
+				continue;
 		else if (kind == JOB_PROBE)
 			is_futile = !size_probe(client, node);
 		else if (kind == JOB_LINKS)
