@@ -22,6 +22,7 @@ libclient_a_SOURCES += src/client/cache/renewals.c
 libclient_a_SOURCES += src/client/cache/retries.c src/client/cache/retries.h
 libclient_a_SOURCES += src/client/cache/sizes.c
 libclient_a_SOURCES += src/client/cache/sweep.c
+libclient_a_SOURCES += src/client/cache/tails.c
 libclient_a_SOURCES += src/client/cache/twins.c src/client/cache/twins.h
 libclient_a_SOURCES += src/client/cache/xattrs.c src/client/cache/xattrs.h
 libclient_a_SOURCES += src/client/call/barrier.c

@@ -64,6 +64,15 @@ enum listing_state {
 	LISTING_OLD, /* some have no grant, so the copy must not be completed */
 };
 
+/* See tails.c. */
+struct tail {
+	struct extent bytes; /* which a cached page may have past the kernel's size */
+	struct extent
+		zeroed;    /* those that surely were past it, so the kernel may have zeroed them */
+	uint64_t stamp;    /* of the last read that brought any */
+	uint64_t read_end; /* no read has brought bytes past this */
+};
+
 /* What a node needs only while it is open. */
 struct open_node {
 	struct node *node;
@@ -75,6 +84,7 @@ struct open_node {
 	struct extent reads;  /* since the last write */
 	uint32_t reader_tid;  /* of those reads, or 0 if there were several */
 	struct extent locked; /* by a read of the last page that waits for a probe */
+	struct tail tail;
 
 	/* Guarded by the cache's lock. */
 	struct list link, due_link;
@@ -189,6 +199,17 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 /* With no lock held. Lowers the kernel's size, and gives it the newest mode and owner. Returns
  * false if the file is out of our reach. */
 bool size_probe(struct client *client, struct node *node);
+
+/* tails.c */
+
+/* The kernel is getting these pages, with bytes up to `end`. */
+void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked);
+void tail_note_write_back(struct client *client, struct node *node, uint64_t end);
+bool tail_begins_before(const struct node *node, uint64_t size);
+/* If so, asks for a drop and returns true. */
+bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
+/* On the thread of the node's drop. It lets go of the lock meanwhile. */
+void tail_drop(struct client *client, struct node *node);
 
 /* late.c */
 

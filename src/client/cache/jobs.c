@@ -93,6 +93,9 @@ static bool run_drop(struct client *client, struct node *node, struct job *job)
 	size_raise(client, node, NO_NAME, &stored);
 	node_lock(client, node);
 
+	if (tail_begins_before(node, node->cached.size_min))
+		tail_drop(client, node);
+
 	bool has_size = !node->cached.open || node->cached.size_min >= MIN(size, size_due(node));
 
 	if (!has_size)

@@ -295,6 +295,8 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
 		 * looks at the size. */
 		if (end < wanted.end && wanted.end - wanted.start <= LARGEST_PAGE)
 			late_reply_note(client, node, tid);
+		if (may_change)
+			tail_note_read(node, wanted, end, asked);
 		twins_read(client, node, wanted, data);
 	}
 	node_unlock(client, node);
@@ -330,7 +332,7 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 		jobs_drop(client, node, extent);
 	else
 		twins_write(client, node, extent.start, data);
-	return crossed;
+	return tail_drop_before(client, node, extent.end) || crossed;
 }
 
 bool pages_write_began(struct client *client, struct file *file, enum write_route route,
@@ -344,6 +346,8 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	known->changed_by_us = true;
 	known->granted_until_ns = known->pages_version = 0;
 	cache_stamp(client, node->ino, NO_NAME);
+	if (route == WRITE_FROM_MAPPING)
+		tail_note_write_back(client, node, offset + data.length);
 	return route == WRITE_THROUGH_CACHE &&
 	       write_through_cache(client, node, tid, (struct extent){offset, offset + data.length},
 	                           data);
@@ -352,16 +356,17 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 bool pages_overlap(const struct node *node, struct extent written)
 {
 	return extents_overlap(node->cached.pages, written) || written.end > size_limit(node) ||
-	       jobs_are_dropping(node);
+	       tail_begins_before(node, written.end) || jobs_are_dropping(node);
 }
 
-void pages_write_ended(struct client *client, struct node *node, uint64_t size)
+bool pages_write_ended(struct client *client, struct node *node, uint64_t size)
 {
 	struct cached *known = &node->cached;
 
 	node_we_changed(client, node);
 	known->written_stamp = client->cache->clock;
 	known->attributes.size = MAX(known->attributes.size, size);
+	return tail_drop_before(client, node, size);
 }
 
 void pages_drop_written(struct client *client, struct node *node, struct extent written)
@@ -378,6 +383,7 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 	node->activity->answered_end = MAX(node->activity->answered_end, size);
 	known->size_pin =
 		0; /* The writer has the inode's lock, so whoever pinned it has finished. */
+	tail_drop_before(client, node, size);
 	if (size <= known->size_min)
 		return;
 	if (!known->size_may_go_back)

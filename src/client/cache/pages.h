@@ -83,8 +83,9 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
                        uint32_t tid, uint64_t offset, struct span data);
 /* Whether the kernel may have a page that a write round its cache makes wrong. */
 bool pages_overlap(const struct node *node, struct extent written);
-/* The server's file has changed, and is now this long at least. */
-void pages_write_ended(struct client *client, struct node *node, uint64_t size);
+/* The server's file has changed, and is now this long at least. Returns whether a drop must come
+ * before the kernel is told so. */
+bool pages_write_ended(struct client *client, struct node *node, uint64_t size);
 /* Has the kernel drop whatever such a write makes wrong. */
 void pages_drop_written(struct client *client, struct node *node, struct extent written);
 /* The thread is about to be told of a write that makes the file this long at least. */

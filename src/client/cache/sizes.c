@@ -92,6 +92,11 @@ void size_note_padding(struct node *node, uint64_t from)
 		known->jobs->floor = MIN(known->jobs->floor, from);
 }
 
+static uint64_t size_to_reach(const struct node *node)
+{
+	return MIN(node->cached.jobs->floor, size_due(node));
+}
+
 void size_raise(struct client *client, struct node *node, struct span contents, bool *stored)
 {
 	const struct kernel_ops *kernel = client->cache->kernel;
@@ -99,8 +104,13 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	uint32_t tid = (uint32_t)gettid();
 
 	node_lock(client, node);
+	/* A mapping may bring the page back, change it and have it written back at any moment. */
+	do
+		tail_drop(client, node);
+	while (node_is_mappable(node) && size_to_reach(node) > known->size_min &&
+	       tail_begins_before(node, size_to_reach(node)) && !client->closing);
 
-	uint64_t size = MIN(known->jobs->floor, size_due(node));
+	uint64_t size = size_to_reach(node);
 	bool raises = size > known->size_min && !known->size_pin;
 
 	if (raises) {

@@ -360,6 +360,16 @@ static inline uint8_t differing(const char *a, const char *b, size_t length)
 	return (uint8_t)(tops * UINT64_C(0x0002040810204081) >> 56);
 }
 
+/* Zeros that the kernel has put in a page's tail are not a mapping's. */
+static void adopt_zeros(char *twin, uint64_t offset, struct span bytes, struct extent zeroed)
+{
+	uint64_t end = MIN(offset + bytes.length, zeroed.end);
+
+	for (uint64_t at = MAX(offset, zeroed.start); at < end; at++)
+		if (!bytes.at[at - offset])
+			twin[at - offset] = 0;
+}
+
 void twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_t *mask)
 {
 	char *twin = offset % TWIN_SIZE ? NULL : find(twins_of(node), offset);
@@ -369,6 +379,7 @@ void twins_compare(struct node *node, uint64_t offset, struct span bytes, uint8_
 		memset(mask, UINT8_MAX, howmany(bytes.length, 8));
 		return;
 	}
+	adopt_zeros(twin, offset, bytes, node->cached.open->tail.zeroed);
 	for (; at + 8 <= bytes.length; at += 8)
 		mask[at / 8] = differing(twin + at, bytes.at + at, 8);
 	if (at < bytes.length)

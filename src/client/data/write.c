@@ -140,8 +140,8 @@ static void record_outcome(struct write_call *write)
 
 	node_lock(client, file->node);
 	/* A merge extends the file only as far as it has changed it. */
-	pages_write_ended(client, file->node,
-	                  moved && write->route != WRITE_FROM_MAPPING ? written.end : 0);
+	write->must_await_drops |= pages_write_ended(
+		client, file->node, moved && write->route != WRITE_FROM_MAPPING ? written.end : 0);
 	file->near_full = (call->reply.signs & SIGN_NEAR_FULL) || call->error == -ENOSPC ||
 	                  call->error == -EDQUOT;
 	file->node->activity->writes_done++;

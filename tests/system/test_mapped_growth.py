@@ -1,0 +1,100 @@
+"""A file grows while a mapping keeps changing its last page, whose end the kernel then zeroes."""
+
+import contextlib
+import mmap
+import os
+
+import pytest
+
+import pairs
+from harness import USER, acting_as, assert_same, opened
+from pairs import file_in
+from sharing import briefly_and_at_length, meanwhile, turns_for
+
+pair, disk_lab = pairs.pair, pairs.disk_lab
+
+HEADER = 64
+RECORD = 100
+RECORDS = 100  # They cross two ends of pages.
+
+
+def record(number):
+    return bytes([1 + number]) * RECORD
+
+
+def offset_of(number):
+    return HEADER + number * RECORD
+
+
+ALL_RECORDS = b"".join(map(record, range(RECORDS)))
+
+
+@contextlib.contextmanager
+def busy_header(path, *others):
+    """A process keeps storing to the file's header, and writing that back."""
+    def store():
+        for _ in range(2):
+            header[0] = header[0] % 255 + 1
+        header.flush()
+
+    with (opened(path, os.O_RDWR) as fd, mmap.mmap(fd, HEADER) as header,
+          meanwhile(store, *others)):
+        yield fd
+
+
+def assert_records(file, records):
+    for side in ("stored", "a", "b"):
+        assert_same(getattr(file, side).read_bytes()[HEADER:], records, f"the records on {side}")
+
+
+@briefly_and_at_length(1)
+@pytest.mark.parametrize("side", ["a", "b", "stored"],
+                         ids=["same mount", "other mount", "local program"])
+def test_appended_records_are_kept_and_never_read_as_zeros(pair, side, seconds):
+    def read():
+        found = os.pread(reader, offset_of(RECORDS), HEADER)
+        assert_same(found, ALL_RECORDS[:len(found)], "what a reader found")
+
+    for _ in turns_for(seconds, at_least=3):
+        file = file_in(pair, bytes(HEADER))
+        with (acting_as(USER), opened(file.a, os.O_RDWR) as reader, busy_header(file.a, read),
+              opened(getattr(file, side), os.O_WRONLY | os.O_APPEND) as log):
+            for number in range(RECORDS):
+                os.write(log, record(number))
+                os.pread(reader, 1, 0)
+        assert_records(file, ALL_RECORDS)
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+@pytest.mark.parametrize("way", ["write", "fallocate"])
+def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, seconds):
+    for _ in turns_for(seconds, at_least=3):
+        file, records = file_in(pair, bytes(HEADER)), b""
+        with acting_as(USER), busy_header(file.a) as fd, opened(file.b, os.O_WRONLY) as other:
+            for number in range(0, RECORDS, 2):
+                os.pwrite(other, record(number), offset_of(number))
+                os.pread(fd, 1, 0)
+                if way == "write":
+                    os.pwrite(fd, record(number + 1), offset_of(number + 1))
+                else:
+                    os.posix_fallocate(fd, offset_of(number + 1), RECORD)
+                records += record(number) + (record(number + 1) if way == "write" else bytes(RECORD))
+        assert_records(file, records)
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+@pytest.mark.parametrize("side", ["a", "b"], ids=["same mount", "other mount"])
+def test_zeros_that_are_stored_over_a_new_record_are_kept(pair, side, seconds):
+    for _ in turns_for(seconds, at_least=3):
+        file = file_in(pair, bytes(HEADER))
+        with acting_as(USER), busy_header(file.a) as fd:
+            for number in range(RECORDS // 2):
+                with opened(getattr(file, side), os.O_WRONLY | os.O_APPEND) as log:
+                    os.write(log, record(number))
+                with mmap.mmap(fd, offset_of(number + 1)) as mapping:
+                    assert_same(mapping[offset_of(number):], record(number), "the new record")
+                    mapping[offset_of(number):] = bytes(RECORD)
+        assert_records(file, bytes(RECORDS // 2 * RECORD))
+        file.a.unlink()
