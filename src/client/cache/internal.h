@@ -71,6 +71,9 @@ struct tail {
 		zeroed;    /* those that surely were past it, so the kernel may have zeroed them */
 	uint64_t stamp;    /* of the last read that brought any */
 	uint64_t read_end; /* no read has brought bytes past this */
+	bool is_mapped;    /* as a write-back has shown */
+	bool is_raising;
+	uint64_t raised_from; /* size_max before the last raise, or 0 if a write has come since */
 };
 
 /* What a node needs only while it is open. */
@@ -208,8 +211,12 @@ void tail_note_write_back(struct client *client, struct node *node, uint64_t end
 bool tail_begins_before(const struct node *node, uint64_t size);
 /* If so, asks for a drop and returns true. */
 bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
-/* On the thread of the node's drop. It lets go of the lock meanwhile. */
+/* A write through the cache has come. Returns whether it must wait for a drop. */
+bool tail_note_write(struct client *client, struct node *node, struct extent written);
+/* On the thread of the node's drop. The first and last let go of the lock meanwhile. */
 void tail_drop(struct client *client, struct node *node);
+void tail_raise_begins(struct node *node);
+void tail_raise_ends(struct client *client, struct node *node);
 
 /* late.c */
 
@@ -219,7 +226,9 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
-/* The same for removals of what may be its names, including those that have no reply yet. */
+/* With no lock held. Until these threads have finished whatever they were doing to a page. */
+void late_threads_await(struct client *client, const uint32_t *tids, size_t count);
+/* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);
 

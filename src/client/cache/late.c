@@ -107,6 +107,17 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 }
 
+void late_threads_await(struct client *client, const uint32_t *tids, size_t count)
+{
+	uint64_t since_ns = now_ns(client);
+
+	for (size_t i = 0; i < count; i++) {
+		_Atomic uint64_t slot = record_of(tids[i], 0); /* which no request clears */
+
+		await_thread(client, &slot, slot, since_ns, true);
+	}
+}
+
 static uint32_t tag_of(const struct node *node)
 {
 	return (uint32_t)node->id % (TAGS - 1) + 1;

@@ -332,7 +332,7 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 		jobs_drop(client, node, extent);
 	else
 		twins_write(client, node, extent.start, data);
-	return tail_drop_before(client, node, extent.end) || crossed;
+	return tail_note_write(client, node, extent) || crossed;
 }
 
 bool pages_write_began(struct client *client, struct file *file, enum write_route route,
@@ -346,6 +346,8 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	known->changed_by_us = true;
 	known->granted_until_ns = known->pages_version = 0;
 	cache_stamp(client, node->ino, NO_NAME);
+	if (route == WRITE_THROUGH_CACHE)
+		file->writer_tid = tid;
 	if (route == WRITE_FROM_MAPPING)
 		tail_note_write_back(client, node, offset + data.length);
 	return route == WRITE_THROUGH_CACHE &&

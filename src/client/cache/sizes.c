@@ -114,6 +114,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	bool raises = size > known->size_min && !known->size_pin;
 
 	if (raises) {
+		tail_raise_begins(node);
 		known->size_max = MAX(known->size_max, size);
 		known->jobs->ceiling = MAX(known->jobs->ceiling, size);
 		/* To a job that lowers the size, this thread is like one that has yet to wake. */
@@ -128,6 +129,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 		kernel->extend(client->cache->owner, node, size);
 	cache_thread_is_back(client, tid);
 	node_lock(client, node);
+	tail_raise_ends(client, node);
 	known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
 	known->is_on_offer = true;
 	node_unlock(client, node);

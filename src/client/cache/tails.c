@@ -1,19 +1,32 @@
 /* Tails: bytes that a cached page has past the kernel's size.
  *
  * A read of a growing file can bring more than the kernel knows of. The kernel zeroes the excess in
- * place when it writes the page back (iomap_writeback_handle_eof(), from Linux 6.17), and when a
- * write extends the file. So the page is dropped before the size passes its tail, and until then a
- * zero in the tail is not taken for a store through a mapping. */
+ * place when it writes the page back (iomap_writeback_handle_eof(), from Linux 6.17), and before a
+ * write past the end (fuse_perform_write()). So the page is dropped before the size passes its
+ * tail, and until then a zero in the tail is not taken for a store through a mapping.
+ *
+ * Such a write reads the size first, and zeroes when it can lock the page. So the old last page has
+ * a tail until the writes that crossed a raise of the size have got that far. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "client/cache/internal.h"
+
+/* From `start` to the end of its page, or to `limit` if that comes first. */
+static struct extent rest_of_page(uint64_t start, uint64_t limit)
+{
+	uint64_t end = MIN(roundup(start, (uint64_t)getpagesize()), limit);
+
+	return start < end ? (struct extent){start, end} : NO_BYTES;
+}
 
 void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked)
 {
 	const struct cached *known = &node->cached;
 	struct tail *tail = &known->open->tail;
 	struct extent bytes = {pages.start, end};
-	struct extent surely = extent_without(bytes, (struct extent){0, known->size_max});
+	uint64_t size = tail->is_raising ? tail->raised_from : known->size_max;
+	struct extent surely = extent_without(bytes, (struct extent){0, size});
 	bool may_be_tail =
 		known->size_min % (uint64_t)getpagesize() && extent_has(bytes, known->size_min);
 
@@ -31,9 +44,10 @@ void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct
 void tail_note_write_back(struct client *client, struct node *node, uint64_t end)
 {
 	struct tail *tail = &node->cached.open->tail;
-	struct extent rest = {end, MIN(roundup(end, (uint64_t)getpagesize()), tail->read_end)};
+	struct extent rest = rest_of_page(end, tail->read_end);
 
-	if (rest.start >= rest.end)
+	tail->is_mapped = true;
+	if (!rest.end)
 		return;
 	tail->bytes = extent_union(tail->bytes, rest);
 	tail->zeroed = extent_union(tail->zeroed, rest);
@@ -75,4 +89,64 @@ void tail_drop(struct client *client, struct node *node)
 		pages.end = MIN(pages.end, size);
 	tail->bytes = extent_without(tail->bytes, pages);
 	tail->zeroed = extent_without(tail->zeroed, pages);
+}
+
+void tail_raise_begins(struct node *node)
+{
+	struct open_node *open = node->cached.open;
+
+	/* Without a job, it is the raise of a first open, so no program has a descriptor yet. */
+	if (!open || !node->cached.jobs->queues[JOB_DROP].current)
+		return;
+	open->tail.is_raising = true;
+	open->tail.raised_from = node->cached.size_max;
+}
+
+/* Nothing says which thread is in a write, so each descriptor's last writer is watched. */
+static void await_writers(struct client *client, struct node *node)
+{
+	uint32_t *tids = NULL;
+	size_t count = 0;
+
+	list_for_each(file, &node->activity->files, struct file, node_link) {
+		if (!(file->access & OPEN_WRITE))
+			continue;
+		tids = xrealloc(tids, (count + 1) * sizeof(*tids));
+		tids[count++] = file->writer_tid;
+	}
+	node_unlock(client, node);
+	late_threads_await(client, tids, count);
+	free(tids);
+	node_lock(client, node);
+}
+
+void tail_raise_ends(struct client *client, struct node *node)
+{
+	struct open_node *open = node->cached.open;
+
+	if (!open || !open->tail.is_raising)
+		return;
+
+	struct extent rest = rest_of_page(open->tail.raised_from, ALL_BYTES.end);
+
+	if (rest.end && node_is_mappable(node) && open->tail.is_mapped)
+		await_writers(client, node);
+	if (node_is_mappable(node) && extents_overlap(node->cached.pages, rest) &&
+	    node->cached.open)
+		node->cached.open->tail.bytes = extent_union(node->cached.open->tail.bytes, rest);
+	tail_drop(client, node);
+	if (node->cached.open)
+		node->cached.open->tail.is_raising = false;
+}
+
+bool tail_note_write(struct client *client, struct node *node, struct extent written)
+{
+	struct tail *tail = &node->cached.open->tail;
+
+	/* The size that it saw may be the one before the last raise. */
+	tail->bytes = extent_union(
+		tail->bytes, rest_of_page(tail->raised_from, MIN(tail->read_end, written.start)));
+	if (!tail->is_raising)
+		tail->raised_from = 0;
+	return tail_drop_before(client, node, written.end);
 }

@@ -209,6 +209,7 @@ static void start_change(struct call *call)
 
 	node_lock(call->lane->client, node);
 	change->has_set_id = pages_has_set_id(node);
+	target_of(call)->writer_tid = call->tid;
 	order_join(&call->turn, node, ALL_BYTES, ALL_BYTES);
 	node_unlock(call->lane->client, node);
 	if (!change->has_set_id)
