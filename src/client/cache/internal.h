@@ -73,6 +73,7 @@ struct tail {
 	uint64_t read_end; /* no read has brought bytes past this */
 	bool is_mapped;    /* as a write-back has shown */
 	bool is_raising;
+	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
 	uint64_t raised_from; /* size_max before the last raise, or 0 if a write has come since */
 };
 
@@ -205,9 +206,13 @@ bool size_probe(struct client *client, struct node *node);
 
 /* tails.c */
 
+/* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
+bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end);
 /* The kernel is getting these pages, with bytes up to `end`. */
 void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked);
 void tail_note_write_back(struct client *client, struct node *node, uint64_t end);
+/* Whether a write round the cache must not be the one to raise the kernel's size to this. */
+bool tail_may_begin_before(const struct node *node, uint64_t size);
 bool tail_begins_before(const struct node *node, uint64_t size);
 /* If so, asks for a drop and returns true. */
 bool tail_drop_before(struct client *client, struct node *node, uint64_t size);

@@ -279,6 +279,8 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
 
 	if (end < wanted.end && may_repeat && may_change)
 		verdict = judge_short_read(client, node, end, data.length, asked);
+	if (verdict == READ_IS_GOOD && may_repeat && tail_awaits_raise(client, node, end))
+		verdict = READ_IS_OUTDATED;
 	if (verdict == READ_IS_EARLY && extent_has(wanted, size_due(node)))
 		open->locked = wanted;
 	else if (extents_overlap(open->locked, wanted))
@@ -358,7 +360,7 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 bool pages_overlap(const struct node *node, struct extent written)
 {
 	return extents_overlap(node->cached.pages, written) || written.end > size_limit(node) ||
-	       tail_begins_before(node, written.end) || jobs_are_dropping(node);
+	       tail_may_begin_before(node, written.end) || jobs_are_dropping(node);
 }
 
 bool pages_write_ended(struct client *client, struct node *node, uint64_t size)

@@ -20,6 +20,15 @@ static struct extent rest_of_page(uint64_t start, uint64_t limit)
 	return start < end ? (struct extent){start, end} : NO_BYTES;
 }
 
+/* A raise that sleeps has set the size, and may be waiting for this very page. */
+bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end)
+{
+	const struct tail *tail = &node->cached.open->tail;
+
+	return tail->raiser_tid && node_is_mappable(node) && end > tail->raised_from &&
+	       !client->cache->kernel->has_run(tail->raiser_tid, false, &(uint64_t){0});
+}
+
 void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked)
 {
 	const struct cached *known = &node->cached;
@@ -61,6 +70,15 @@ bool tail_begins_before(const struct node *node, uint64_t size)
 	return open && extents_overlap(open->tail.bytes, (struct extent){0, size});
 }
 
+/* The writer sets the size when it wakes, and by then a mapping may have brought the page back. */
+bool tail_may_begin_before(const struct node *node, uint64_t size)
+{
+	const struct cached *known = &node->cached;
+
+	return tail_begins_before(node, size) || (known->open && known->open->tail.is_mapped &&
+	                                          rest_of_page(known->size_min, size).end);
+}
+
 bool tail_drop_before(struct client *client, struct node *node, uint64_t size)
 {
 	return tail_begins_before(node, size) && job_get(client, node, JOB_DROP, NULL);
@@ -99,6 +117,7 @@ void tail_raise_begins(struct node *node)
 	if (!open || !node->cached.jobs->queues[JOB_DROP].current)
 		return;
 	open->tail.is_raising = true;
+	open->tail.raiser_tid = (uint32_t)gettid();
 	open->tail.raised_from = node->cached.size_max;
 }
 
@@ -129,6 +148,7 @@ void tail_raise_ends(struct client *client, struct node *node)
 
 	struct extent rest = rest_of_page(open->tail.raised_from, ALL_BYTES.end);
 
+	open->tail.raiser_tid = 0;
 	if (rest.end && node_is_mappable(node) && open->tail.is_mapped)
 		await_writers(client, node);
 	if (node_is_mappable(node) && extents_overlap(node->cached.pages, rest) &&
