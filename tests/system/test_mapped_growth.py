@@ -3,12 +3,13 @@
 import contextlib
 import mmap
 import os
+import time
 
 import pytest
 
 import pairs
 from harness import USER, acting_as, assert_same, opened
-from pairs import file_in
+from pairs import file_in, in_step
 from sharing import briefly_and_at_length, meanwhile, turns_for
 
 pair, disk_lab = pairs.pair, pairs.disk_lab
@@ -81,6 +82,45 @@ def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, s
                     os.posix_fallocate(fd, offset_of(number + 1), RECORD)
                 records += record(number) + (record(number + 1) if way == "write" else bytes(RECORD))
         assert_records(file, records)
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+def test_first_write_past_the_end_keeps_what_was_added_while_it_waited_for_a_cpu(pair, seconds):
+    def write_late(barrier):
+        """It runs only while the other waits for its page, so it then waits for that page too."""
+        with opened(file.a, os.O_RDWR) as fd:
+            os.sched_setaffinity(0, [cpu])
+            barrier()
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            while not has_begun[0]:
+                pass
+            os.pwrite(fd, record(1), offset_of(1))
+            barrier()
+
+    def store(barrier):
+        with opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, HEADER) as header:
+            os.sched_setaffinity(0, [cpu])
+            barrier()
+            end, has_begun[0] = time.monotonic() + 0.005, 1
+            while time.monotonic() < end:
+                assert header[0] == 0
+            header[0] = 1
+            barrier()
+
+    def add(barrier):
+        with opened(file.stored, os.O_WRONLY) as fd:
+            barrier()
+            while not has_begun[0]:
+                pass
+            os.pwrite(fd, record(0), offset_of(0))
+            barrier()
+
+    cpu = min(os.sched_getaffinity(0))
+    for _ in turns_for(seconds):
+        file, has_begun = file_in(pair, bytes(HEADER)), mmap.mmap(-1, 1)
+        in_step(write_late, store, add)
+        assert_same(file.stored.read_bytes()[HEADER:], record(0) + record(1), "the records")
         file.a.unlink()
 
 

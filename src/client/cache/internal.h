@@ -72,6 +72,7 @@ struct tail {
 	uint64_t stamp;    /* of the last read that brought any */
 	uint64_t read_end; /* no read has brought bytes past this */
 	bool is_mapped;    /* as a write-back has shown */
+	bool was_read;
 	bool is_raising;
 	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
 	uint64_t raised_from; /* size_max before the last raise, or 0 if a write has come since */
@@ -231,8 +232,9 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
-/* With no lock held. Until these threads have finished whatever they were doing to a page. */
-void late_threads_await(struct client *client, const uint32_t *tids, size_t count);
+/* With no lock held. Until these threads have finished whatever they were doing to a page.
+ * It overwrites `tids`. */
+void late_threads_await(struct client *client, uint32_t *tids, size_t count);
 /* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);

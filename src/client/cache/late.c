@@ -5,6 +5,7 @@
  * cross: a renewed name, the attributes from a change, the size after a write, a page that the
  * thread reads by itself, and the loss of a link. So each such thread is recorded until its next
  * request, and a job that finds one waits until it has run. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "client/cache/internal.h"
@@ -107,15 +108,24 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 }
 
-void late_threads_await(struct client *client, const uint32_t *tids, size_t count)
+/* They are watched together, since each that is busy must be seen to use some time. */
+void late_threads_await(struct client *client, uint32_t *tids, size_t count)
 {
-	uint64_t since_ns = now_ns(client);
+	uint64_t since_ns = now_ns(client), *runtimes_ns = xcalloc(count, sizeof(*runtimes_ns));
 
-	for (size_t i = 0; i < count; i++) {
-		_Atomic uint64_t slot = record_of(tids[i], 0); /* which no request clears */
-
-		await_thread(client, &slot, slot, since_ns, true);
+	while (count && now_ns(client) < since_ns + WAKE_MAX_NS && !client->closing) {
+		for (size_t i = count; i--;) {
+			if (tids[i] ? !client->cache->kernel->has_run(tids[i], true,
+			                                              &runtimes_ns[i])
+			            : now_ns(client) < since_ns + BLIND_WAKE_NS)
+				continue;
+			tids[i] = tids[--count];
+			runtimes_ns[i] = runtimes_ns[count];
+		}
+		if (count)
+			usleep(LOOK_EVERY_US);
 	}
+	free(runtimes_ns);
 }
 
 static uint32_t tag_of(const struct node *node)

@@ -230,6 +230,7 @@ void pages_read_began(struct client *client, struct file *file, uint32_t tid, st
 	known->pages = extent_union(known->pages, extent);
 	open->reader_tid = !open->reads.end || open->reader_tid == tid ? tid : 0;
 	open->reads = extent_union(open->reads, extent);
+	open->tail.was_read = true;
 }
 
 /* `is_end` says that the file ends exactly there, and not before. */

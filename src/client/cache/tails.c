@@ -149,7 +149,7 @@ void tail_raise_ends(struct client *client, struct node *node)
 	struct extent rest = rest_of_page(open->tail.raised_from, ALL_BYTES.end);
 
 	open->tail.raiser_tid = 0;
-	if (rest.end && node_is_mappable(node) && open->tail.is_mapped)
+	if (rest.end && node_is_mappable(node) && (open->tail.was_read || open->tail.is_mapped))
 		await_writers(client, node);
 	if (node_is_mappable(node) && extents_overlap(node->cached.pages, rest) &&
 	    node->cached.open)

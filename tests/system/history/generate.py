@@ -358,6 +358,28 @@ def log(s: Script) -> list[str]:
     return ["f"]
 
 
+def header(s: Script) -> list[str]:
+    """Programs add records past a file's end, while another changes its header by a mapping."""
+    width, length = 8, s.random.choice([10, 100, 1000])
+    s.create("f", width)
+    mapper = s.pick([program for program in PROGRAMS if program[0] != LOCAL])
+    writers = s.some([program for program in PROGRAMS if program != mapper], 1, 3)
+    s.hold("f", [mapper, *writers], "rdwr")
+    s.barrier()
+    for number in range(s.random.randint(10, 60)):
+        s.write(s.pick(writers), "f", s.pick(["cached", "cached", "ring"]), width + number * length,
+                length)
+        s.write(mapper, "f", "mapped", s.random.randrange(width), 1)
+        if s.chance(0.5):
+            s.add(mapper, "msync", "f")
+    s.bystanders(["f"], looks=12)
+    for program in s.held["f"]:
+        s.add(program, "fsync", "f")
+    s.barrier()
+    s.survey(["f"])
+    return ["f"]
+
+
 def directory(s: Script) -> list[str]:
     """Several programs at once create, replace, rename and remove names in one directory."""
     names = [f"n{number}" for number in range(4)]
@@ -477,8 +499,8 @@ def database(s: Script) -> list[str]:
 
 
 SCENES: dict[Callable[[Script], list[str]], int] = {
-    turns: 6, directory: 5, rewrite: 3, rows: 3, counters: 3, log: 2, rotation: 2, link: 1,
-    database: 1}
+    turns: 6, directory: 5, rewrite: 3, rows: 3, counters: 3, log: 2, header: 2, rotation: 2,
+    link: 1, database: 1}
 
 
 def generate(seed: int) -> History:
