@@ -1,6 +1,7 @@
 """A file grows while a mapping keeps changing its last page, whose end the kernel then zeroes."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import time
@@ -31,16 +32,31 @@ ALL_RECORDS = b"".join(map(record, range(RECORDS)))
 
 
 @contextlib.contextmanager
-def busy_header(path, *others):
-    """A process keeps storing to the file's header, and writing that back."""
+def busy_header(path, *others, unmaps=False):
+    """A process keeps storing to the file's header, and writing that back. Unlike msync, munmap
+    does so without the inode's lock, and so in the middle of a write."""
     def store():
         for _ in range(2):
             header[0] = header[0] % 255 + 1
-        header.flush()
+        if unmaps:
+            mmap.mmap(fd, HEADER).close()
+        else:
+            header.flush()
 
     with (opened(path, os.O_RDWR) as fd, mmap.mmap(fd, HEADER) as header,
           meanwhile(store, *others)):
         yield fd
+
+
+@contextlib.contextmanager
+def mapped_past_the_end(fd):
+    """The first page. Python's own mmap would ask for the size first."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.POINTER(ctypes.c_char * mmap.PAGESIZE)
+    page = libc.mmap(None, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd,
+                     ctypes.c_long(0))
+    yield page.contents
+    assert libc.munmap(page, mmap.PAGESIZE) == 0
 
 
 def assert_records(file, records):
@@ -68,19 +84,24 @@ def test_appended_records_are_kept_and_never_read_as_zeros(pair, side, seconds):
 
 
 @briefly_and_at_length(1)
-@pytest.mark.parametrize("way", ["write", "fallocate"])
-def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, seconds):
+@pytest.mark.parametrize("unmaps", [False, True], ids=["msync", "munmap"])
+@pytest.mark.parametrize("way", ["write", "fallocate", "truncate"])
+def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, unmaps, seconds):
     for _ in turns_for(seconds, at_least=3):
         file, records = file_in(pair, bytes(HEADER)), b""
-        with acting_as(USER), busy_header(file.a) as fd, opened(file.b, os.O_WRONLY) as other:
+        with (acting_as(USER), busy_header(file.a, unmaps=unmaps) as fd,
+              opened(file.b, os.O_WRONLY) as other):
             for number in range(0, RECORDS, 2):
                 os.pwrite(other, record(number), offset_of(number))
                 os.pread(fd, 1, 0)
                 if way == "write":
                     os.pwrite(fd, record(number + 1), offset_of(number + 1))
-                else:
+                elif way == "fallocate":
                     os.posix_fallocate(fd, offset_of(number + 1), RECORD)
-                records += record(number) + (record(number + 1) if way == "write" else bytes(RECORD))
+                else:
+                    os.ftruncate(fd, offset_of(number + 2))
+                records += record(number)
+                records += record(number + 1) if way == "write" else bytes(RECORD)
         assert_records(file, records)
         file.a.unlink()
 
@@ -137,4 +158,60 @@ def test_zeros_that_are_stored_over_a_new_record_are_kept(pair, side, seconds):
                     assert_same(mapping[offset_of(number):], record(number), "the new record")
                     mapping[offset_of(number):] = bytes(RECORD)
         assert_records(file, bytes(RECORDS // 2 * RECORD))
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+@pytest.mark.parametrize("size", [RECORD, mmap.PAGESIZE])
+def test_zeros_that_are_stored_over_the_programs_own_write_are_kept(pair, size, seconds):
+    for _ in turns_for(seconds, at_least=3):
+        file, records = file_in(pair, bytes(HEADER)), b""
+        with acting_as(USER), opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, HEADER) as header:
+            for number in range(10):
+                with opened(file.b, os.O_WRONLY | os.O_APPEND) as log:
+                    os.write(log, b"b" * size)
+                header[HEADER - 1] = 1 + number
+                end = os.fstat(fd).st_size
+                os.pwrite(fd, b"a" * size, end)
+                with mmap.mmap(fd, end + size) as mapping:
+                    mapping[end:] = bytes(size)
+                    mapping.flush()
+                records += b"b" * size + bytes(size)
+        assert_records(file, records)
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+@pytest.mark.parametrize("replies", [False, True], ids=["alone", "and replies"])
+@pytest.mark.parametrize("way", ["pread", "sendfile"])
+def test_consumer_that_polls_can_clear_each_record_as_it_shows(pair, way, replies, seconds):
+    """Unlike pread, sendfile asks the mount nothing, so it sees a size the moment that it rises."""
+    numbers, cleared = range(0, 30, 1 + replies), bytes(RECORD) + b"r" * RECORD * replies
+
+    def produce(barrier):
+        with opened(file.b, os.O_WRONLY) as fd:
+            for number in numbers:
+                barrier()
+                os.pwrite(fd, record(number), offset_of(number))
+
+    def consume(barrier):
+        def shows(offset):
+            if way == "pread":
+                return len(os.pread(fd, RECORD, offset)) == RECORD
+            return os.sendfile(sink, fd, offset, RECORD) == RECORD
+
+        with opened(file.a, os.O_RDWR) as fd, opened(os.devnull, os.O_WRONLY) as sink:
+            for number in numbers:
+                barrier()
+                while not shows(offset_of(number)):
+                    pass
+                with mapped_past_the_end(fd) as page:
+                    page[offset_of(number):offset_of(number + 1)] = bytes(RECORD)
+                    if replies:
+                        os.pwrite(fd, b"r" * RECORD, offset_of(number + 1))
+
+    for _ in turns_for(seconds, at_least=3):
+        file = file_in(pair, bytes(HEADER))
+        in_step(produce, consume)
+        assert_records(file, cleared * len(numbers))
         file.a.unlink()

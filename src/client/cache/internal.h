@@ -33,6 +33,7 @@ struct job {
 	struct recall recall;
 	struct node *node; /* referenced by its queue */
 	bool drops_attributes;
+	bool excludes_writes; /* since a thread that waits for it has the inode's lock */
 	struct extent pages;
 	/* An expiry's. */
 	struct node *lost; /* referenced: what the name led to, or NULL */
@@ -66,16 +67,15 @@ enum listing_state {
 
 /* See tails.c. */
 struct tail {
-	struct extent bytes; /* which a cached page may have past the kernel's size */
-	struct extent
-		zeroed;    /* those that surely were past it, so the kernel may have zeroed them */
-	uint64_t stamp;    /* of the last read that brought any */
-	uint64_t read_end; /* no read has brought bytes past this */
-	bool is_mapped;    /* as a write-back has shown */
+	struct extent bytes;  /* which a cached page may have past the kernel's size */
+	struct extent zeroed; /* those that surely were, so the kernel may have zeroed them */
+	uint64_t stamp;       /* of the last read that brought any */
+	uint64_t read_end;    /* no read has brought bytes past this */
+	bool is_mapped;       /* as a write-back has shown */
 	bool was_read;
 	bool is_raising;
-	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
-	uint64_t raised_from; /* size_max before the last raise, or 0 if a write has come since */
+	uint32_t raiser_tid; /* until it has told the kernel the new size, and then 0 */
+	uint64_t gap_start;  /* the old size, if the next write may have read it, and otherwise 0 */
 };
 
 /* What a node needs only while it is open. */
@@ -97,6 +97,11 @@ struct open_node {
 	uint64_t renew_ns;
 	bool is_renewing;
 };
+
+static inline bool others_have_read(const struct open_node *open, uint32_t tid, struct extent bytes)
+{
+	return extents_overlap(open->reads, bytes) && (!tid || tid != open->reader_tid);
+}
 
 struct cache {
 	_Atomic uint64_t clock, all_changed, heard;
@@ -218,7 +223,7 @@ bool tail_begins_before(const struct node *node, uint64_t size);
 /* If so, asks for a drop and returns true. */
 bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
 /* A write through the cache has come. Returns whether it must wait for a drop. */
-bool tail_note_write(struct client *client, struct node *node, struct extent written);
+bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written);
 /* On the thread of the node's drop. The first and last let go of the lock meanwhile. */
 void tail_drop(struct client *client, struct node *node);
 void tail_raise_begins(struct node *node);
@@ -234,7 +239,7 @@ bool late_replies_exist(struct client *client, const struct node *node);
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
 /* With no lock held. Until these threads have finished whatever they were doing to a page.
  * It overwrites `tids`. */
-void late_threads_await(struct client *client, uint32_t *tids, size_t count);
+void late_threads_await(struct client *client, struct node *node, uint32_t *tids, size_t count);
 /* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);

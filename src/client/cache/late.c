@@ -108,16 +108,31 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 }
 
-/* They are watched together, since each that is busy must be seen to use some time. */
-void late_threads_await(struct client *client, uint32_t *tids, size_t count)
+static bool has_calls(struct client *client, struct node *node)
 {
-	uint64_t since_ns = now_ns(client), *runtimes_ns = xcalloc(count, sizeof(*runtimes_ns));
+	node_lock(client, node);
+
+	bool has = node->activity && !list_is_empty(&node->activity->order);
+
+	node_unlock(client, node);
+	return has;
+}
+
+/* They are watched together, since each that is busy must be seen to use some time. A page that
+ * stays locked while this file has no call is another file's. */
+void late_threads_await(struct client *client, struct node *node, uint32_t *tids, size_t count)
+{
+	uint64_t since_ns = now_ns(client), call_ns = since_ns;
+	uint64_t *runtimes_ns = xcalloc(count, sizeof(*runtimes_ns));
 
 	while (count && now_ns(client) < since_ns + WAKE_MAX_NS && !client->closing) {
+		if (has_calls(client, node))
+			call_ns = now_ns(client);
+
+		bool awaits_locks = now_ns(client) < call_ns + BLIND_WAKE_NS;
+
 		for (size_t i = count; i--;) {
-			if (tids[i] ? !client->cache->kernel->has_run(tids[i], true,
-			                                              &runtimes_ns[i])
-			            : now_ns(client) < since_ns + BLIND_WAKE_NS)
+			if (!client->cache->kernel->has_run(tids[i], awaits_locks, &runtimes_ns[i]))
 				continue;
 			tids[i] = tids[--count];
 			runtimes_ns[i] = runtimes_ns[count];
@@ -126,6 +141,7 @@ void late_threads_await(struct client *client, uint32_t *tids, size_t count)
 			usleep(LOOK_EVERY_US);
 	}
 	free(runtimes_ns);
+	await_lanes(client);
 }
 
 static uint32_t tag_of(const struct node *node)

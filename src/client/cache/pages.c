@@ -325,7 +325,8 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 {
 	struct cached *known = &node->cached;
 	struct open_node *open = known->open;
-	bool crossed = extents_overlap(open->reads, extent) && (!tid || tid != open->reader_tid);
+	bool crossed = others_have_read(open, tid, extent);
+	bool has_tail = tail_note_write(client, node, tid, extent);
 
 	known->pages = extent_union(known->pages, extent);
 	if (known->padded_from != NO_PADDING)
@@ -335,7 +336,7 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 		jobs_drop(client, node, extent);
 	else
 		twins_write(client, node, extent.start, data);
-	return tail_note_write(client, node, extent) || crossed;
+	return crossed || has_tail;
 }
 
 bool pages_write_began(struct client *client, struct file *file, enum write_route route,

@@ -88,6 +88,8 @@ bool pages_overlap(const struct node *node, struct extent written);
 bool pages_write_ended(struct client *client, struct node *node, uint64_t size);
 /* Has the kernel drop whatever such a write makes wrong. */
 void pages_drop_written(struct client *client, struct node *node, struct extent written);
+/* The same, for a thread that has the inode's lock. Returns whether it must wait for a drop. */
+bool pages_will_grow(struct client *client, struct node *node, uint64_t size);
 /* The thread is about to be told of a write that makes the file this long at least. */
 void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_t tid);
 /* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */

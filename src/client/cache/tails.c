@@ -5,8 +5,8 @@
  * write past the end (fuse_perform_write()). So the page is dropped before the size passes its
  * tail, and until then a zero in the tail is not taken for a store through a mapping.
  *
- * Such a write reads the size first, and zeroes when it can lock the page. So the old last page has
- * a tail until the writes that crossed a raise of the size have got that far. */
+ * Such a write reads the size first, and zeroes when it can lock the page. So a raise of the size
+ * waits for the file's writers, and a write that comes meanwhile makes its gap a tail. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -25,7 +25,7 @@ bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t 
 {
 	const struct tail *tail = &node->cached.open->tail;
 
-	return tail->raiser_tid && node_is_mappable(node) && end > tail->raised_from &&
+	return tail->raiser_tid && node_is_mappable(node) && end > node->cached.size_min &&
 	       !client->cache->kernel->has_run(tail->raiser_tid, false, &(uint64_t){0});
 }
 
@@ -34,8 +34,7 @@ void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct
 	const struct cached *known = &node->cached;
 	struct tail *tail = &known->open->tail;
 	struct extent bytes = {pages.start, end};
-	uint64_t size = tail->is_raising ? tail->raised_from : known->size_max;
-	struct extent surely = extent_without(bytes, (struct extent){0, size});
+	struct extent surely = extent_without(bytes, (struct extent){0, known->size_max});
 	bool may_be_tail =
 		known->size_min % (uint64_t)getpagesize() && extent_has(bytes, known->size_min);
 
@@ -55,7 +54,7 @@ void tail_note_write_back(struct client *client, struct node *node, uint64_t end
 	struct tail *tail = &node->cached.open->tail;
 	struct extent rest = rest_of_page(end, tail->read_end);
 
-	tail->is_mapped = true;
+	tail->is_mapped = tail->was_read = true;
 	if (!rest.end)
 		return;
 	tail->bytes = extent_union(tail->bytes, rest);
@@ -118,7 +117,7 @@ void tail_raise_begins(struct node *node)
 		return;
 	open->tail.is_raising = true;
 	open->tail.raiser_tid = (uint32_t)gettid();
-	open->tail.raised_from = node->cached.size_max;
+	open->tail.gap_start = node->cached.size_max;
 }
 
 /* Nothing says which thread is in a write, so each descriptor's last writer is watched. */
@@ -128,13 +127,13 @@ static void await_writers(struct client *client, struct node *node)
 	size_t count = 0;
 
 	list_for_each(file, &node->activity->files, struct file, node_link) {
-		if (!(file->access & OPEN_WRITE))
+		if (!(file->access & OPEN_WRITE) || !file->writer_tid)
 			continue;
 		tids = xrealloc(tids, (count + 1) * sizeof(*tids));
 		tids[count++] = file->writer_tid;
 	}
 	node_unlock(client, node);
-	late_threads_await(client, tids, count);
+	late_threads_await(client, node, tids, count);
 	free(tids);
 	node_lock(client, node);
 }
@@ -146,10 +145,11 @@ void tail_raise_ends(struct client *client, struct node *node)
 	if (!open || !open->tail.is_raising)
 		return;
 
-	struct extent rest = rest_of_page(open->tail.raised_from, ALL_BYTES.end);
+	struct extent rest = rest_of_page(open->tail.gap_start, ALL_BYTES.end);
 
 	open->tail.raiser_tid = 0;
-	if (rest.end && node_is_mappable(node) && (open->tail.was_read || open->tail.is_mapped))
+	if (rest.end && node_is_mappable(node) && open->tail.was_read &&
+	    !node->cached.jobs->queues[JOB_DROP].current->excludes_writes)
 		await_writers(client, node);
 	if (node_is_mappable(node) && extents_overlap(node->cached.pages, rest) &&
 	    node->cached.open)
@@ -159,14 +159,31 @@ void tail_raise_ends(struct client *client, struct node *node)
 		node->cached.open->tail.is_raising = false;
 }
 
-bool tail_note_write(struct client *client, struct node *node, struct extent written)
+/* A thread that has read the page itself since the raise began its write after that. */
+bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written)
 {
-	struct tail *tail = &node->cached.open->tail;
+	struct open_node *open = node->cached.open;
+	struct tail *tail = &open->tail;
+	struct extent gap = rest_of_page(tail->gap_start, written.start);
 
-	/* The size that it saw may be the one before the last raise. */
-	tail->bytes = extent_union(
-		tail->bytes, rest_of_page(tail->raised_from, MIN(tail->read_end, written.start)));
-	if (!tail->is_raising)
-		tail->raised_from = 0;
+	if (others_have_read(open, tid, gap)) {
+		tail->bytes = extent_union(tail->bytes, gap);
+		if (tail->is_raising)
+			tail->zeroed = extent_union(tail->zeroed, gap);
+	}
+	tail->gap_start = tail->raiser_tid ? MAX(tail->gap_start, written.end) : 0;
 	return tail_drop_before(client, node, written.end);
+}
+
+/* fuse_file_fallocate() zeroes from the size that it finds when it wakes. */
+bool pages_will_grow(struct client *client, struct node *node, uint64_t size)
+{
+	const struct cached *known = &node->cached;
+	struct job *job = known->open->tail.was_read && rest_of_page(known->size_min, size).end
+	                          ? job_get(client, node, JOB_DROP, NULL)
+	                          : NULL;
+
+	if (job)
+		job->excludes_writes = true;
+	return job;
 }

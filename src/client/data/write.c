@@ -120,6 +120,8 @@ static void drop_wrong_pages(struct write_call *write, struct extent written)
 	if (drops)
 		pages_drop_written(call->lane->client, call->file->node,
 		                   write->route == WRITE_FROM_RING ? written : wrong);
+	if (drops && write->route == WRITE_ROUND_CACHE)
+		pages_will_grow(call->lane->client, call->file->node, written.end);
 	write->must_await_drops |= drops;
 }
 

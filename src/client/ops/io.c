@@ -209,7 +209,6 @@ static void start_change(struct call *call)
 
 	node_lock(call->lane->client, node);
 	change->has_set_id = pages_has_set_id(node);
-	target_of(call)->writer_tid = call->tid;
 	order_join(&call->turn, node, ALL_BYTES, ALL_BYTES);
 	node_unlock(call->lane->client, node);
 	if (!change->has_set_id)
@@ -232,6 +231,7 @@ static bool changed(struct call *call)
 	if (!call->error) {
 		file->node->activity->writes_done++;
 		file_note_unsynced(call->lane, file);
+		change->awaits_drops |= pages_will_grow(client, file->node, end_of_change(call));
 	}
 	change->awaits_drops |= change->has_set_id;
 	if (request->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
