@@ -74,8 +74,11 @@ struct tail {
 	bool is_mapped;       /* as a write-back has shown */
 	bool was_read;
 	bool is_raising;
-	uint32_t raiser_tid; /* until it has told the kernel the new size, and then 0 */
-	uint64_t gap_start;  /* the old size, if the next write may have read it, and otherwise 0 */
+	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
+	struct extent raised; /* by the last raise, if the next write may have begun before that */
+	struct extent added;  /* by a truncation whose thread may have yet to zero it */
+	uint64_t added_stamp;
+	uint32_t adder_tid;
 };
 
 /* What a node needs only while it is open. */
@@ -214,8 +217,13 @@ bool size_probe(struct client *client, struct node *node);
 
 /* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
 bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end);
-/* The kernel is getting these pages, with bytes up to `end`. */
-void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked);
+/* The kernel is getting these pages. */
+void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct span data,
+                    struct asked asked);
+/* The thread is about to be told that it has truncated the file to this size. */
+void tail_note_truncation(struct client *client, struct node *node, uint32_t tid, uint64_t size);
+/* Each thread that had its reply before `stamp` has acted on it. */
+void tail_note_awake(struct node *node, uint64_t stamp);
 void tail_note_write_back(struct client *client, struct node *node, uint64_t end);
 /* Whether a write round the cache must not be the one to raise the kernel's size to this. */
 bool tail_may_begin_before(const struct node *node, uint64_t size);
@@ -226,7 +234,7 @@ bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
 bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written);
 /* On the thread of the node's drop. The first and last let go of the lock meanwhile. */
 void tail_drop(struct client *client, struct node *node);
-void tail_raise_begins(struct node *node);
+void tail_raise_begins(struct node *node, uint64_t size);
 void tail_raise_ends(struct client *client, struct node *node);
 
 /* late.c */

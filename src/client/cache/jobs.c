@@ -86,6 +86,7 @@ static bool run_drop(struct client *client, struct node *node, struct job *job)
 		drop_in_kernel(client, node, again);
 	node_lock(client, node);
 	node->cached.jobs->padded_from = NO_PADDING;
+	tail_note_awake(node, stamp);
 	if (!job->pages.start && job->pages.end == ALL_BYTES.end)
 		twins_prune(client, node, stamp);
 	node_unlock(client, node);

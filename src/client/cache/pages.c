@@ -299,7 +299,7 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
 		if (end < wanted.end && wanted.end - wanted.start <= LARGEST_PAGE)
 			late_reply_note(client, node, tid);
 		if (may_change)
-			tail_note_read(node, wanted, end, asked);
+			tail_note_read(node, tid, wanted, data, asked);
 		twins_read(client, node, wanted, data);
 	}
 	node_unlock(client, node);

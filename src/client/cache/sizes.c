@@ -114,7 +114,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	bool raises = size > known->size_min && !known->size_pin;
 
 	if (raises) {
-		tail_raise_begins(node);
+		tail_raise_begins(node, size);
 		known->size_max = MAX(known->size_max, size);
 		known->jobs->ceiling = MAX(known->jobs->ceiling, size);
 		/* To a job that lowers the size, this thread is like one that has yet to wake. */

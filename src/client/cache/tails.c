@@ -29,23 +29,60 @@ bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t 
 	       !client->cache->kernel->has_run(tail->raiser_tid, false, &(uint64_t){0});
 }
 
-void tail_note_read(struct node *node, struct extent pages, uint64_t end, struct asked asked)
+/* `data` holds the file from `offset` on, and so all of `bytes`. */
+static struct extent without_outer_zeros(struct extent bytes, uint64_t offset, struct span data)
+{
+	while (bytes.start < bytes.end && !data.at[bytes.start - offset])
+		bytes.start++;
+	while (bytes.start < bytes.end && !data.at[bytes.end - 1 - offset])
+		bytes.end--;
+	return bytes.start < bytes.end ? bytes : NO_BYTES;
+}
+
+void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct span data,
+                    struct asked asked)
 {
 	const struct cached *known = &node->cached;
 	struct tail *tail = &known->open->tail;
-	struct extent bytes = {pages.start, end};
-	struct extent surely = extent_without(bytes, (struct extent){0, known->size_max});
-	bool may_be_tail =
-		known->size_min % (uint64_t)getpagesize() && extent_has(bytes, known->size_min);
+	struct extent bytes = {pages.start, pages.start + data.length};
 
-	tail->read_end = end < pages.end ? end : MAX(tail->read_end, end);
-	tail->bytes = extent_without(tail->bytes, pages);
-	tail->zeroed = extent_union(extent_without(tail->zeroed, pages), surely);
-	if (!surely.end && !may_be_tail)
-		return;
+	if (tid && tid == tail->adder_tid)
+		tail->added = NO_BYTES;
+
+	struct extent zeroed = extent_union(
+		extent_without(bytes, (struct extent){0, known->size_max}),
+		without_outer_zeros(extent_common(bytes, tail->added), pages.start, data));
+	struct extent unsure = extent_common(bytes, rest_of_page(known->size_min, bytes.end));
+
+	tail->read_end = bytes.end < pages.end ? bytes.end : MAX(tail->read_end, bytes.end);
+	tail->zeroed = extent_union(extent_without(tail->zeroed, pages), zeroed);
 	tail->bytes =
-		extent_union(tail->bytes, (struct extent){MAX(pages.start, known->size_min), end});
-	tail->stamp = MAX(tail->stamp, asked.stamp);
+		extent_union(extent_without(tail->bytes, pages), extent_union(zeroed, unsure));
+	if (zeroed.end || unsure.end)
+		tail->stamp = MAX(tail->stamp, asked.stamp);
+}
+
+/* fuse_do_setattr() sets the size, zeroes what that adds, and only then drops the pages. Raising
+ * the size first would spare them, but a truncation cannot wait for a drop. */
+void tail_note_truncation(struct client *client, struct node *node, uint32_t tid, uint64_t size)
+{
+	struct tail *tail = &node->cached.open->tail;
+	uint64_t old_size =
+		tail->raiser_tid && tail->raised.end ? tail->raised.start : node->cached.size_max;
+
+	tail->raised = tail->added = NO_BYTES;
+	if (size <= old_size || !node_is_mappable(node) || !tail->was_read ||
+	    !job_get(client, node, JOB_DROP, NULL))
+		return;
+	tail->added = (struct extent){old_size, size};
+	tail->added_stamp = client->cache->clock;
+	tail->adder_tid = tid;
+}
+
+void tail_note_awake(struct node *node, uint64_t stamp)
+{
+	if (node->cached.open && node->cached.open->tail.added_stamp < stamp)
+		node->cached.open->tail.added = NO_BYTES;
 }
 
 /* The kernel's size was exactly `end`, though size_min or size_max may have been raised by now. */
@@ -108,7 +145,7 @@ void tail_drop(struct client *client, struct node *node)
 	tail->zeroed = extent_without(tail->zeroed, pages);
 }
 
-void tail_raise_begins(struct node *node)
+void tail_raise_begins(struct node *node, uint64_t size)
 {
 	struct open_node *open = node->cached.open;
 
@@ -117,7 +154,8 @@ void tail_raise_begins(struct node *node)
 		return;
 	open->tail.is_raising = true;
 	open->tail.raiser_tid = (uint32_t)gettid();
-	open->tail.gap_start = node->cached.size_max;
+	open->tail.raised =
+		extent_without((struct extent){0, size}, (struct extent){0, node->cached.size_max});
 }
 
 /* Nothing says which thread is in a write, so each descriptor's last writer is watched. */
@@ -140,23 +178,25 @@ static void await_writers(struct client *client, struct node *node)
 
 void tail_raise_ends(struct client *client, struct node *node)
 {
-	struct open_node *open = node->cached.open;
+	struct cached *known = &node->cached;
 
-	if (!open || !open->tail.is_raising)
+	if (!known->open || !known->open->tail.is_raising)
 		return;
 
-	struct extent rest = rest_of_page(open->tail.gap_start, ALL_BYTES.end);
+	struct extent raised = known->open->tail.raised;
+	bool is_at_risk = raised.end && node_is_mappable(node) && known->open->tail.was_read &&
+	                  !known->jobs->queues[JOB_DROP].current->excludes_writes;
 
-	open->tail.raiser_tid = 0;
-	if (rest.end && node_is_mappable(node) && open->tail.was_read &&
-	    !node->cached.jobs->queues[JOB_DROP].current->excludes_writes)
+	known->open->tail.raiser_tid = 0;
+	if (is_at_risk)
 		await_writers(client, node);
-	if (node_is_mappable(node) && extents_overlap(node->cached.pages, rest) &&
-	    node->cached.open)
-		node->cached.open->tail.bytes = extent_union(node->cached.open->tail.bytes, rest);
+	/* A write may still be in the kernel's queue, but this drop's write-back follows it. */
+	if (is_at_risk && known->open)
+		known->open->tail.bytes =
+			extent_union(known->open->tail.bytes, extent_common(known->pages, raised));
 	tail_drop(client, node);
-	if (node->cached.open)
-		node->cached.open->tail.is_raising = false;
+	if (known->open)
+		known->open->tail.is_raising = false;
 }
 
 /* A thread that has read the page itself since the raise began its write after that. */
@@ -164,14 +204,17 @@ bool tail_note_write(struct client *client, struct node *node, uint32_t tid, str
 {
 	struct open_node *open = node->cached.open;
 	struct tail *tail = &open->tail;
-	struct extent gap = rest_of_page(tail->gap_start, written.start);
+	struct extent gap = extent_common(tail->raised, (struct extent){0, written.start});
 
 	if (others_have_read(open, tid, gap)) {
 		tail->bytes = extent_union(tail->bytes, gap);
 		if (tail->is_raising)
 			tail->zeroed = extent_union(tail->zeroed, gap);
 	}
-	tail->gap_start = tail->raiser_tid ? MAX(tail->gap_start, written.end) : 0;
+	/* The next write finds the size that this one sets, at least. */
+	tail->raised = extent_without(
+		tail->raised, (struct extent){0, tail->raiser_tid ? written.end : ALL_BYTES.end});
+	tail->added = NO_BYTES;
 	return tail_drop_before(client, node, written.end);
 }
 
@@ -179,7 +222,7 @@ bool tail_note_write(struct client *client, struct node *node, uint32_t tid, str
 bool pages_will_grow(struct client *client, struct node *node, uint64_t size)
 {
 	const struct cached *known = &node->cached;
-	struct job *job = known->open->tail.was_read && rest_of_page(known->size_min, size).end
+	struct job *job = known->open->tail.was_read && size > known->size_min
 	                          ? job_get(client, node, JOB_DROP, NULL)
 	                          : NULL;
 

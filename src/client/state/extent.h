@@ -29,6 +29,13 @@ static inline struct extent extent_union(struct extent a, struct extent b)
 	return (struct extent){MIN(a.start, b.start), MAX(a.end, b.end)};
 }
 
+static inline struct extent extent_common(struct extent a, struct extent b)
+{
+	struct extent common = {MAX(a.start, b.start), MIN(a.end, b.end)};
+
+	return common.start < common.end ? common : NO_BYTES;
+}
+
 /* All of `a` unless `b` covers one of its ends. */
 static inline struct extent extent_without(struct extent a, struct extent b)
 {
