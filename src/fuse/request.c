@@ -123,7 +123,8 @@ const struct requester *request_call(struct kernel_request *request)
 {
 	struct requester *from = &request->requester;
 
-	cache_thread_is_back(request->reader->mount->client, from->tid);
+	if (!(request->flags & HANDLE_WRITE_BACK))
+		cache_thread_is_back(request->reader->mount->client, from->tid);
 	request->has_old_groups = identify(request, request->flags & HANDLE_FRESH_GROUPS);
 	from->lane = request->reader->lane;
 	from->is_on_path = request->node;

@@ -10,6 +10,7 @@ enum handling {
 	HANDLE_AS_CLOSE = BIT(3),      /* not even that, but an exit need not wait out an outage */
 	HANDLE_SEES_ERRORS = BIT(4),   /* `reply` runs on a failure too */
 	HANDLE_AS_WRITER = BIT(5),     /* it clears set-id bits, unless root asks */
+	HANDLE_WRITE_BACK = BIT(6),    /* the thread may send it before it has acted on a reply */
 };
 
 struct kernel_request {

@@ -151,9 +151,10 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 {
 	struct file *file = file_of(info);
 	uint32_t flags = write_flags(fuse_req_userdata(req), file, info);
+	unsigned handling = HANDLE_AS_WRITER | (info->writepage ? HANDLE_WRITE_BACK : 0);
 	const char *pooled = reader_take_payload(current_reader);
 
-	client_write(request_begin(req, reply_written, HANDLE_AS_WRITER), file, (uint64_t)offset,
+	client_write(request_begin(req, reply_written, handling), file, (uint64_t)offset,
 	             (struct io_bytes){(char *)(pooled ? pooled : data), size, .is_pooled = pooled},
 	             info->writepage ? WRITE_FROM_MAPPING
 	             : file->direct  ? WRITE_ROUND_CACHE
