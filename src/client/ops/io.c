@@ -247,10 +247,12 @@ static bool changed(struct call *call)
 /* The kernel drops the pages of the range by itself. */
 static bool conclude_change(struct call *call)
 {
+	struct change_call *change = container_of(call, struct change_call, call);
 	struct node *node = target_of(call)->node;
+	bool awaits_drops = change->awaits_drops;
 
-	if (container_of(call, struct change_call, call)->awaits_drops && !call->has_waited &&
-	    cache_await_drops(call_wait_to_conclude(call), node, 0))
+	change->awaits_drops = false;
+	if (awaits_drops && cache_await_drops(call_wait_to_conclude(call), node, 0))
 		return false;
 	node_lock(call->lane->client, node);
 	pages_grew(call->lane->client, node, end_of_change(call), call->tid);
