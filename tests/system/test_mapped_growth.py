@@ -107,7 +107,8 @@ def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, u
 
 
 @briefly_and_at_length(1)
-def test_first_write_past_the_end_keeps_what_was_added_while_it_waited_for_a_cpu(pair, seconds):
+@pytest.mark.parametrize("added", [record(0), record(0) * 50], ids=["in its page", "past it"])
+def test_first_write_keeps_what_was_added_while_it_waited_for_a_cpu(pair, added, seconds):
     def write_late(barrier):
         """It runs only while the other waits for its page, so it then waits for that page too."""
         with opened(file.a, os.O_RDWR) as fd:
@@ -116,7 +117,7 @@ def test_first_write_past_the_end_keeps_what_was_added_while_it_waited_for_a_cpu
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
             while not has_begun[0]:
                 pass
-            os.pwrite(fd, record(1), offset_of(1))
+            os.pwrite(fd, record(1), HEADER + len(added))
             barrier()
 
     def store(barrier):
@@ -134,14 +135,14 @@ def test_first_write_past_the_end_keeps_what_was_added_while_it_waited_for_a_cpu
             barrier()
             while not has_begun[0]:
                 pass
-            os.pwrite(fd, record(0), offset_of(0))
+            os.pwrite(fd, added, HEADER)
             barrier()
 
     cpu = min(os.sched_getaffinity(0))
     for _ in turns_for(seconds):
         file, has_begun = file_in(pair, bytes(HEADER)), mmap.mmap(-1, 1)
         in_step(write_late, store, add)
-        assert_same(file.stored.read_bytes()[HEADER:], record(0) + record(1), "the records")
+        assert_same(file.stored.read_bytes()[HEADER:], added + record(1), "the records")
         file.a.unlink()
 
 

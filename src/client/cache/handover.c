@@ -45,8 +45,10 @@ void cache_serialize(struct archive *archive, struct client *client)
 	aliases_serialize(archive, client);
 	retries_serialize(archive, client);
 	list_for_each(file, &client->files, struct file, link)
-		if (file_is_first_of_node(file))
+		if (file_is_first_of_node(file)) {
 			twins_serialize(archive, client, file->node);
+			tail_serialize(archive, file->node);
+		}
 	if (archive->is_loading && good_until != cache->heard) {
 		loss_begin(client, &cache->links, good_until);
 		loss_end(client, &cache->links, now_ns(client));

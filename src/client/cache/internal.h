@@ -232,6 +232,8 @@ bool tail_begins_before(const struct node *node, uint64_t size);
 bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
 /* A write through the cache has come. Returns whether it must wait for a drop. */
 bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written);
+void tail_note_growth(struct client *client, struct node *node, uint64_t size);
+void tail_serialize(struct archive *archive, struct node *node);
 /* On the thread of the node's drop. The first and last let go of the lock meanwhile. */
 void tail_drop(struct client *client, struct node *node);
 void tail_raise_begins(struct node *node, uint64_t size);

@@ -389,7 +389,7 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 	node->activity->answered_end = MAX(node->activity->answered_end, size);
 	known->size_pin =
 		0; /* The writer has the inode's lock, so whoever pinned it has finished. */
-	tail_drop_before(client, node, size);
+	tail_note_growth(client, node, size);
 	if (size <= known->size_min)
 		return;
 	if (!known->size_may_go_back)

@@ -211,11 +211,21 @@ bool tail_note_write(struct client *client, struct node *node, uint32_t tid, str
 		if (tail->is_raising)
 			tail->zeroed = extent_union(tail->zeroed, gap);
 	}
-	/* The next write finds the size that this one sets, at least. */
-	tail->raised = extent_without(
-		tail->raised, (struct extent){0, tail->raiser_tid ? written.end : ALL_BYTES.end});
+	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
+	if (!tail->raiser_tid)
+		tail->raised = NO_BYTES;
 	tail->added = NO_BYTES;
 	return tail_drop_before(client, node, written.end);
+}
+
+/* The next write finds this size, at least. */
+void tail_note_growth(struct client *client, struct node *node, uint64_t size)
+{
+	struct open_node *open = node->cached.open;
+
+	if (open)
+		open->tail.raised = extent_without(open->tail.raised, (struct extent){0, size});
+	tail_drop_before(client, node, size);
 }
 
 /* fuse_file_fallocate() zeroes from the size that it finds when it wakes. */
@@ -229,4 +239,20 @@ bool pages_will_grow(struct client *client, struct node *node, uint64_t size)
 	if (job)
 		job->excludes_writes = true;
 	return job;
+}
+
+/* The next process compares the same pages with the same twins. */
+void tail_serialize(struct archive *archive, struct node *node)
+{
+	if (!node_is_mappable(node))
+		return;
+
+	struct tail *tail = &node->cached.open->tail;
+
+	ARCHIVE(archive, tail->zeroed.start);
+	ARCHIVE(archive, tail->zeroed.end);
+	ARCHIVE(archive, tail->read_end);
+	ARCHIVE(archive, tail->was_read);
+	ARCHIVE(archive, tail->is_mapped);
+	tail->bytes = extent_union(tail->bytes, tail->zeroed);
 }
