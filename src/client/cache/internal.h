@@ -224,7 +224,8 @@ void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct
 void tail_note_truncation(struct client *client, struct node *node, uint32_t tid, uint64_t size);
 /* Each thread that had its reply before `stamp` has acted on it. */
 void tail_note_awake(struct node *node, uint64_t stamp);
-void tail_note_write_back(struct client *client, struct node *node, uint64_t end);
+void tail_note_write_back(struct client *client, struct node *node, uint64_t offset,
+                          struct span data);
 /* Whether a write round the cache must not be the one to raise the kernel's size to this. */
 bool tail_may_begin_before(const struct node *node, uint64_t size);
 bool tail_begins_before(const struct node *node, uint64_t size);

@@ -353,7 +353,9 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	if (route == WRITE_THROUGH_CACHE)
 		file->writer_tid = tid;
 	if (route == WRITE_FROM_MAPPING)
-		tail_note_write_back(client, node, offset + data.length);
+		tail_note_write_back(client, node, offset, data);
+	else if (known->open) /* A truncation has returned, if it came first. */
+		known->open->tail.added = NO_BYTES;
 	return route == WRITE_THROUGH_CACHE &&
 	       write_through_cache(client, node, tid, (struct extent){offset, offset + data.length},
 	                           data);

@@ -71,6 +71,7 @@ void tail_note_truncation(struct client *client, struct node *node, uint32_t tid
 		tail->raiser_tid && tail->raised.end ? tail->raised.start : node->cached.size_max;
 
 	tail->raised = tail->added = NO_BYTES;
+	tail->read_end = MIN(tail->read_end, size);
 	if (size <= old_size || !node_is_mappable(node) || !tail->was_read ||
 	    !job_get(client, node, JOB_DROP, NULL))
 		return;
@@ -86,11 +87,17 @@ void tail_note_awake(struct node *node, uint64_t stamp)
 }
 
 /* The kernel's size was exactly `end`, though size_min or size_max may have been raised by now. */
-void tail_note_write_back(struct client *client, struct node *node, uint64_t end)
+void tail_note_write_back(struct client *client, struct node *node, uint64_t offset,
+                          struct span data)
 {
 	struct tail *tail = &node->cached.open->tail;
-	struct extent rest = rest_of_page(end, tail->read_end);
+	struct extent bytes = {offset, offset + data.length};
+	struct extent rest = rest_of_page(bytes.end, tail->read_end);
+	struct extent filled = without_outer_zeros(extent_common(bytes, tail->added), offset, data);
 
+	/* A program has stored to what the truncation added, so that has returned. */
+	if (extent_without(filled, tail->zeroed).end)
+		tail->added = NO_BYTES;
 	tail->is_mapped = tail->was_read = true;
 	if (!rest.end)
 		return;
@@ -214,7 +221,6 @@ bool tail_note_write(struct client *client, struct node *node, uint32_t tid, str
 	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
 	if (!tail->raiser_tid)
 		tail->raised = NO_BYTES;
-	tail->added = NO_BYTES;
 	return tail_drop_before(client, node, written.end);
 }
 
