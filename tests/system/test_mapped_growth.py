@@ -18,6 +18,7 @@ pair, disk_lab = pairs.pair, pairs.disk_lab
 HEADER = 64
 RECORD = 100
 RECORDS = 100  # They cross two ends of pages.
+RECORDS_IN_A_PAGE = 30
 
 
 def record(number):
@@ -163,22 +164,43 @@ def test_zeros_that_are_stored_over_a_new_record_are_kept(pair, side, seconds):
 
 
 @briefly_and_at_length(1)
-@pytest.mark.parametrize("size", [RECORD, mmap.PAGESIZE])
-def test_zeros_that_are_stored_over_the_programs_own_write_are_kept(pair, size, seconds):
+@pytest.mark.parametrize("unmaps", [False, True], ids=["msync", "munmap"])
+def test_zeros_that_are_stored_over_the_programs_own_write_are_kept(pair, unmaps, seconds):
     for _ in turns_for(seconds, at_least=3):
-        file, records = file_in(pair, bytes(HEADER)), b""
-        with acting_as(USER), opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, HEADER) as header:
-            for number in range(10):
-                with opened(file.b, os.O_WRONLY | os.O_APPEND) as log:
-                    os.write(log, b"b" * size)
-                header[HEADER - 1] = 1 + number
-                end = os.fstat(fd).st_size
-                os.pwrite(fd, b"a" * size, end)
-                with mmap.mmap(fd, end + size) as mapping:
-                    mapping[end:] = bytes(size)
-                    mapping.flush()
-                records += b"b" * size + bytes(size)
-        assert_records(file, records)
+        file = file_in(pair, bytes(HEADER))
+        with (acting_as(USER), busy_header(file.a, unmaps=unmaps) as fd,
+              mapped_past_the_end(fd) as page):
+            for number in range(RECORDS_IN_A_PAGE):
+                os.pwrite(fd, record(number), offset_of(number))
+                page[offset_of(number):offset_of(number + 1)] = bytes(RECORD)
+        assert_records(file, bytes(RECORDS_IN_A_PAGE * RECORD))
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
+def test_what_a_truncation_has_added_can_be_set_and_cleared(pair, seconds):
+    def extend(barrier):
+        with opened(file.a, os.O_RDWR) as fd:
+            for number in range(RECORDS_IN_A_PAGE):
+                os.ftruncate(fd, offset_of(number + 1))
+                barrier()
+                barrier()
+
+    def use(barrier):
+        with opened(file.a, os.O_RDWR) as fd, mapped_past_the_end(fd) as page:
+            for number in range(RECORDS_IN_A_PAGE):
+                place = slice(offset_of(number), offset_of(number + 1))
+                barrier()
+                page[place], end = record(number), time.monotonic() + 0.001
+                while time.monotonic() < end:
+                    assert page[place] == record(number)
+                page[place] = bytes(RECORD)
+                barrier()
+
+    for _ in turns_for(seconds, at_least=3):
+        file = file_in(pair, bytes(HEADER))
+        in_step(extend, use)
+        assert_records(file, bytes(RECORDS_IN_A_PAGE * RECORD))
         file.a.unlink()
 
 
@@ -187,7 +209,8 @@ def test_zeros_that_are_stored_over_the_programs_own_write_are_kept(pair, size, 
 @pytest.mark.parametrize("way", ["pread", "sendfile"])
 def test_consumer_that_polls_can_clear_each_record_as_it_shows(pair, way, replies, seconds):
     """Unlike pread, sendfile asks the mount nothing, so it sees a size the moment that it rises."""
-    numbers, cleared = range(0, 30, 1 + replies), bytes(RECORD) + b"r" * RECORD * replies
+    numbers = range(0, RECORDS_IN_A_PAGE, 1 + replies)
+    cleared = bytes(RECORD) + b"r" * RECORD * replies
 
     def produce(barrier):
         with opened(file.b, os.O_WRONLY) as fd:

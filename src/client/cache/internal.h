@@ -67,18 +67,24 @@ enum listing_state {
 
 /* See tails.c. */
 struct tail {
-	struct extent bytes;  /* which a cached page may have past the kernel's size */
-	struct extent zeroed; /* those that surely were, so the kernel may have zeroed them */
-	uint64_t stamp;       /* of the last read that brought any */
-	uint64_t read_end;    /* no read has brought bytes past this */
-	bool is_mapped;       /* as a write-back has shown */
+	struct extent bytes;   /* which a cached page may have past the kernel's size */
+	struct extent zeroed;  /* those that surely were, so the kernel may have zeroed them */
+	uint64_t stamp;        /* of the last read that brought any */
+	uint64_t read_end;     /* no read has brought bytes past this */
+	struct extent written; /* by the last write through the cache */
 	bool was_read;
+	bool is_mapped; /* as a write-back has shown */
+
+	/* The last raise of the size. */
 	bool is_raising;
 	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
-	struct extent raised; /* by the last raise, if the next write may have begun before that */
-	struct extent added;  /* by a truncation whose thread may have yet to zero it */
+	struct extent raised; /* if the next write may have begun before that */
+
+	/* A truncation that extends the file, until a drop has seen its thread run. */
+	struct extent added;
 	uint64_t added_stamp;
 	uint32_t adder_tid;
+	bool is_adding; /* nothing has shown that it has returned */
 };
 
 /* What a node needs only while it is open. */
@@ -229,10 +235,8 @@ void tail_note_write_back(struct client *client, struct node *node, uint64_t off
 /* Whether a write round the cache must not be the one to raise the kernel's size to this. */
 bool tail_may_begin_before(const struct node *node, uint64_t size);
 bool tail_begins_before(const struct node *node, uint64_t size);
-/* If so, asks for a drop and returns true. */
-bool tail_drop_before(struct client *client, struct node *node, uint64_t size);
-/* A write through the cache has come. Returns whether it must wait for a drop. */
-bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written);
+/* A write through the cache has come. */
+void tail_note_write(struct node *node, uint32_t tid, struct extent written);
 void tail_note_growth(struct client *client, struct node *node, uint64_t size);
 void tail_serialize(struct archive *archive, struct node *node);
 /* On the thread of the node's drop. The first and last let go of the lock meanwhile. */

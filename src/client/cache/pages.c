@@ -326,8 +326,8 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 	struct cached *known = &node->cached;
 	struct open_node *open = known->open;
 	bool crossed = others_have_read(open, tid, extent);
-	bool has_tail = tail_note_write(client, node, tid, extent);
 
+	tail_note_write(node, tid, extent);
 	known->pages = extent_union(known->pages, extent);
 	if (known->padded_from != NO_PADDING)
 		known->padded_from = MAX(known->padded_from, extent.end);
@@ -336,7 +336,7 @@ static bool write_through_cache(struct client *client, struct node *node, uint32
 		jobs_drop(client, node, extent);
 	else
 		twins_write(client, node, extent.start, data);
-	return crossed || has_tail;
+	return crossed;
 }
 
 bool pages_write_began(struct client *client, struct file *file, enum write_route route,
@@ -355,7 +355,7 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	if (route == WRITE_FROM_MAPPING)
 		tail_note_write_back(client, node, offset, data);
 	else if (known->open) /* A truncation has returned, if it came first. */
-		known->open->tail.added = NO_BYTES;
+		known->open->tail.is_adding = false;
 	return route == WRITE_THROUGH_CACHE &&
 	       write_through_cache(client, node, tid, (struct extent){offset, offset + data.length},
 	                           data);
@@ -367,14 +367,13 @@ bool pages_overlap(const struct node *node, struct extent written)
 	       tail_may_begin_before(node, written.end) || jobs_are_dropping(node);
 }
 
-bool pages_write_ended(struct client *client, struct node *node, uint64_t size)
+void pages_write_ended(struct client *client, struct node *node, uint64_t size)
 {
 	struct cached *known = &node->cached;
 
 	node_we_changed(client, node);
 	known->written_stamp = client->cache->clock;
 	known->attributes.size = MAX(known->attributes.size, size);
-	return tail_drop_before(client, node, size);
 }
 
 void pages_drop_written(struct client *client, struct node *node, struct extent written)

@@ -83,13 +83,15 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
                        uint32_t tid, uint64_t offset, struct span data);
 /* Whether the kernel may have a page that a write round its cache makes wrong. */
 bool pages_overlap(const struct node *node, struct extent written);
-/* The server's file has changed, and is now this long at least. Returns whether a drop must come
- * before the kernel is told so. */
-bool pages_write_ended(struct client *client, struct node *node, uint64_t size);
+/* The server's file has changed, and is now this long at least. */
+void pages_write_ended(struct client *client, struct node *node, uint64_t size);
 /* Has the kernel drop whatever such a write makes wrong. */
 void pages_drop_written(struct client *client, struct node *node, struct extent written);
-/* The same, for a thread that has the inode's lock. Returns whether it must wait for a drop. */
+/* For a thread that has the inode's lock: has a drop raise the kernel's size before the thread
+ * does, if that may matter. Returns whether there is one to wait for. */
 bool pages_will_grow(struct client *client, struct node *node, uint64_t size);
+/* Whether a drop must come before the kernel is told of this size. If so, one is asked for. */
+bool pages_bar_growth(struct client *client, struct node *node, uint64_t size);
 /* The thread is about to be told of a write that makes the file this long at least. */
 void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_t tid);
 /* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */

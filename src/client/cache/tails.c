@@ -45,15 +45,14 @@ void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct
 	const struct cached *known = &node->cached;
 	struct tail *tail = &known->open->tail;
 	struct extent bytes = {pages.start, pages.start + data.length};
+	struct extent zeroed = extent_without(bytes, (struct extent){0, known->size_max});
+	struct extent unsure = extent_common(
+		bytes, rest_of_page(MAX(known->size_min, tail->added.end), bytes.end));
 
-	if (tid && tid == tail->adder_tid)
-		tail->added = NO_BYTES;
-
-	struct extent zeroed = extent_union(
-		extent_without(bytes, (struct extent){0, known->size_max}),
-		without_outer_zeros(extent_common(bytes, tail->added), pages.start, data));
-	struct extent unsure = extent_common(bytes, rest_of_page(known->size_min, bytes.end));
-
+	tail->is_adding &= !tid || tid != tail->adder_tid;
+	if (tail->is_adding)
+		zeroed = extent_union(zeroed, without_outer_zeros(extent_common(bytes, tail->added),
+		                                                  pages.start, data));
 	tail->read_end = bytes.end < pages.end ? bytes.end : MAX(tail->read_end, bytes.end);
 	tail->zeroed = extent_union(extent_without(tail->zeroed, pages), zeroed);
 	tail->bytes =
@@ -78,6 +77,7 @@ void tail_note_truncation(struct client *client, struct node *node, uint32_t tid
 	tail->added = (struct extent){old_size, size};
 	tail->added_stamp = client->cache->clock;
 	tail->adder_tid = tid;
+	tail->is_adding = true;
 }
 
 void tail_note_awake(struct node *node, uint64_t stamp)
@@ -96,14 +96,14 @@ void tail_note_write_back(struct client *client, struct node *node, uint64_t off
 	struct extent filled = without_outer_zeros(extent_common(bytes, tail->added), offset, data);
 
 	/* A program has stored to what the truncation added, so that has returned. */
-	if (extent_without(filled, tail->zeroed).end)
-		tail->added = NO_BYTES;
+	tail->is_adding &= !extent_without(filled, tail->zeroed).end;
 	tail->is_mapped = tail->was_read = true;
 	if (!rest.end)
 		return;
 	tail->bytes = extent_union(tail->bytes, rest);
-	tail->zeroed = extent_union(tail->zeroed, rest);
-	tail_drop_before(client, node, node->cached.size_max);
+	/* A write may have returned by now, and a program may have cleared what it wrote. */
+	tail->zeroed = extent_union(tail->zeroed, extent_without(rest, tail->written));
+	pages_bar_growth(client, node, node->cached.size_max);
 }
 
 bool tail_begins_before(const struct node *node, uint64_t size)
@@ -122,7 +122,7 @@ bool tail_may_begin_before(const struct node *node, uint64_t size)
 	                                          rest_of_page(known->size_min, size).end);
 }
 
-bool tail_drop_before(struct client *client, struct node *node, uint64_t size)
+bool pages_bar_growth(struct client *client, struct node *node, uint64_t size)
 {
 	return tail_begins_before(node, size) && job_get(client, node, JOB_DROP, NULL);
 }
@@ -207,7 +207,7 @@ void tail_raise_ends(struct client *client, struct node *node)
 }
 
 /* A thread that has read the page itself since the raise began its write after that. */
-bool tail_note_write(struct client *client, struct node *node, uint32_t tid, struct extent written)
+void tail_note_write(struct node *node, uint32_t tid, struct extent written)
 {
 	struct open_node *open = node->cached.open;
 	struct tail *tail = &open->tail;
@@ -221,7 +221,7 @@ bool tail_note_write(struct client *client, struct node *node, uint32_t tid, str
 	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
 	if (!tail->raiser_tid)
 		tail->raised = NO_BYTES;
-	return tail_drop_before(client, node, written.end);
+	tail->written = written;
 }
 
 /* The next write finds this size, at least. */
@@ -231,7 +231,7 @@ void tail_note_growth(struct client *client, struct node *node, uint64_t size)
 
 	if (open)
 		open->tail.raised = extent_without(open->tail.raised, (struct extent){0, size});
-	tail_drop_before(client, node, size);
+	pages_bar_growth(client, node, size);
 }
 
 /* fuse_file_fallocate() zeroes from the size that it finds when it wakes. */

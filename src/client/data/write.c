@@ -26,8 +26,9 @@ static bool note_answer(struct write_call *write)
 
 	node_lock(client, node);
 
-	bool may_answer =
-		write->route != WRITE_ROUND_CACHE || !pages_overlap(node, write->io.extent);
+	bool may_answer = write->route == WRITE_ROUND_CACHE
+	                          ? !pages_overlap(node, write->io.extent)
+	                          : !pages_bar_growth(client, node, write->io.extent.end);
 
 	if (may_answer)
 		pages_grew(client, node, write->io.extent.end, call->tid);
@@ -142,8 +143,8 @@ static void record_outcome(struct write_call *write)
 
 	node_lock(client, file->node);
 	/* A merge extends the file only as far as it has changed it. */
-	write->must_await_drops |= pages_write_ended(
-		client, file->node, moved && write->route != WRITE_FROM_MAPPING ? written.end : 0);
+	pages_write_ended(client, file->node,
+	                  moved && write->route != WRITE_FROM_MAPPING ? written.end : 0);
 	file->near_full = (call->reply.signs & SIGN_NEAR_FULL) || call->error == -ENOSPC ||
 	                  call->error == -EDQUOT;
 	file->node->activity->writes_done++;
@@ -197,24 +198,42 @@ static bool written(struct call *call)
 	return true;
 }
 
+/* Returns false if a read has brought a tail that the new size would pass. */
+static bool note_growth(struct write_call *write, bool may_wait)
+{
+	struct call *call = &write->io.call;
+	struct client *client = call->lane->client;
+	struct node *node = call->file->node;
+	uint64_t end = write->io.extent.start + write->io.moved;
+
+	node_lock(client, node);
+
+	bool grows = !may_wait || !pages_bar_growth(client, node, end);
+
+	if (grows)
+		pages_grew(client, node, end, call->tid);
+	node_unlock(client, node);
+	return grows;
+}
+
 static bool conclude_write(struct call *call)
 {
 	struct write_call *write = write_of(call);
-	struct node *node = call->file->node;
+	uint64_t now_ns = loop_now_ns(call->lane->loop);
+	bool is_timed = write->route == WRITE_THROUGH_CACHE;
 
 	if (write->is_behind || write->route == WRITE_FROM_MAPPING || !write->io.moved)
 		return true;
-	if (write->must_await_drops && !call->has_waited &&
-	    cache_await_drops(call_wait_to_conclude(call), node,
-	                      write->route == WRITE_THROUGH_CACHE ? LOCKED_PAGE_NS : 0))
-		return false;
-	if (write->route != WRITE_FROM_RING) {
-		node_lock(call->lane->client, node);
-		pages_grew(call->lane->client, node, write->io.extent.start + write->io.moved,
-		           call->tid);
-		node_unlock(call->lane->client, node);
+	if (!call->has_waited)
+		write->deadline_ns = is_timed ? now_ns + LOCKED_PAGE_NS : UINT64_MAX;
+	for (bool waits = write->must_await_drops && !call->has_waited;; waits = true) {
+		if (waits && cache_await_drops(call_wait_to_conclude(call), call->file->node,
+		                               is_timed ? write->deadline_ns - now_ns : 0))
+			return false;
+		if (write->route == WRITE_FROM_RING ||
+		    note_growth(write, now_ns < write->deadline_ns))
+			return true;
 	}
-	return true;
 }
 
 /* With the node's lock held. */

@@ -10,6 +10,7 @@ struct write_call {
 	uint32_t flags; /* WRITE_BEHIND and WRITE_CONTINUES */
 	bool is_behind; /* it has been answered, and the server may not have it */
 	bool must_await_drops, has_set_id;
+	uint64_t deadline_ns; /* for those drops */
 	struct list unanswered_link;
 	uint32_t changed_chunks; /* a bit for each: see merge.c */
 };

@@ -226,12 +226,11 @@ static bool changed(struct call *call)
 	if (!call->error && call->reply.length > call->request.length)
 		call->error = -EIO;
 	node_lock(client, file->node);
-	change->awaits_drops =
-		pages_write_ended(client, file->node, call->error ? 0 : end_of_change(call));
+	pages_write_ended(client, file->node, call->error ? 0 : end_of_change(call));
 	if (!call->error) {
 		file->node->activity->writes_done++;
 		file_note_unsynced(call->lane, file);
-		change->awaits_drops |= pages_will_grow(client, file->node, end_of_change(call));
+		change->awaits_drops = pages_will_grow(client, file->node, end_of_change(call));
 	}
 	change->awaits_drops |= change->has_set_id;
 	if (request->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
