@@ -227,16 +227,29 @@ void links_init(struct links *links)
 	end_init(&links->server, links->loop);
 }
 
+static void refuse_request(struct links *links)
+{
+	if (links->connect_request)
+		links->connect_request->ops->refuse(links->connect_request);
+	links->connect_request = NULL;
+}
+
+/* siw_destroy_qp() waits until a dial is answered, or for MPAREQ_TIMEOUT, which is 10 s. */
+static bool are_fenced(struct links *links)
+{
+	if (links_use_iwarp())
+		refuse_request(links);
+	return !links->client.is_fencing && !links->server.is_fencing;
+}
+
 void links_reset(struct links *links)
 {
 	end_close(&links->client);
 	end_close(&links->server);
-	links_run_until(links, !links->client.is_fencing && !links->server.is_fencing);
+	links_run_until(links, are_fenced(links));
 	end_reset(&links->client);
 	end_reset(&links->server);
-	if (links->connect_request)
-		links->connect_request->ops->refuse(links->connect_request);
-	links->connect_request = NULL;
+	refuse_request(links);
 }
 
 void links_fini(struct links *links)
