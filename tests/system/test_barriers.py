@@ -6,6 +6,7 @@ change here is made to a fresh object, which B is first seen to answer from its 
 
 import contextlib
 import errno
+import itertools
 import mmap
 import os
 import stat
@@ -436,3 +437,22 @@ def test_directory_that_one_reader_rewinds_is_cached_again_after_a_change(pair):
         assert "new" in os.listdir(fd)
         until_cached(pair.mount_b, lambda: os.listdir(fd))
         assert "new" in os.listdir(fd)
+
+
+@pytest.mark.parametrize("local_change", ["replace", "remove"])
+def test_change_of_a_name_shows_though_a_local_program_has_just_changed_it(pair, local_change):
+    def attempt():
+        name = next(names)
+        for size, suffix in enumerate(["", ".local", ".new"], 1):
+            (pair.a / (name + suffix)).write_bytes(bytes(size))
+        assert (pair.b / name).stat().st_size == 1
+        if local_change == "replace":
+            (pair.stored / f"{name}.local").replace(pair.stored / name)
+        else:
+            (pair.stored / name).unlink()
+        (pair.a / f"{name}.new").replace(pair.a / name)
+        return (pair.b / name).stat().st_size
+
+    names = map(str, itertools.count())
+    for _ in range(TURNS):
+        assert without_timeouts(pair.server, attempt)[0] == 3

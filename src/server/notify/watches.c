@@ -28,6 +28,7 @@ struct subscription {
 	struct subscriber *subscriber;
 	uint64_t ino; /* its number, to this session */
 	uint64_t lapses_ns;
+	uint64_t last_loss; /* the notice of the last name that a local program took away */
 	struct list watched_link, subscriber_link, age_link;
 };
 
@@ -55,10 +56,14 @@ static struct watched *find_watched(struct watches *watches, const struct object
 static void post_to_subscribers(struct watched *watched, enum notice_kind kind, struct span name,
                                 bool loses_name)
 {
-	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link)
-		notice_queue_post(subscription->subscriber->queue,
-		                  &(struct notice){kind, subscription->ino, name},
-		                  loses_name ? LOSS_UNAWAITED : LOSS_NONE);
+	list_for_each(subscription, &watched->subscriptions, struct subscription, watched_link) {
+		uint64_t number = notice_queue_post(subscription->subscriber->queue,
+		                                    &(struct notice){kind, subscription->ino, name},
+		                                    loses_name ? LOSS_UNAWAITED : LOSS_NONE);
+
+		if (loses_name)
+			subscription->last_loss = MAX(subscription->last_loss, number);
+	}
 }
 
 static void drop_subscription(struct watches *watches, struct subscription *subscription)
@@ -286,9 +291,31 @@ void watches_forget(struct watches *watches, struct subscriber *subscriber)
 	pthread_mutex_unlock(&watches->mutex);
 }
 
+static bool others_watch(struct watches *watches, const struct subscriber *subscriber,
+                         const struct object *directory)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&watches->mutex);
+
+	struct watched *watched = find_watched(watches, directory);
+
+	if (watched)
+		list_for_each(subscription, &watched->subscriptions, struct subscription,
+		              watched_link)
+			found |= subscription->subscriber != subscriber;
+	pthread_mutex_unlock(&watches->mutex);
+	return found;
+}
+
+/* A name is recalled from the holders of what it led to. If a local program has just replaced or
+ * removed it, others hold it by an earlier object, so the change waits for that notice too. */
 void watches_notify(struct watches *watches, struct actor *actor, const struct object *directory,
                     struct span name, bool loses_name)
 {
+	if (!others_watch(watches, actor->subscriber, directory))
+		return;
+	fsnotify_catch_up(&watches->fsnotify);
 	pthread_mutex_lock(&watches->mutex);
 
 	struct watched *watched = find_watched(watches, directory);
@@ -301,6 +328,7 @@ void watches_notify(struct watches *watches, struct actor *actor, const struct o
 
 			if (subscription->subscriber == actor->subscriber)
 				continue;
+			actor_await(actor, queue, subscription->last_loss);
 			if (queue->unrecorded_names_until_ns > monotonic_ns())
 				actor_recall(actor, queue, &notice, loses_name);
 			else
