@@ -252,9 +252,9 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
-/* With no lock held. Until these threads have finished whatever they were doing to a page.
- * It overwrites `tids`. */
-void late_threads_await(struct client *client, struct node *node, uint32_t *tids, size_t count);
+/* With no lock held. Until these threads have finished whatever they were doing to a page. */
+void late_threads_await(struct client *client, struct node *node, const uint32_t *tids,
+                        size_t count);
 /* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);

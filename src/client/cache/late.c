@@ -118,29 +118,37 @@ static bool has_calls(struct client *client, struct node *node)
 	return has;
 }
 
-/* They are watched together, since each that is busy must be seen to use some time. A page that
- * stays locked while this file has no call is another file's. */
-void late_threads_await(struct client *client, struct node *node, uint32_t *tids, size_t count)
+/* They are watched together, since each that is busy must be seen to use some time. That is counted
+ * at ticks and switches, so its first rise may have been used before. A page that stays locked
+ * while this file has no call is another file's. */
+void late_threads_await(struct client *client, struct node *node, const uint32_t *tids,
+                        size_t count)
 {
+	struct watched_thread {
+		uint64_t runtime_ns;
+		unsigned runs;
+	} *threads = xcalloc(count, sizeof(*threads));
 	uint64_t since_ns = now_ns(client), call_ns = since_ns;
-	uint64_t *runtimes_ns = xcalloc(count, sizeof(*runtimes_ns));
 
-	while (count && now_ns(client) < since_ns + WAKE_MAX_NS && !client->closing) {
+	for (size_t left = count;
+	     left && now_ns(client) < since_ns + WAKE_MAX_NS && !client->closing;) {
 		if (has_calls(client, node))
 			call_ns = now_ns(client);
 
 		bool awaits_locks = now_ns(client) < call_ns + BLIND_WAKE_NS;
 
-		for (size_t i = count; i--;) {
-			if (!client->cache->kernel->has_run(tids[i], awaits_locks, &runtimes_ns[i]))
-				continue;
-			tids[i] = tids[--count];
-			runtimes_ns[i] = runtimes_ns[count];
+		for (size_t i = 0; i < count; i++) {
+			while (threads[i].runs < 2 &&
+			       client->cache->kernel->has_run(tids[i], awaits_locks,
+			                                      &threads[i].runtime_ns)) {
+				threads[i].runtime_ns = 0;
+				left -= ++threads[i].runs == 2;
+			}
 		}
-		if (count)
+		if (left)
 			usleep(LOOK_EVERY_US);
 	}
-	free(runtimes_ns);
+	free(threads);
 	await_lanes(client);
 }
 
