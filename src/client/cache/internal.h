@@ -232,14 +232,14 @@ void tail_note_truncation(struct client *client, struct node *node, uint32_t tid
 void tail_note_awake(struct node *node, uint64_t stamp);
 void tail_note_write_back(struct client *client, struct node *node, uint64_t offset,
                           struct span data);
-/* Whether a write round the cache must not be the one to raise the kernel's size to this. */
-bool tail_may_begin_before(const struct node *node, uint64_t size);
+/* Whether a drop must raise the kernel's size to this before a write round the cache returns. */
+bool tail_needs_raise_first(const struct node *node, uint64_t size);
 bool tail_begins_before(const struct node *node, uint64_t size);
 /* A write through the cache has come. */
 void tail_note_write(struct node *node, uint32_t tid, struct extent written);
 void tail_note_growth(struct client *client, struct node *node, uint64_t size);
 void tail_serialize(struct archive *archive, struct node *node);
-/* On the thread of the node's drop. The first and last let go of the lock meanwhile. */
+/* On the thread of the node's drop. tail_drop() and tail_raise_ends() unlock the node meanwhile. */
 void tail_drop(struct client *client, struct node *node);
 void tail_raise_begins(struct node *node, uint64_t size);
 void tail_raise_ends(struct client *client, struct node *node);

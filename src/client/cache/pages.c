@@ -364,7 +364,7 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 bool pages_overlap(const struct node *node, struct extent written)
 {
 	return extents_overlap(node->cached.pages, written) || written.end > size_limit(node) ||
-	       tail_may_begin_before(node, written.end) || jobs_are_dropping(node);
+	       tail_needs_raise_first(node, written.end) || jobs_are_dropping(node);
 }
 
 void pages_write_ended(struct client *client, struct node *node, uint64_t size)

@@ -87,11 +87,11 @@ bool pages_overlap(const struct node *node, struct extent written);
 void pages_write_ended(struct client *client, struct node *node, uint64_t size);
 /* Has the kernel drop whatever such a write makes wrong. */
 void pages_drop_written(struct client *client, struct node *node, struct extent written);
-/* For a thread that has the inode's lock: has a drop raise the kernel's size before the thread
- * does, if that may matter. Returns whether there is one to wait for. */
+/* A thread that has the inode's lock is about to extend the file. If the file has been read, asks
+ * for a drop, which raises the kernel's size first, and returns true. */
 bool pages_will_grow(struct client *client, struct node *node, uint64_t size);
 /* Whether a drop must come before the kernel is told of this size. If so, one is asked for. */
-bool pages_bar_growth(struct client *client, struct node *node, uint64_t size);
+bool pages_must_drop_before(struct client *client, struct node *node, uint64_t size);
 /* The thread is about to be told of a write that makes the file this long at least. */
 void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_t tid);
 /* The kernel is about to zero these bytes of its pages. Returns whether a drop must come first. */

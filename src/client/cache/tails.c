@@ -20,7 +20,7 @@ static struct extent rest_of_page(uint64_t start, uint64_t limit)
 	return start < end ? (struct extent){start, end} : NO_BYTES;
 }
 
-/* A raise that sleeps has set the size, and may be waiting for this very page. */
+/* A raising thread that sleeps is taken to have set the size, and may be waiting for this page. */
 bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end)
 {
 	const struct tail *tail = &node->cached.open->tail;
@@ -86,7 +86,8 @@ void tail_note_awake(struct node *node, uint64_t stamp)
 		node->cached.open->tail.added = NO_BYTES;
 }
 
-/* The kernel's size was exactly `end`, though size_min or size_max may have been raised by now. */
+/* A write-back that ends within a page ends at the size that the kernel had then. size_min and
+ * size_max may have been raised since. */
 void tail_note_write_back(struct client *client, struct node *node, uint64_t offset,
                           struct span data)
 {
@@ -103,7 +104,7 @@ void tail_note_write_back(struct client *client, struct node *node, uint64_t off
 	tail->bytes = extent_union(tail->bytes, rest);
 	/* A write may have returned by now, and a program may have cleared what it wrote. */
 	tail->zeroed = extent_union(tail->zeroed, extent_without(rest, tail->written));
-	pages_bar_growth(client, node, node->cached.size_max);
+	pages_must_drop_before(client, node, node->cached.size_max);
 }
 
 bool tail_begins_before(const struct node *node, uint64_t size)
@@ -114,7 +115,7 @@ bool tail_begins_before(const struct node *node, uint64_t size)
 }
 
 /* The writer sets the size when it wakes, and by then a mapping may have brought the page back. */
-bool tail_may_begin_before(const struct node *node, uint64_t size)
+bool tail_needs_raise_first(const struct node *node, uint64_t size)
 {
 	const struct cached *known = &node->cached;
 
@@ -122,7 +123,7 @@ bool tail_may_begin_before(const struct node *node, uint64_t size)
 	                                          rest_of_page(known->size_min, size).end);
 }
 
-bool pages_bar_growth(struct client *client, struct node *node, uint64_t size)
+bool pages_must_drop_before(struct client *client, struct node *node, uint64_t size)
 {
 	return tail_begins_before(node, size) && job_get(client, node, JOB_DROP, NULL);
 }
@@ -231,7 +232,7 @@ void tail_note_growth(struct client *client, struct node *node, uint64_t size)
 
 	if (open)
 		open->tail.raised = extent_without(open->tail.raised, (struct extent){0, size});
-	pages_bar_growth(client, node, size);
+	pages_must_drop_before(client, node, size);
 }
 
 /* fuse_file_fallocate() zeroes from the size that it finds when it wakes. */

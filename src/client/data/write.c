@@ -28,7 +28,7 @@ static bool note_answer(struct write_call *write)
 
 	bool may_answer = write->route == WRITE_ROUND_CACHE
 	                          ? !pages_overlap(node, write->io.extent)
-	                          : !pages_bar_growth(client, node, write->io.extent.end);
+	                          : !pages_must_drop_before(client, node, write->io.extent.end);
 
 	if (may_answer)
 		pages_grew(client, node, write->io.extent.end, call->tid);
@@ -208,7 +208,7 @@ static bool note_growth(struct write_call *write, bool may_wait)
 
 	node_lock(client, node);
 
-	bool grows = !may_wait || !pages_bar_growth(client, node, end);
+	bool grows = !may_wait || !pages_must_drop_before(client, node, end);
 
 	if (grows)
 		pages_grew(client, node, end, call->tid);
