@@ -17,6 +17,7 @@ libclient_a_SOURCES += src/client/cache/late.c
 libclient_a_SOURCES += src/client/cache/links.c
 libclient_a_SOURCES += src/client/cache/names.c src/client/cache/names.h
 libclient_a_SOURCES += src/client/cache/pages.c src/client/cache/pages.h
+libclient_a_SOURCES += src/client/cache/raises.c
 libclient_a_SOURCES += src/client/cache/recalls.c
 libclient_a_SOURCES += src/client/cache/renewals.c
 libclient_a_SOURCES += src/client/cache/retries.c src/client/cache/retries.h

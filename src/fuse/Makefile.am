@@ -4,6 +4,7 @@ libplaitfuse_a_SOURCES += src/fuse/guard.c src/fuse/guard.h
 libplaitfuse_a_SOURCES += src/fuse/handover.c src/fuse/handover.h
 libplaitfuse_a_SOURCES += src/fuse/invalidator.c src/fuse/invalidator.h
 libplaitfuse_a_SOURCES += src/fuse/libfuse.h
+libplaitfuse_a_SOURCES += src/fuse/locker.c src/fuse/locker.h
 libplaitfuse_a_SOURCES += src/fuse/mount.c src/fuse/mount.h
 libplaitfuse_a_SOURCES += src/fuse/negotiate.c src/fuse/negotiate.h
 libplaitfuse_a_SOURCES += src/fuse/probe.c src/fuse/probe.h

@@ -102,6 +102,23 @@ bool caller_is_exiting(uint32_t tid)
 	return is_exiting;
 }
 
+/* The letter that ps shows, or 0. */
+static char state_of(uint32_t tid)
+{
+	char *stat = read_about(tid, "stat"), state = '\0';
+	const char *name_end = stat ? strrchr(stat, ')') : NULL;
+
+	if (name_end && name_end[1])
+		state = name_end[2];
+	free(stat);
+	return state;
+}
+
+bool caller_is_blocked(uint32_t tid)
+{
+	return state_of(tid) == 'D';
+}
+
 /* Any other sleep may be for a lock whose holder is waiting for us. "0" is an unknown one. */
 static bool may_await_page(uint32_t tid)
 {
@@ -117,15 +134,12 @@ static bool may_await_page(uint32_t tid)
  */
 bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns)
 {
-	char *stat = read_about(tid, "stat");
-	const char *name_end = stat ? strrchr(stat, ')') : NULL;
-	bool is_runnable = name_end && !strncmp(name_end, ") R", 3);
-	bool is_blocked =
-		awaits_locks && name_end && !strncmp(name_end, ") D", 3) && may_await_page(tid);
+	char state = state_of(tid);
+	bool is_runnable = state == 'R';
+	bool is_blocked = awaits_locks && state == 'D' && may_await_page(tid);
 	char *times = is_runnable ? read_about(tid, "schedstat") : NULL;
 	uint64_t now_ns = times ? strtoull(times, NULL, 10) + 1 : 0;
 
-	free(stat);
 	free(times);
 	if (!*runtime_ns)
 		*runtime_ns = now_ns;

@@ -2,6 +2,7 @@
 
 #include "client/cache/kernel.h"
 #include "fuse/follower.h"
+#include "fuse/locker.h"
 #include "fuse/negotiate.h"
 #include "fuse/probe.h"
 
@@ -62,6 +63,7 @@ int invalidator_start(struct mount *mount)
 	mount->kernel = (struct kernel_ops){.follow = follower_wake,
 	                                    .has_run = caller_has_run,
 	                                    .drop = drop,
+	                                    .lock = locker_run,
 	                                    .probe = probe_run,
 	                                    .extend = extend,
 	                                    .store = store,

@@ -145,9 +145,22 @@ static bool await_asker(const struct asker *asker, uint64_t timeout_ns)
 	return asker->references == 1;
 }
 
-/* The mount's top directory can be locked by a link that waits for this very probe. */
-static int open_node(struct mount *mount, const struct node *node, const char *name)
+struct hidden_name {
+	char text[24];
+};
+
+static struct hidden_name hidden_name_of(const struct node *node)
 {
+	struct hidden_name name;
+
+	snprintf(name.text, sizeof(name.text), "%llu", (unsigned long long)node_number(node));
+	return name;
+}
+
+/* The mount's top directory can be locked by a link that waits for this very probe. */
+int probe_open(struct mount *mount, const struct node *node)
+{
+	struct hidden_name name = hidden_name_of(node);
 	struct asker *asker = start_asker(mount, open_hidden_directory, -1);
 	bool has_ended = await_asker(asker, LOOKUP_NS);
 	int fd = -ENOENT;
@@ -157,10 +170,20 @@ static int open_node(struct mount *mount, const struct node *node, const char *n
 	if (fd < 0 && !await_asker(asker, PROBE_NS))
 		fd = -ETIMEDOUT;
 	else if (fd < 0 && asker->fd >= 0 &&
-	         (fd = openat(asker->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
+	         (fd = openat(asker->fd, name.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
 		fd = -errno;
 	asker_put(asker);
 	return fd;
+}
+
+void probe_close(struct mount *mount, const struct node *node, int fd)
+{
+	struct hidden_name name = hidden_name_of(node);
+
+	close(fd);
+	/* The name would keep the kernel from forgetting the file. */
+	fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name.text,
+	                                 strlen(name.text));
 }
 
 static bool is_same_id(uint32_t shown, uint32_t id)
@@ -182,13 +205,11 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
 	struct asker *asker = NULL;
-	char name[24];
 	bool is_lagging = false;
 
-	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
 	mount->probes++;
 
-	int fd = open_node(mount, node, name);
+	int fd = probe_open(mount, node);
 	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 
 	for (struct attributes asked = {0}; fd >= 0 && monotonic_ns() < deadline_ns;) {
@@ -211,12 +232,8 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 	}
 	if (asker)
 		asker_put(asker);
-	if (fd >= 0) {
-		close(fd);
-		/* The name would keep the kernel from forgetting the file. */
-		fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name,
-		                                 strlen(name));
-	}
+	if (fd >= 0)
+		probe_close(mount, node, fd);
 	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	mount->probes--;
 	return fd < 0 ? fd : is_lagging ? -ETIMEDOUT : 0;

@@ -8,6 +8,9 @@
 
 #include "fuse/state.h"
 
+/* On a worker. Returns an O_PATH descriptor of the file, or an error. */
+int probe_open(struct mount *mount, const struct node *node);
+void probe_close(struct mount *mount, const struct node *node, int fd);
 /* For struct kernel_ops. */
 int probe_run(void *mount, struct node *node, const _Atomic uint64_t *size);
 /* On a reader, before a request is dispatched. Returns true if it was a probe's, and is answered.

@@ -57,7 +57,7 @@ struct mount {
 	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
-	atomic_uint probes; /* threads at work in probe.c */
+	atomic_uint probes; /* threads at work in probe.c and locker.c */
 	/* See follower.c. */
 	struct work follow;
 	struct timer follow_timer;

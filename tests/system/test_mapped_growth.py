@@ -108,6 +108,24 @@ def test_extending_the_file_keeps_what_another_mount_has_just_added(pair, way, u
 
 
 @briefly_and_at_length(1)
+def test_extending_the_file_keeps_what_was_added_while_its_mode_changes(pair, seconds):
+    """For a new mode the mount looks the file up itself, and the kernel ignores that size."""
+    def change_mode():
+        file.stored.chmod(file.stored.stat().st_mode ^ 0o004)
+
+    for _ in turns_for(seconds, at_least=3):
+        file = file_in(pair, bytes(HEADER))
+        with (acting_as(USER), busy_header(file.a, change_mode) as fd,
+              opened(file.b, os.O_WRONLY) as other):
+            for number in range(0, RECORDS, 2):
+                os.pwrite(other, record(number), offset_of(number))
+                os.pread(fd, 1, 0)
+                os.pwrite(fd, record(number + 1), offset_of(number + 1))
+        assert_records(file, ALL_RECORDS)
+        file.a.unlink()
+
+
+@briefly_and_at_length(1)
 @pytest.mark.parametrize("added", [record(0), record(0) * 50], ids=["in its page", "past it"])
 def test_first_write_keeps_what_was_added_while_it_waited_for_a_cpu(pair, added, seconds):
     def write_late(barrier):
@@ -206,9 +224,10 @@ def test_what_a_truncation_has_added_can_be_set_and_cleared(pair, seconds):
 
 @briefly_and_at_length(1)
 @pytest.mark.parametrize("replies", [False, True], ids=["alone", "and replies"])
-@pytest.mark.parametrize("way", ["pread", "sendfile"])
+@pytest.mark.parametrize("way", ["pread", "sendfile", "lseek", "fsync"])
 def test_consumer_that_polls_can_clear_each_record_as_it_shows(pair, way, replies, seconds):
-    """Unlike pread, sendfile asks the mount nothing, so it sees a size the moment that it rises."""
+    """Unlike pread, sendfile asks the mount nothing, so it sees a size the moment that it rises.
+    lseek and fsync ask with the inode's lock. Another program may be first to read the page."""
     numbers = range(0, RECORDS_IN_A_PAGE, 1 + replies)
     cleared = bytes(RECORD) + b"r" * RECORD * replies
 
@@ -222,6 +241,10 @@ def test_consumer_that_polls_can_clear_each_record_as_it_shows(pair, way, replie
         def shows(offset):
             if way == "pread":
                 return len(os.pread(fd, RECORD, offset)) == RECORD
+            if way == "lseek":
+                return os.lseek(fd, 0, os.SEEK_END) > offset
+            if way == "fsync":
+                os.fsync(fd)
             return os.sendfile(sink, fd, offset, RECORD) == RECORD
 
         with opened(file.a, os.O_RDWR) as fd, opened(os.devnull, os.O_WRONLY) as sink:
@@ -236,6 +259,7 @@ def test_consumer_that_polls_can_clear_each_record_as_it_shows(pair, way, replie
 
     for _ in turns_for(seconds, at_least=3):
         file = file_in(pair, bytes(HEADER))
-        in_step(produce, consume)
+        with opened(file.a, os.O_RDONLY) as reader, meanwhile(lambda: os.pread(reader, 1, 0)):
+            in_step(produce, consume)
         assert_records(file, cleared * len(numbers))
         file.a.unlink()

@@ -65,11 +65,12 @@ void cache_show(struct client *client, struct node *node, enum showing how, uint
 
 /* Waiting for the kernel. */
 
-/* The owner sets the first two. `done` runs on that lane, and only if the function that was given
+/* The owner sets the first three. `done` runs on that lane, and only if the function that was given
  * the wait has returned true. */
 struct cache_wait {
 	struct client_lane *lane;
 	void (*done)(struct cache_wait *wait);
+	bool has_inode_lock;   /* its thread has, of the node that it waits for */
 	bool is_futile;        /* a probe could not reach the file, so there is no use in another */
 	pthread_mutex_t *lock; /* of the list that it is in */
 	struct list link;
@@ -79,6 +80,9 @@ struct cache_wait {
 
 /* Until the kernel has acted on all that it has been told of the node. 0 is no timeout. */
 bool cache_await_drops(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
+/* Before a reply frees the inode's lock: until a raise of the size that wants the lock has ended.
+ */
+bool cache_await_raise(struct cache_wait *wait, struct node *node);
 /* For a reply that gave this size: until the kernel has it or a newer one. The caller asks again
  * after each wait, until the deadline. */
 bool cache_await_size(struct cache_wait *wait, struct node *node, uint64_t size,

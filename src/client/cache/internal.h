@@ -33,7 +33,6 @@ struct job {
 	struct recall recall;
 	struct node *node; /* referenced by its queue */
 	bool drops_attributes;
-	bool excludes_writes; /* since a thread that waits for it has the inode's lock */
 	struct extent pages;
 	/* An expiry's. */
 	struct node *lost; /* referenced: what the name led to, or NULL */
@@ -75,16 +74,20 @@ struct tail {
 	bool was_read;
 	bool is_mapped; /* as a write-back has shown */
 
-	/* The last raise of the size. */
-	bool is_raising;
-	uint32_t raiser_tid;  /* until it has told the kernel the new size, and then 0 */
-	struct extent raised; /* if the next write may have begun before that */
-
 	/* A truncation that extends the file, until a drop has seen its thread run. */
 	struct extent added;
 	uint64_t added_stamp;
 	uint32_t adder_tid;
 	bool is_adding; /* nothing has shown that it has returned */
+};
+
+/* See raises.c. */
+struct raise {
+	bool wants_lock;       /* so a call that has the inode's lock waits for the drop */
+	uint32_t tid;          /* until it has told the kernel the new size, and then 0 */
+	struct extent at_risk; /* added while a write may have had the size from before */
+	uint32_t answered[8];  /* threads that have been given attributes since */
+	unsigned answered_count;
 };
 
 /* What a node needs only while it is open. */
@@ -99,6 +102,7 @@ struct open_node {
 	uint32_t reader_tid;  /* of those reads, or 0 if there were several */
 	struct extent locked; /* by a read of the last page that waits for a probe */
 	struct tail tail;
+	struct raise raise;
 
 	/* Guarded by the cache's lock. */
 	struct list link, due_link;
@@ -219,10 +223,22 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
  * false if the file is out of our reach. */
 bool size_probe(struct client *client, struct node *node);
 
+/* raises.c. The first three are steps of size_raise(). */
+
+/* Unlocks the node meanwhile. Returns false if the file is out of our reach. */
+bool raise_lock(struct client *client, struct node *node, bool raises);
+void raise_begins(struct node *node, uint64_t size);
+void raise_ends(struct node *node, bool is_reachable);
+/* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
+bool raise_is_imminent(struct client *client, const struct node *node, uint64_t end);
+void raise_note_read(struct client *client, struct node *node);
+void raise_note_answer(struct node *node, uint32_t tid);
+/* A write through the cache has come. Returns the bytes that it may have zeroed by an old size. */
+struct extent raise_note_write(struct node *node, uint32_t tid, uint64_t offset);
+void raise_note_growth(struct node *node, uint64_t size);
+
 /* tails.c */
 
-/* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
-bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end);
 /* The kernel is getting these pages. */
 void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct span data,
                     struct asked asked);
@@ -237,12 +253,9 @@ bool tail_needs_raise_first(const struct node *node, uint64_t size);
 bool tail_begins_before(const struct node *node, uint64_t size);
 /* A write through the cache has come. */
 void tail_note_write(struct node *node, uint32_t tid, struct extent written);
-void tail_note_growth(struct client *client, struct node *node, uint64_t size);
 void tail_serialize(struct archive *archive, struct node *node);
-/* On the thread of the node's drop. tail_drop() and tail_raise_ends() unlock the node meanwhile. */
+/* On the thread of the node's drop. It unlocks the node meanwhile. */
 void tail_drop(struct client *client, struct node *node);
-void tail_raise_begins(struct node *node, uint64_t size);
-void tail_raise_ends(struct client *client, struct node *node);
 
 /* late.c */
 
@@ -252,9 +265,6 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
-/* With no lock held. Until these threads have finished whatever they were doing to a page. */
-void late_threads_await(struct client *client, struct node *node, const uint32_t *tids,
-                        size_t count);
 /* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);

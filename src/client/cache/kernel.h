@@ -26,6 +26,9 @@ struct kernel_ops {
 	void (*extend)(void *owner, const struct node *node, uint64_t size);
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
+	/* Waits briefly for cache_has_inode_lock(). A call of cache_await_raise() will come, unless
+	 * it returns false. */
+	bool (*lock)(void *owner, struct node *node);
 	/* Lowers the file's size to *size or less, and sets its mode and owner. It waits for no
 	 * page. After -ETIMEDOUT it should be asked again. */
 	int (*probe)(void *owner, struct node *node, const _Atomic uint64_t *size);
@@ -40,5 +43,8 @@ void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void 
  * Otherwise attributes->size is what the kernel has now. */
 void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes);
+/* Whether a call that has the inode's lock is waiting for the node's drop, which must be running.
+ */
+bool cache_has_inode_lock(struct client *client, struct node *node);
 /* The thread has made a request, so it has acted on every earlier reply. */
 void cache_thread_is_back(struct client *client, uint32_t tid);

@@ -5,7 +5,6 @@
  * cross: a renewed name, the attributes from a change, the size after a write, a page that the
  * thread reads by itself, and the loss of a link. So each such thread is recorded until its next
  * request, and a job that finds one waits until it has run. */
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "client/cache/internal.h"
@@ -106,50 +105,6 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 		node->cached.may_be_truncating = false;
 	}
 	node_unlock(client, node);
-}
-
-static bool has_calls(struct client *client, struct node *node)
-{
-	node_lock(client, node);
-
-	bool has = node->activity && !list_is_empty(&node->activity->order);
-
-	node_unlock(client, node);
-	return has;
-}
-
-/* They are watched together, since each that is busy must be seen to use some time. That is counted
- * at ticks and switches, so its first rise may have been used before. A page that stays locked
- * while this file has no call is another file's. */
-void late_threads_await(struct client *client, struct node *node, const uint32_t *tids,
-                        size_t count)
-{
-	struct watched_thread {
-		uint64_t runtime_ns;
-		unsigned runs;
-	} *threads = xcalloc(count, sizeof(*threads));
-	uint64_t since_ns = now_ns(client), call_ns = since_ns;
-
-	for (size_t left = count;
-	     left && now_ns(client) < since_ns + WAKE_MAX_NS && !client->closing;) {
-		if (has_calls(client, node))
-			call_ns = now_ns(client);
-
-		bool awaits_locks = now_ns(client) < call_ns + BLIND_WAKE_NS;
-
-		for (size_t i = 0; i < count; i++) {
-			while (threads[i].runs < 2 &&
-			       client->cache->kernel->has_run(tids[i], awaits_locks,
-			                                      &threads[i].runtime_ns)) {
-				threads[i].runtime_ns = 0;
-				left -= ++threads[i].runs == 2;
-			}
-		}
-		if (left)
-			usleep(LOOK_EVERY_US);
-	}
-	free(threads);
-	await_lanes(client);
 }
 
 static uint32_t tag_of(const struct node *node)

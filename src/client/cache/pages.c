@@ -231,6 +231,7 @@ void pages_read_began(struct client *client, struct file *file, uint32_t tid, st
 	open->reader_tid = !open->reads.end || open->reader_tid == tid ? tid : 0;
 	open->reads = extent_union(open->reads, extent);
 	open->tail.was_read = true;
+	raise_note_read(client, file->node);
 }
 
 /* `is_end` says that the file ends exactly there, and not before. */
@@ -280,7 +281,7 @@ enum read_verdict pages_read_ended(struct client *client, struct node *node, uin
 
 	if (end < wanted.end && may_repeat && may_change)
 		verdict = judge_short_read(client, node, end, data.length, asked);
-	if (verdict == READ_IS_GOOD && may_repeat && tail_awaits_raise(client, node, end))
+	if (verdict == READ_IS_GOOD && may_repeat && raise_is_imminent(client, node, end))
 		verdict = READ_IS_OUTDATED;
 	if (verdict == READ_IS_EARLY && extent_has(wanted, size_due(node)))
 		open->locked = wanted;
@@ -350,8 +351,6 @@ bool pages_write_began(struct client *client, struct file *file, enum write_rout
 	known->changed_by_us = true;
 	known->granted_until_ns = known->pages_version = 0;
 	cache_stamp(client, node->ino, NO_NAME);
-	if (route == WRITE_THROUGH_CACHE)
-		file->writer_tid = tid;
 	if (route == WRITE_FROM_MAPPING)
 		tail_note_write_back(client, node, offset, data);
 	else if (known->open) /* A truncation has returned, if it came first. */
@@ -390,7 +389,8 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 	node->activity->answered_end = MAX(node->activity->answered_end, size);
 	known->size_pin =
 		0; /* The writer has the inode's lock, so whoever pinned it has finished. */
-	tail_note_growth(client, node, size);
+	raise_note_growth(node, size);
+	pages_must_drop_before(client, node, size);
 	if (size <= known->size_min)
 		return;
 	if (!known->size_may_go_back)

@@ -104,6 +104,10 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	uint32_t tid = (uint32_t)gettid();
 
 	node_lock(client, node);
+
+	bool is_reachable =
+		raise_lock(client, node, size_to_reach(node) > known->size_min && !known->size_pin);
+
 	/* A mapping may bring the page back, change it and have it written back at any moment. */
 	do
 		tail_drop(client, node);
@@ -114,7 +118,7 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	bool raises = size > known->size_min && !known->size_pin;
 
 	if (raises) {
-		tail_raise_begins(node, size);
+		raise_begins(node, size);
 		known->size_max = MAX(known->size_max, size);
 		known->jobs->ceiling = MAX(known->jobs->ceiling, size);
 		/* To a job that lowers the size, this thread is like one that has yet to wake. */
@@ -123,15 +127,16 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	node_unlock(client, node);
 	*stored = contents.length && contents.length == size &&
 	          kernel->store(client->cache->owner, node, contents);
-	if (!raises)
-		return;
-	if (!*stored)
+	if (raises && !*stored)
 		kernel->extend(client->cache->owner, node, size);
 	cache_thread_is_back(client, tid);
 	node_lock(client, node);
-	tail_raise_ends(client, node);
-	known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
-	known->is_on_offer = true;
+	raise_ends(node, is_reachable);
+	if (raises) {
+		tail_drop(client, node);
+		known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
+		known->is_on_offer = true;
+	}
 	node_unlock(client, node);
 }
 
@@ -171,8 +176,16 @@ void cache_answer_probe(struct client *client, struct node *node, bool is_lookup
 	node_lock(client, node);
 	if (is_lookup && !node->lookups++)
 		node_get(node);
+	/* The kernel ignores a lookup's attributes if it has the inode, so its size stays. */
+	if (is_lookup && node->cached.open) {
+		*attributes = attributes_of(node);
+		attributes->mode |= node->type;
+		attributes->size = node->cached.size_min;
+	} else {
+		attributes_show(client, node, is_lookup ? SHOW_GUARDED : SHOW_PROBE, tid,
+		                attributes);
+	}
 	node_unlock(client, node);
-	cache_show(client, node, is_lookup ? SHOW_GUARDED : SHOW_PROBE, tid, attributes);
 }
 
 /* With the node's lock held. */

@@ -3,11 +3,7 @@
  * A read of a growing file can bring more than the kernel knows of. The kernel zeroes the excess in
  * place when it writes the page back (iomap_writeback_handle_eof(), from Linux 6.17), and before a
  * write past the end (fuse_perform_write()). So the page is dropped before the size passes its
- * tail, and until then a zero in the tail is not taken for a store through a mapping.
- *
- * Such a write reads the size first, and zeroes when it can lock the page. So a raise of the size
- * waits for the file's writers, and a write that comes meanwhile makes its gap a tail. */
-#include <stdlib.h>
+ * tail, and until then a zero in the tail is not taken for a store through a mapping. */
 #include <unistd.h>
 
 #include "client/cache/internal.h"
@@ -18,15 +14,6 @@ static struct extent rest_of_page(uint64_t start, uint64_t limit)
 	uint64_t end = MIN(roundup(start, (uint64_t)getpagesize()), limit);
 
 	return start < end ? (struct extent){start, end} : NO_BYTES;
-}
-
-/* A raising thread that sleeps is taken to have set the size, and may be waiting for this page. */
-bool tail_awaits_raise(struct client *client, const struct node *node, uint64_t end)
-{
-	const struct tail *tail = &node->cached.open->tail;
-
-	return tail->raiser_tid && node_is_mappable(node) && end > node->cached.size_min &&
-	       !client->cache->kernel->has_run(tail->raiser_tid, false, &(uint64_t){0});
 }
 
 /* `data` holds the file from `offset` on, and so all of `bytes`. */
@@ -66,10 +53,11 @@ void tail_note_read(struct node *node, uint32_t tid, struct extent pages, struct
 void tail_note_truncation(struct client *client, struct node *node, uint32_t tid, uint64_t size)
 {
 	struct tail *tail = &node->cached.open->tail;
+	struct raise *raise = &node->cached.open->raise;
 	uint64_t old_size =
-		tail->raiser_tid && tail->raised.end ? tail->raised.start : node->cached.size_max;
+		raise->tid && raise->at_risk.end ? raise->at_risk.start : node->cached.size_max;
 
-	tail->raised = tail->added = NO_BYTES;
+	raise->at_risk = tail->added = NO_BYTES;
 	tail->read_end = MIN(tail->read_end, size);
 	if (size <= old_size || !node_is_mappable(node) || !tail->was_read ||
 	    !job_get(client, node, JOB_DROP, NULL))
@@ -153,99 +141,23 @@ void tail_drop(struct client *client, struct node *node)
 	tail->zeroed = extent_without(tail->zeroed, pages);
 }
 
-void tail_raise_begins(struct node *node, uint64_t size)
-{
-	struct open_node *open = node->cached.open;
-
-	/* Without a job, it is the raise of a first open, so no program has a descriptor yet. */
-	if (!open || !node->cached.jobs->queues[JOB_DROP].current)
-		return;
-	open->tail.is_raising = true;
-	open->tail.raiser_tid = (uint32_t)gettid();
-	open->tail.raised =
-		extent_without((struct extent){0, size}, (struct extent){0, node->cached.size_max});
-}
-
-/* Nothing says which thread is in a write, so each descriptor's last writer is watched. */
-static void await_writers(struct client *client, struct node *node)
-{
-	uint32_t *tids = NULL;
-	size_t count = 0;
-
-	list_for_each(file, &node->activity->files, struct file, node_link) {
-		if (!(file->access & OPEN_WRITE) || !file->writer_tid)
-			continue;
-		tids = xrealloc(tids, (count + 1) * sizeof(*tids));
-		tids[count++] = file->writer_tid;
-	}
-	node_unlock(client, node);
-	late_threads_await(client, node, tids, count);
-	free(tids);
-	node_lock(client, node);
-}
-
-void tail_raise_ends(struct client *client, struct node *node)
-{
-	struct cached *known = &node->cached;
-
-	if (!known->open || !known->open->tail.is_raising)
-		return;
-
-	struct extent raised = known->open->tail.raised;
-	bool is_at_risk = raised.end && node_is_mappable(node) && known->open->tail.was_read &&
-	                  !known->jobs->queues[JOB_DROP].current->excludes_writes;
-
-	known->open->tail.raiser_tid = 0;
-	if (is_at_risk)
-		await_writers(client, node);
-	/* A write may still be in the kernel's queue, but this drop's write-back follows it. */
-	if (is_at_risk && known->open)
-		known->open->tail.bytes =
-			extent_union(known->open->tail.bytes, extent_common(known->pages, raised));
-	tail_drop(client, node);
-	if (known->open)
-		known->open->tail.is_raising = false;
-}
-
-/* A thread that has read the page itself since the raise began its write after that. */
 void tail_note_write(struct node *node, uint32_t tid, struct extent written)
 {
-	struct open_node *open = node->cached.open;
-	struct tail *tail = &open->tail;
-	struct extent gap = extent_common(tail->raised, (struct extent){0, written.start});
+	struct tail *tail = &node->cached.open->tail;
+	struct extent gap = raise_note_write(node, tid, written.start);
 
-	if (others_have_read(open, tid, gap)) {
-		tail->bytes = extent_union(tail->bytes, gap);
-		if (tail->is_raising)
-			tail->zeroed = extent_union(tail->zeroed, gap);
-	}
-	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
-	if (!tail->raiser_tid)
-		tail->raised = NO_BYTES;
+	tail->bytes = extent_union(tail->bytes, gap);
+	tail->zeroed = extent_union(tail->zeroed, gap);
 	tail->written = written;
-}
-
-/* The next write finds this size, at least. */
-void tail_note_growth(struct client *client, struct node *node, uint64_t size)
-{
-	struct open_node *open = node->cached.open;
-
-	if (open)
-		open->tail.raised = extent_without(open->tail.raised, (struct extent){0, size});
-	pages_must_drop_before(client, node, size);
 }
 
 /* fuse_file_fallocate() zeroes from the size that it finds when it wakes. */
 bool pages_will_grow(struct client *client, struct node *node, uint64_t size)
 {
 	const struct cached *known = &node->cached;
-	struct job *job = known->open->tail.was_read && size > known->size_min
-	                          ? job_get(client, node, JOB_DROP, NULL)
-	                          : NULL;
 
-	if (job)
-		job->excludes_writes = true;
-	return job;
+	return known->open->tail.was_read && size > known->size_min &&
+	       job_get(client, node, JOB_DROP, NULL);
 }
 
 /* The next process compares the same pages with the same twins. */

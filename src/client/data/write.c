@@ -122,7 +122,8 @@ static void drop_wrong_pages(struct write_call *write, struct extent written)
 		pages_drop_written(call->lane->client, call->file->node,
 		                   write->route == WRITE_FROM_RING ? written : wrong);
 	if (drops && write->route == WRITE_ROUND_CACHE)
-		pages_will_grow(call->lane->client, call->file->node, written.end);
+		call->wait.has_inode_lock |=
+			pages_will_grow(call->lane->client, call->file->node, written.end);
 	write->must_await_drops |= drops;
 }
 
@@ -281,6 +282,10 @@ void client_write(const struct requester *from, struct file *file, uint64_t offs
 	io_call_init(&write->io, file, offset, bytes.length);
 	write->route = route;
 	write->flags = flags & (WRITE_BEHIND | WRITE_CONTINUES);
+	/* Asynchronous direct I/O does not keep it, unless it extends the file. */
+	call->wait.has_inode_lock =
+		route == WRITE_THROUGH_CACHE ||
+		(route == WRITE_ROUND_CACHE && (flags & (WRITE_BEHIND | WRITE_APPEND)));
 	call->request.flags = flags & ~write->flags;
 	call->request.data = span_of(bytes.at, bytes.length);
 	call->may_await_room =

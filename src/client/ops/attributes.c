@@ -196,6 +196,7 @@ void client_setattr(const struct requester *from, struct node *node, struct file
 	if (file)
 		call_set_file(call, file);
 	call->request.change = *change;
+	call->wait.has_inode_lock = true;
 	call->is_barrier = true;
 	call_set_dentry(call);
 	if (truncates(call) ? !file

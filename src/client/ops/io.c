@@ -148,10 +148,18 @@ static struct call *new_fsync(const struct requester *from, const struct call_ty
 	return call;
 }
 
+/* A raise of the size cannot wait for the disk, so it may have gone ahead without the lock. */
+static bool conclude_fsync(struct call *call)
+{
+	return !cache_await_raise(call_wait_to_conclude(call), call->file->node);
+}
+
 void client_fsync(const struct requester *from, struct file *file, bool data_only)
 {
-	static const struct call_type type = {
-		.size = sizeof(struct fsync_call), .prepare = fsync_at_turn, .finish = synced};
+	static const struct call_type type = {.size = sizeof(struct fsync_call),
+	                                      .prepare = fsync_at_turn,
+	                                      .finish = synced,
+	                                      .conclude = conclude_fsync};
 	struct call *call = new_fsync(from, &type, data_only);
 
 	call_set_file(call, file);
@@ -166,6 +174,24 @@ void client_fsync_directory(const struct requester *from, struct node *node, boo
 
 	call_set_node(call, node);
 	call_start(call);
+}
+
+static bool conclude_loan(struct call *call)
+{
+	if (cache_await_raise(call_wait_to_conclude(call), call->node))
+		return false;
+	call->error = -ENODATA;
+	return true;
+}
+
+void client_lend_inode_lock(const struct requester *from, struct node *node)
+{
+	static const struct call_type type = {.size = sizeof(struct call),
+	                                      .conclude = conclude_loan};
+	struct call *call = call_new(from, &type, OP_REMOVEXATTR);
+
+	call_set_node(call, node);
+	call_end(call, 0);
 }
 
 static void seek_after_writes(struct cache_wait *wait)
@@ -183,6 +209,7 @@ void client_lseek(const struct requester *from, struct file *file, uint64_t offs
 	call_set_file(call, file);
 	call->request.offset = offset;
 	call->request.flags = whence;
+	call->wait.has_inode_lock = true;
 	/* The kernel does not write mappings back before it asks where the data is. */
 	if (!client_write_back_pages(call_wait(call, seek_after_writes), file->node))
 		seek_after_writes(&call->wait);
@@ -213,6 +240,7 @@ static void start_change(struct call *call)
 	node_unlock(call->lane->client, node);
 	if (!change->has_set_id)
 		call->hints = 0;
+	call->wait.has_inode_lock = true;
 	call_start(call);
 }
 

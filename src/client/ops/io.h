@@ -10,6 +10,8 @@ void client_flush(const struct requester *from, struct file *file, uint64_t lock
 bool flush_awaits_absent_server(const struct call *call);
 void client_fsync(const struct requester *from, struct file *file, bool data_only);
 void client_fsync_directory(const struct requester *from, struct node *node, bool data_only);
+/* For a thread that has the inode's lock: keeps it while the cache wants that, and fails. */
+void client_lend_inode_lock(const struct requester *from, struct node *node);
 
 void client_fallocate(const struct requester *from, struct file *file, uint32_t mode,
                       uint64_t offset, uint64_t length);

@@ -24,7 +24,6 @@ static struct call *new_open(const struct requester *from, const struct call_typ
 	call_set_node(call, node);
 	open->file = file_new(call->lane->client, &call->request.caller, flags);
 	open->file->direct = flags & OPEN_DIRECT;
-	open->file->writer_tid = call->tid;
 	open->may_bypass = !open->file->direct && (flags & OPEN_MAY_BYPASS);
 	call->request.file = open->file->id;
 	call->request.flags = flags & ~OWN_FLAGS;

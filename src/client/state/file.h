@@ -31,7 +31,6 @@ struct file {
 	int error;        /* the first of a write that was answered early */
 
 	uint64_t written_ns; /* when a small write last had its turn */
-	uint32_t writer_tid; /* which last wrote through the cache, or else opened it */
 	uint64_t version;    /* of the contents at the open, until the kernel uses the file */
 };
 

@@ -3,7 +3,9 @@
 #include <sys/sysmacros.h>
 
 #include "client/ops/attributes.h"
+#include "client/ops/io.h"
 #include "client/ops/xattrs.h"
+#include "fuse/locker.h"
 #include "fuse/ops/internal.h"
 
 /* What programs size their buffers by: enough to make a request worth its cost. */
@@ -211,7 +213,11 @@ static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
 
 static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
-	client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(), name);
+	if (!strcmp(name, LOCKER_XATTR))
+		client_lend_inode_lock(request_begin(req, reply_done, 0), current_node());
+	else
+		client_removexattr(request_begin(req, reply_done, HANDLE_AS_CALLER), current_node(),
+		                   name);
 }
 
 void attribute_ops_add(struct fuse_lowlevel_ops *ops)

@@ -1,0 +1,151 @@
+/* Raising the kernel's size of a file that a program may be extending.
+ *
+ * A write past the end reads the size, and later zeroes the page from there to its own offset
+ * (fuse_perform_write()). If the size rose in between, it zeroes another machine's bytes, and their
+ * write-back would look like stores. The write has the inode's lock throughout. So the size of a
+ * mappable file is raised while a call that we keep waiting has that lock.
+ *
+ * If the lock stays taken, the size is raised without it. Then what the raise added is at risk
+ * until any call shows that the lock has changed hands, and is a tail if a write comes first. */
+#include <unistd.h>
+
+#include "client/cache/internal.h"
+
+static bool has_inode_lock(const struct node *node)
+{
+	const struct job_queue *queue = &node->cached.jobs->queues[JOB_DROP];
+	const struct job *jobs[] = {queue->current, list_first(&queue->jobs, struct job, link)};
+
+	for (size_t i = 0; i < ARRAY_SIZE(jobs); i++)
+		if (jobs[i])
+			list_for_each(wait, &jobs[i]->waits, struct cache_wait, link)
+				if (wait->has_inode_lock)
+					return true;
+	return false;
+}
+
+bool cache_has_inode_lock(struct client *client, struct node *node)
+{
+	node_lock(client, node);
+
+	bool has = has_inode_lock(node);
+
+	node_unlock(client, node);
+	return has;
+}
+
+bool cache_await_raise(struct cache_wait *wait, struct node *node)
+{
+	struct client *client = wait->lane->client;
+
+	wait->has_inode_lock = true;
+	node_lock(client, node);
+
+	struct open_node *open = node->cached.open;
+	bool waits = open && open->raise.wants_lock &&
+	             job_await(client, node->cached.jobs->queues[JOB_DROP].current, wait, 0);
+
+	if (open && !waits && !open->raise.tid)
+		open->raise.at_risk = NO_BYTES;
+	node_unlock(client, node);
+	return waits;
+}
+
+/* Only a read can bring the bytes at risk, so a file that has had none is spared the cost. */
+bool raise_lock(struct client *client, struct node *node, bool raises)
+{
+	struct open_node *open = node->cached.open;
+
+	if (!open || !node->cached.jobs->queues[JOB_DROP].current || !node_is_mappable(node) ||
+	    !open->tail.was_read || !(raises || open->raise.at_risk.end))
+		return true;
+	open->raise.wants_lock = true;
+	node_unlock(client, node);
+
+	bool is_reachable = client->cache->kernel->lock(client->cache->owner, node);
+
+	node_lock(client, node);
+	return is_reachable;
+}
+
+void raise_begins(struct node *node, uint64_t size)
+{
+	struct open_node *open = node->cached.open;
+	struct extent added =
+		extent_without((struct extent){0, size}, (struct extent){0, node->cached.size_max});
+
+	/* Without a job, it is the raise of a first open, so no program has a descriptor yet. */
+	if (!open || !node->cached.jobs->queues[JOB_DROP].current)
+		return;
+	open->raise = (struct raise){.wants_lock = open->raise.wants_lock,
+	                             .tid = (uint32_t)gettid(),
+	                             .at_risk = extent_union(open->raise.at_risk, added)};
+}
+
+void raise_ends(struct node *node, bool is_reachable)
+{
+	struct open_node *open = node->cached.open;
+
+	if (!open)
+		return;
+	if (!is_reachable || has_inode_lock(node))
+		open->raise.at_risk = NO_BYTES;
+	open->raise.wants_lock = false;
+	open->raise.tid = 0;
+}
+
+/* A raising thread that sleeps is taken to have set the size, and may be waiting for this page. */
+bool raise_is_imminent(struct client *client, const struct node *node, uint64_t end)
+{
+	uint32_t tid = node->cached.open->raise.tid;
+
+	return tid && node_is_mappable(node) && end > node->cached.size_min &&
+	       !client->cache->kernel->has_run(tid, false, &(uint64_t){0});
+}
+
+void raise_note_read(struct client *client, struct node *node)
+{
+	const struct raise *raise = &node->cached.open->raise;
+
+	if (raise->at_risk.end && !raise->wants_lock && node_is_mappable(node))
+		job_get(client, node, JOB_DROP, NULL);
+}
+
+static bool was_answered(const struct raise *raise, uint32_t tid)
+{
+	for (unsigned i = 0; i < raise->answered_count; i++)
+		if (raise->answered[i] == tid)
+			return true;
+	return false;
+}
+
+void raise_note_answer(struct node *node, uint32_t tid)
+{
+	struct raise *raise = &node->cached.open->raise;
+
+	if (tid && raise->at_risk.end && !raise->tid && !was_answered(raise, tid) &&
+	    raise->answered_count < ARRAY_SIZE(raise->answered))
+		raise->answered[raise->answered_count++] = tid;
+}
+
+/* A thread that has had an answer or read the page since the raise began its write after that. */
+struct extent raise_note_write(struct node *node, uint32_t tid, uint64_t offset)
+{
+	struct open_node *open = node->cached.open;
+	struct extent gap = extent_common(open->raise.at_risk, (struct extent){0, offset});
+
+	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
+	if (!open->raise.tid)
+		open->raise.at_risk = NO_BYTES;
+	return others_have_read(open, tid, gap) && !was_answered(&open->raise, tid) ? gap
+	                                                                            : NO_BYTES;
+}
+
+/* The next write finds this size, at least. */
+void raise_note_growth(struct node *node, uint64_t size)
+{
+	struct open_node *open = node->cached.open;
+
+	if (open)
+		open->raise.at_risk = extent_without(open->raise.at_risk, (struct extent){0, size});
+}
