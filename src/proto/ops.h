@@ -172,6 +172,9 @@ enum hint {
 	HINT_OWNER = BIT(6),
 	/* The client knows every enum reply_sign, and sends OP_BARRIER when one says so. */
 	HINT_RECALLS = BIT(7),
+	/* For a LOOKUP: the call that follows will get no other try, so keep the object for longer.
+	 */
+	HINT_LAST_TRY = BIT(8),
 };
 
 /* Fields are encoded in the order of their bits. */

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import os
 import time
 
@@ -10,8 +11,8 @@ import pytest
 
 import sharing
 from harness import USER, bystanders, fails_with, kernel, opened, wait_until
-from sharing import (as_user, before_the_notice, give_to_user, paused, requests_for, start_waiting,
-                     turns_for, wait_until_idle, warm)
+from sharing import (as_user, before_the_notice, give_to_user, meanwhile, paused, requests_for,
+                     start_waiting, turns_for, wait_until_idle, warm)
 from test_coherence import swap_directory, swap_symlink
 
 pair, pair_lab = sharing.pair, sharing.pair_lab
@@ -140,6 +141,30 @@ def test_open_through_a_link_that_a_local_program_has_just_replaced_works(pair):
         time.sleep(turn % 40 / 10_000)
         spare.rename(link)
         assert (pair.b / link.name).read_text() == "found"
+
+
+def test_open_outlasts_its_file_being_replaced_while_the_mount_is_stopped(pair):
+    """For a second after a link is replaced, each open uses up the kernel's one retry. Some of
+    these are stopped between that retry's lookup and its open."""
+    def read(name):
+        assert (pair.b / name).read_text() in ("old", "new")
+
+    def replace(name, make):
+        make(pair.stored / "spare")
+        (pair.stored / "spare").rename(pair.stored / name)
+
+    names = [f"file{number}" for number in range(24)]
+    for name in names:
+        (pair.stored / name).write_text("old")
+    (pair.stored / "link").symlink_to("file0")
+    with meanwhile(*[functools.partial(read, name) for name in names]):
+        read("link")
+        replace("link", lambda path: path.symlink_to("file1"))
+        time.sleep(0.3)
+        with paused(pair.mount_b):
+            for name in names:
+                replace(name, lambda path: path.write_text("new"))
+            time.sleep(2)
 
 
 def test_link_that_reaches_the_server_with_a_replaced_file_is_made_to_the_new_one(pair):

@@ -93,8 +93,11 @@ void client_lookup(const struct requester *from, struct node *parent, const char
 	                                      .fini = entry_fini};
 	struct call *call = new_on_name(from, &type, OP_LOOKUP, parent, name);
 
-	if (call)
-		call_start(call);
+	if (!call)
+		return;
+	if (retries_are_expected(call->lane->client, call->tid))
+		call->hints |= HINT_LAST_TRY;
+	call_start(call);
 }
 
 static void store_changed_directory(struct call *call)

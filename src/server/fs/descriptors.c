@@ -64,6 +64,8 @@ struct descriptor *descriptors_add(struct descriptors *descriptors, const struct
 		displaced = search(descriptors, model->export, model->id, false);
 		if (displaced && displaced->finder != descriptor->finder)
 			descriptor->finder = 0;
+		if (displaced)
+			descriptor->awaited_ns = displaced->awaited_ns;
 		if (!displaced && descriptors->counts[kind] >= descriptors->limit)
 			displaced =
 				list_first(&descriptors->by_age[kind], struct descriptor, age_link);
@@ -93,6 +95,18 @@ struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t ex
 	}
 	pthread_mutex_unlock(&descriptors->mutex);
 	return descriptor;
+}
+
+void descriptors_await(struct descriptors *descriptors, uint64_t export, struct inode_id id,
+                       uint64_t awaited_ns)
+{
+	pthread_mutex_lock(&descriptors->mutex);
+
+	struct descriptor *descriptor = search(descriptors, export, id, false);
+
+	if (descriptor)
+		descriptor->awaited_ns = awaited_ns;
+	pthread_mutex_unlock(&descriptors->mutex);
 }
 
 void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *descriptor)
@@ -125,6 +139,8 @@ void descriptors_expire(struct descriptors *descriptors, enum descriptor_kind ki
 	list_for_each(descriptor, &descriptors->by_age[kind], struct descriptor, age_link) {
 		if (descriptor->used_ns >= since_ns)
 			break;
+		if (descriptor->awaited_ns >= since_ns)
+			continue;
 		unlist(descriptors, descriptor);
 		list_append(&expired, &descriptor->age_link);
 	}

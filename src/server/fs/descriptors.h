@@ -31,6 +31,7 @@ struct descriptor {
 	atomic_uint references;
 	bool listed;
 	uint64_t used_ns;
+	uint64_t awaited_ns; /* it expires as if it were used then, at the earliest */
 	struct hash_link link;
 	struct list age_link;
 };
@@ -52,6 +53,8 @@ struct descriptor *descriptors_find(struct descriptors *descriptors, uint64_t ex
                                     struct inode_id id);
 void descriptor_put(struct descriptor *descriptor);
 
+void descriptors_await(struct descriptors *descriptors, uint64_t export, struct inode_id id,
+                       uint64_t awaited_ns);
 void descriptors_withdraw(struct descriptors *descriptors, struct descriptor *descriptor);
 /* Lets go of a file that was looked up, unless someone besides `finder` may be about to open it. */
 void descriptors_forget_found(struct descriptors *descriptors, uint64_t export, struct inode_id id,

@@ -7,6 +7,8 @@
 
 /* A removed file this small may keep its space for a moment. */
 #define SMALL_FILE_BLOCKS (64 * KIB / 512)
+/* How long a caller or its mount may be stopped after a lookup, beyond what any lookup allows. */
+#define LAST_TRY_NS (4 * NS_PER_S)
 
 static int find_and_watch(struct server_op *op, enum grant_limit *limit)
 {
@@ -17,12 +19,17 @@ static int find_and_watch(struct server_op *op, enum grant_limit *limit)
 
 static int reply_with(struct server_op *op, struct object *child, enum grant_limit limit)
 {
+	struct export *export = op->session->export;
 	int error = describe_entry(op, &op->node, op->request.name.at, child, limit,
 	                           &op->reply.entry, op->handle);
 
-	if (!error)
-		object_keep(op->session->export, child, op->session->serial);
-	return error;
+	if (error)
+		return error;
+	object_keep(export, child, op->session->serial);
+	if (op->request.hints & HINT_LAST_TRY)
+		descriptors_await(export->descriptors, export->serial, child->handle.id,
+		                  monotonic_ns() + LAST_TRY_NS);
+	return 0;
 }
 
 int serve_lookup(struct server_op *op)
