@@ -63,7 +63,7 @@ int invalidator_start(struct mount *mount)
 	mount->kernel = (struct kernel_ops){.follow = follower_wake,
 	                                    .has_run = caller_has_run,
 	                                    .drop = drop,
-	                                    .lock = locker_run,
+	                                    .lock = locker_poll,
 	                                    .probe = probe_run,
 	                                    .extend = extend,
 	                                    .store = store,

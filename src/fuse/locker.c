@@ -8,11 +8,6 @@
 #include "fuse/callers.h"
 #include "fuse/probe.h"
 
-/* Nothing says who has the lock, and it may be a seek that waits for the very size to be set. */
-#define BLOCKED_NS (2 * NS_PER_MS)
-#define START_NS NS_PER_S
-#define LOOK_EVERY_US 20
-
 /* A node has one at most. */
 struct locker {
 	struct work work;
@@ -81,27 +76,15 @@ static bool find_locker(const struct node *node, uint32_t *tid)
 	return is_found;
 }
 
-bool locker_run(void *owner, struct node *node)
+enum locking locker_poll(void *owner, struct node *node, bool *has_started)
 {
-	struct mount *mount = owner;
-	uint64_t began_ns = monotonic_ns();
+	uint32_t tid = 0;
 
-	for (bool has_started = false; !cache_has_inode_lock(mount->client, node);) {
-		uint64_t waited_ns = monotonic_ns() - began_ns;
-		uint32_t tid = 0;
-
-		if (mount->client->closing)
-			return false;
-		/* One from an earlier raise may be blocked still, or about to end. */
-		if (!find_locker(node, &tid)) {
-			if (has_started || !start_locker(mount, node))
-				return false;
-			has_started = true;
-		}
-		if (waited_ns > START_NS ||
-		    (waited_ns > BLOCKED_NS && tid && caller_is_blocked(tid)))
-			break;
-		usleep(LOOK_EVERY_US);
-	}
-	return true;
+	/* One from an earlier raise may be blocked still, or about to end. */
+	if (find_locker(node, &tid))
+		return tid && caller_is_blocked(tid) ? LOCKING_BLOCKED : LOCKING_UNDER_WAY;
+	if (*has_started || !start_locker(owner, node))
+		return LOCKING_FAILED;
+	*has_started = true;
+	return LOCKING_UNDER_WAY;
 }

@@ -5,9 +5,10 @@
  * name that begins with "system.". */
 #pragma once
 
+#include "client/cache/kernel.h"
 #include "fuse/state.h"
 
 #define LOCKER_XATTR "system.plaitfs.inode_lock"
 
 /* For struct kernel_ops. */
-bool locker_run(void *mount, struct node *node);
+enum locking locker_poll(void *mount, struct node *node, bool *has_started);

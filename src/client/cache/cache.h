@@ -82,7 +82,7 @@ struct cache_wait {
 bool cache_await_drops(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
 /* Before a reply frees the inode's lock: until a raise of the size that wants the lock has ended.
  */
-bool cache_await_raise(struct cache_wait *wait, struct node *node);
+bool cache_await_raise(struct cache_wait *wait, struct node *node, uint32_t tid);
 /* For a reply that gave this size: until the kernel has it or a newer one. The caller asks again
  * after each wait, until the deadline. */
 bool cache_await_size(struct cache_wait *wait, struct node *node, uint64_t size,

@@ -293,8 +293,7 @@ void attributes_show(struct client *client, struct node *node, enum showing how,
 		known->may_be_truncating = true;
 		late_reply_note(client, node, tid);
 	}
-	if (known->open)
-		raise_note_answer(node, tid);
+	raise_note_answer(client, node, tid);
 	if (how == SHOW_TRUNCATION && known->open)
 		tail_note_truncation(client, node, tid, attributes->size);
 	size_may_become(node, attributes->size);

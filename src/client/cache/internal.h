@@ -86,8 +86,11 @@ struct raise {
 	bool wants_lock;       /* so a call that has the inode's lock waits for the drop */
 	uint32_t tid;          /* until it has told the kernel the new size, and then 0 */
 	struct extent at_risk; /* added while a write may have had the size from before */
-	uint32_t answered[8];  /* threads that have been given attributes since */
-	unsigned answered_count;
+	struct answered {
+		uint32_t tid;
+		bool follows_raise;
+	} answers[8]; /* to the last threads that may have had the lock, newest first */
+	uint64_t answered_ns;
 };
 
 /* What a node needs only while it is open. */
@@ -232,7 +235,7 @@ void raise_ends(struct node *node, bool is_reachable);
 /* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
 bool raise_is_imminent(struct client *client, const struct node *node, uint64_t end);
 void raise_note_read(struct client *client, struct node *node);
-void raise_note_answer(struct node *node, uint32_t tid);
+void raise_note_answer(struct client *client, struct node *node, uint32_t tid);
 /* A write through the cache has come. Returns the bytes that it may have zeroed by an old size. */
 struct extent raise_note_write(struct node *node, uint32_t tid, uint64_t offset);
 void raise_note_growth(struct node *node, uint64_t size);

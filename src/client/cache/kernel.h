@@ -9,6 +9,12 @@ enum follow {
 	FOLLOW_RIGHTS = BIT(1),
 };
 
+enum locking {
+	LOCKING_UNDER_WAY,
+	LOCKING_BLOCKED, /* another thread has the lock */
+	LOCKING_FAILED,  /* the file is out of our reach */
+};
+
 struct kernel_ops {
 	/* Asks for work that goes through the mount itself, and does not wait for it. */
 	void (*follow)(void *owner, enum follow what);
@@ -26,9 +32,9 @@ struct kernel_ops {
 	void (*extend)(void *owner, const struct node *node, uint64_t size);
 	/* The same, with all the file's bytes. Returns whether it worked. */
 	bool (*store)(void *owner, const struct node *node, struct span contents);
-	/* Waits briefly for cache_has_inode_lock(). A call of cache_await_raise() will come, unless
-	 * it returns false. */
-	bool (*lock)(void *owner, struct node *node);
+	/* Has a thread of ours take the inode's lock and call cache_await_raise(), and says how far
+	 * that has got. *has_started is false at first, and is kept for the next time of asking. */
+	enum locking (*lock)(void *owner, struct node *node, bool *has_started);
 	/* Lowers the file's size to *size or less, and sets its mode and owner. It waits for no
 	 * page. After -ETIMEDOUT it should be asked again. */
 	int (*probe)(void *owner, struct node *node, const _Atomic uint64_t *size);
@@ -43,8 +49,5 @@ void cache_set_kernel(struct client *client, const struct kernel_ops *ops, void 
  * Otherwise attributes->size is what the kernel has now. */
 void cache_answer_probe(struct client *client, struct node *node, bool is_lookup, uint32_t tid,
                         struct attributes *attributes);
-/* Whether a call that has the inode's lock is waiting for the node's drop, which must be running.
- */
-bool cache_has_inode_lock(struct client *client, struct node *node);
 /* The thread has made a request, so it has acted on every earlier reply. */
 void cache_thread_is_back(struct client *client, uint32_t tid);

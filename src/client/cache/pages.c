@@ -390,6 +390,7 @@ void pages_grew(struct client *client, struct node *node, uint64_t size, uint32_
 	known->size_pin =
 		0; /* The writer has the inode's lock, so whoever pinned it has finished. */
 	raise_note_growth(node, size);
+	raise_note_answer(client, node, tid);
 	pages_must_drop_before(client, node, size);
 	if (size <= known->size_min)
 		return;

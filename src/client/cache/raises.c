@@ -11,6 +11,11 @@
 
 #include "client/cache/internal.h"
 
+/* Nothing says who has the lock, and it may be a seek that waits for this very size. */
+#define STUCK_NS (2 * NS_PER_MS)
+#define LOCK_MAX_NS NS_PER_S
+#define LOOK_EVERY_US 20
+
 static bool has_inode_lock(const struct node *node)
 {
 	const struct job_queue *queue = &node->cached.jobs->queues[JOB_DROP];
@@ -24,31 +29,76 @@ static bool has_inode_lock(const struct node *node)
 	return false;
 }
 
-bool cache_has_inode_lock(struct client *client, struct node *node)
+void raise_note_answer(struct client *client, struct node *node, uint32_t tid)
 {
-	node_lock(client, node);
+	if (!node->cached.open || !node_is_mappable(node))
+		return;
 
-	bool has = has_inode_lock(node);
+	struct raise *raise = &node->cached.open->raise;
+	size_t at = 0;
 
-	node_unlock(client, node);
-	return has;
+	while (at < ARRAY_SIZE(raise->answers) - 1 && raise->answers[at].tid != tid)
+		at++;
+	memmove(raise->answers + 1, raise->answers, at * sizeof(*raise->answers));
+	raise->answers[0] = (struct answered){tid, !raise->tid};
+	raise->answered_ns = now_ns(client);
 }
 
-bool cache_await_raise(struct cache_wait *wait, struct node *node)
+bool cache_await_raise(struct cache_wait *wait, struct node *node, uint32_t tid)
 {
 	struct client *client = wait->lane->client;
 
 	wait->has_inode_lock = true;
 	node_lock(client, node);
 
-	struct open_node *open = node->cached.open;
-	bool waits = open && open->raise.wants_lock &&
+	struct raise *raise = node->cached.open ? &node->cached.open->raise : NULL;
+	bool waits = raise && raise->wants_lock &&
 	             job_await(client, node->cached.jobs->queues[JOB_DROP].current, wait, 0);
 
-	if (open && !waits && !open->raise.tid)
-		open->raise.at_risk = NO_BYTES;
+	if (raise && !waits && !raise->tid)
+		raise->at_risk = NO_BYTES;
+	if (!waits)
+		raise_note_answer(client, node, tid);
 	node_unlock(client, node);
 	return waits;
+}
+
+/* A thread that we have answered keeps the lock until it gets a CPU. */
+static bool have_all_run(struct client *client, const struct raise *raise, uint64_t *runtimes_ns)
+{
+	bool have = true;
+
+	for (size_t i = 0; i < ARRAY_SIZE(raise->answers); i++)
+		if (raise->answers[i].tid)
+			have &= client->cache->kernel->has_run(raise->answers[i].tid, false,
+			                                       &runtimes_ns[i]);
+	return have;
+}
+
+static enum locking await_lock(struct client *client, struct node *node)
+{
+	struct cache *cache = client->cache;
+	enum locking state = LOCKING_UNDER_WAY;
+	struct raise seen = {0};
+	uint64_t runtimes_ns[ARRAY_SIZE(seen.answers)] = {0}, began_ns = now_ns(client);
+	bool has_started = false, is_stuck = false;
+
+	while (node->cached.open && !has_inode_lock(node) && state != LOCKING_FAILED &&
+	       now_ns(client) < began_ns + LOCK_MAX_NS && !client->closing) {
+		if (node->cached.open->raise.answered_ns != seen.answered_ns)
+			memset(runtimes_ns, 0, sizeof(runtimes_ns));
+		else if (is_stuck)
+			break;
+		seen = node->cached.open->raise;
+		node_unlock(client, node);
+		is_stuck = now_ns(client) > MAX(began_ns, seen.answered_ns) + STUCK_NS &&
+		           have_all_run(client, &seen, runtimes_ns);
+		state = cache->kernel->lock(cache->owner, node, &has_started);
+		is_stuck &= state == LOCKING_BLOCKED;
+		usleep(LOOK_EVERY_US);
+		node_lock(client, node);
+	}
+	return state;
 }
 
 /* Only a read can bring the bytes at risk, so a file that has had none is spared the cost. */
@@ -60,12 +110,15 @@ bool raise_lock(struct client *client, struct node *node, bool raises)
 	    !open->tail.was_read || !(raises || open->raise.at_risk.end))
 		return true;
 	open->raise.wants_lock = true;
+	if (raises)
+		return await_lock(client, node) != LOCKING_FAILED;
 	node_unlock(client, node);
 
-	bool is_reachable = client->cache->kernel->lock(client->cache->owner, node);
+	enum locking state =
+		client->cache->kernel->lock(client->cache->owner, node, &(bool){false});
 
 	node_lock(client, node);
-	return is_reachable;
+	return state != LOCKING_FAILED;
 }
 
 void raise_begins(struct node *node, uint64_t size)
@@ -77,9 +130,10 @@ void raise_begins(struct node *node, uint64_t size)
 	/* Without a job, it is the raise of a first open, so no program has a descriptor yet. */
 	if (!open || !node->cached.jobs->queues[JOB_DROP].current)
 		return;
-	open->raise = (struct raise){.wants_lock = open->raise.wants_lock,
-	                             .tid = (uint32_t)gettid(),
-	                             .at_risk = extent_union(open->raise.at_risk, added)};
+	open->raise.tid = (uint32_t)gettid();
+	open->raise.at_risk = extent_union(open->raise.at_risk, added);
+	for (size_t i = 0; i < ARRAY_SIZE(open->raise.answers); i++)
+		open->raise.answers[i].follows_raise = false;
 }
 
 void raise_ends(struct node *node, bool is_reachable)
@@ -111,21 +165,12 @@ void raise_note_read(struct client *client, struct node *node)
 		job_get(client, node, JOB_DROP, NULL);
 }
 
-static bool was_answered(const struct raise *raise, uint32_t tid)
+static bool was_answered_since(const struct raise *raise, uint32_t tid)
 {
-	for (unsigned i = 0; i < raise->answered_count; i++)
-		if (raise->answered[i] == tid)
-			return true;
+	for (size_t i = 0; tid && i < ARRAY_SIZE(raise->answers); i++)
+		if (raise->answers[i].tid == tid)
+			return raise->answers[i].follows_raise;
 	return false;
-}
-
-void raise_note_answer(struct node *node, uint32_t tid)
-{
-	struct raise *raise = &node->cached.open->raise;
-
-	if (tid && raise->at_risk.end && !raise->tid && !was_answered(raise, tid) &&
-	    raise->answered_count < ARRAY_SIZE(raise->answered))
-		raise->answered[raise->answered_count++] = tid;
 }
 
 /* A thread that has had an answer or read the page since the raise began its write after that. */
@@ -137,8 +182,9 @@ struct extent raise_note_write(struct node *node, uint32_t tid, uint64_t offset)
 	/* Writes hold the inode's lock, so only the first can have begun before the raise. */
 	if (!open->raise.tid)
 		open->raise.at_risk = NO_BYTES;
-	return others_have_read(open, tid, gap) && !was_answered(&open->raise, tid) ? gap
-	                                                                            : NO_BYTES;
+	return others_have_read(open, tid, gap) && !was_answered_since(&open->raise, tid)
+	               ? gap
+	               : NO_BYTES;
 }
 
 /* The next write finds this size, at least. */

@@ -151,7 +151,7 @@ static struct call *new_fsync(const struct requester *from, const struct call_ty
 /* A raise of the size cannot wait for the disk, so it may have gone ahead without the lock. */
 static bool conclude_fsync(struct call *call)
 {
-	return !cache_await_raise(call_wait_to_conclude(call), call->file->node);
+	return !cache_await_raise(call_wait_to_conclude(call), call->file->node, call->tid);
 }
 
 void client_fsync(const struct requester *from, struct file *file, bool data_only)
@@ -178,7 +178,7 @@ void client_fsync_directory(const struct requester *from, struct node *node, boo
 
 static bool conclude_loan(struct call *call)
 {
-	if (cache_await_raise(call_wait_to_conclude(call), call->node))
+	if (cache_await_raise(call_wait_to_conclude(call), call->node, call->tid))
 		return false;
 	call->error = -ENODATA;
 	return true;
