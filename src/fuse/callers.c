@@ -130,6 +130,11 @@ static bool may_await_page(uint32_t tid)
 	return may;
 }
 
+bool caller_awaits_page(uint32_t tid)
+{
+	return caller_is_blocked(tid) && may_await_page(tid);
+}
+
 /* Our reply has made it runnable. So it has run if it is anything else now, or if its time grows.
  */
 bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns)

@@ -30,5 +30,6 @@ bool caller_overrides_modes(uint32_t tid);
 /* Whether it sleeps as it does for a lock in the kernel. A wait for our reply is not such a sleep.
  */
 bool caller_is_blocked(uint32_t tid);
-/* For struct kernel_ops. */
+/* These two are for struct kernel_ops. */
+bool caller_awaits_page(uint32_t tid);
 bool caller_has_run(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns);

@@ -62,6 +62,7 @@ int invalidator_start(struct mount *mount)
 
 	mount->kernel = (struct kernel_ops){.follow = follower_wake,
 	                                    .has_run = caller_has_run,
+	                                    .awaits_page = caller_awaits_page,
 	                                    .drop = drop,
 	                                    .lock = locker_poll,
 	                                    .probe = probe_run,

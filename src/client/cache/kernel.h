@@ -22,6 +22,7 @@ struct kernel_ops {
 	 * is 0 then, and is kept for the next. With `awaits_locks`, one that waits for a page
 	 * has not. */
 	bool (*has_run)(uint32_t tid, bool awaits_locks, uint64_t *runtime_ns);
+	bool (*awaits_page)(uint32_t tid);
 
 	/* The rest may wait for a page or a directory, and so for one of our replies. */
 

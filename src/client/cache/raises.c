@@ -148,13 +148,13 @@ void raise_ends(struct node *node, bool is_reachable)
 	open->raise.tid = 0;
 }
 
-/* A raising thread that sleeps is taken to have set the size, and may be waiting for this page. */
+/* The raising thread sets the size before it waits for a page, which may be this read's. */
 bool raise_is_imminent(struct client *client, const struct node *node, uint64_t end)
 {
 	uint32_t tid = node->cached.open->raise.tid;
 
 	return tid && node_is_mappable(node) && end > node->cached.size_min &&
-	       !client->cache->kernel->has_run(tid, false, &(uint64_t){0});
+	       !client->cache->kernel->awaits_page(tid);
 }
 
 void raise_note_read(struct client *client, struct node *node)
