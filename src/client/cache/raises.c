@@ -12,7 +12,7 @@
 #include "client/cache/internal.h"
 
 /* Nothing says who has the lock, and it may be a seek that waits for this very size. */
-#define STUCK_NS (2 * NS_PER_MS)
+#define STUCK_NS (500 * NS_PER_US)
 #define LOCK_MAX_NS NS_PER_S
 #define LOOK_EVERY_US 20
 
