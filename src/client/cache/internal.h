@@ -226,12 +226,15 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
  * false if the file is out of our reach. */
 bool size_probe(struct client *client, struct node *node);
 
-/* raises.c. The first three are steps of size_raise(). */
+/* raises.c */
 
-/* Unlocks the node meanwhile. Returns false if the file is out of our reach. */
-bool raise_lock(struct client *client, struct node *node, bool raises);
+/* Before and after a drop of these pages. The first unlocks the node meanwhile, and returns false
+ * if the file is out of our reach. */
+bool raise_lock(struct client *client, struct node *node, struct extent pages);
+void raise_unlock(struct node *node, bool is_reachable);
+/* Before and after the kernel is told the size. */
 void raise_begins(struct node *node, uint64_t size);
-void raise_ends(struct node *node, bool is_reachable);
+void raise_ends(struct node *node);
 /* Whether a read that ends here should be repeated, so that the kernel's size is raised first. */
 bool raise_is_imminent(struct client *client, const struct node *node, uint64_t end);
 void raise_note_read(struct client *client, struct node *node);
@@ -268,6 +271,8 @@ bool late_replies_exist(struct client *client, const struct node *node);
 /* On a worker, with no lock held: waits until the kernel has acted on them. Without
  * `may_await_locks`, a thread that waits for a page counts as having acted. */
 void late_replies_await(struct client *client, struct node *node, bool may_await_locks);
+/* With no lock held. Until each lane has had a turn. */
+void await_lanes(struct client *client);
 /* Late removals of what may be its names, including those that have no reply yet. */
 bool late_removals_exist(struct client *client, const struct node *node);
 void late_removals_await(struct client *client, const struct node *node);

@@ -62,10 +62,11 @@ static void begin_drop(struct node *node, struct job *job)
  * kernel's size could not be raised. */
 static bool run_drop(struct client *client, struct node *node, struct job *job)
 {
-	uint64_t stamp = ++client->cache->clock;
-	bool stored;
-
 	node_lock(client, node);
+
+	bool is_reachable = raise_lock(client, node, job->pages), stored;
+	uint64_t stamp = ++client->cache->clock;
+
 	begin_drop(node, job);
 
 	uint64_t size = node->cached.jobs->floor;
@@ -96,6 +97,7 @@ static bool run_drop(struct client *client, struct node *node, struct job *job)
 
 	if (tail_begins_before(node, node->cached.size_min))
 		tail_drop(client, node);
+	raise_unlock(node, is_reachable);
 
 	bool has_size = !node->cached.open || node->cached.size_min >= MIN(size, size_due(node));
 

@@ -60,8 +60,7 @@ static void do_nothing(void *unused)
 {
 }
 
-/* A thread also sleeps while a lane is about to write its reply. */
-static void await_lanes(struct client *client)
+void await_lanes(struct client *client)
 {
 	for (unsigned i = 0; i < client->lane_count; i++)
 		loop_call(client->lanes[i].loop, do_nothing, NULL);
@@ -93,7 +92,7 @@ void late_replies_await(struct client *client, struct node *node, bool may_await
 	node_unlock(client, node);
 	if (!exist)
 		return;
-	await_lanes(client);
+	await_lanes(client); /* A thread also sleeps while a lane is about to write its reply. */
 	for (size_t i = 0; i < LATE_SLOTS; i++)
 		if ((uint32_t)records[i] == (uint32_t)node->id)
 			await_thread(client, &client->cache->late_replies[i], records[i],

@@ -1,12 +1,15 @@
-/* Raising the kernel's size of a file that a program may be extending.
+/* Raising the kernel's size of a mappable file, or dropping its last page, beside a write past the
+ * end.
  *
- * A write past the end reads the size, and later zeroes the page from there to its own offset
+ * Such a write reads the size, and later zeroes the page from there to its own offset
  * (fuse_perform_write()). If the size rose in between, it zeroes another machine's bytes, and their
- * write-back would look like stores. The write has the inode's lock throughout. So the size of a
- * mappable file is raised while a call that we keep waiting has that lock.
+ * write-back would look like stores. It then copies its own bytes and unlocks the page
+ * (fuse_fill_write_pages()), where a drop's write-back would zero them before we have them. The
+ * write has the inode's lock throughout. So both are done while a call that we keep waiting has
+ * that.
  *
- * If the lock stays taken, the size is raised without it. Then what the raise added is at risk
- * until any call shows that the lock has changed hands, and is a tail if a write comes first. */
+ * If the lock stays taken, we go on without it. Then what the raise added is at risk until any call
+ * shows that the lock has changed hands, and is a tail if a write comes first. */
 #include <unistd.h>
 
 #include "client/cache/internal.h"
@@ -83,6 +86,7 @@ static enum locking await_lock(struct client *client, struct node *node)
 	uint64_t runtimes_ns[ARRAY_SIZE(seen.answers)] = {0}, began_ns = now_ns(client);
 	bool has_started = false, is_stuck = false;
 
+	node->cached.open->raise.wants_lock = true;
 	while (node->cached.open && !has_inode_lock(node) && state != LOCKING_FAILED &&
 	       now_ns(client) < began_ns + LOCK_MAX_NS && !client->closing) {
 		if (node->cached.open->raise.answered_ns != seen.answered_ns)
@@ -93,6 +97,8 @@ static enum locking await_lock(struct client *client, struct node *node)
 		node_unlock(client, node);
 		is_stuck = now_ns(client) > MAX(began_ns, seen.answered_ns) + STUCK_NS &&
 		           have_all_run(client, &seen, runtimes_ns);
+		if (is_stuck) /* The holder's request may be waiting to be read. */
+			await_lanes(client);
 		state = cache->kernel->lock(cache->owner, node, &has_started);
 		is_stuck &= state == LOCKING_BLOCKED;
 		usleep(LOOK_EVERY_US);
@@ -101,24 +107,46 @@ static enum locking await_lock(struct client *client, struct node *node)
 	return state;
 }
 
-/* Only a read can bring the bytes at risk, so a file that has had none is spared the cost. */
-bool raise_lock(struct client *client, struct node *node, bool raises)
+static bool needs_lock(const struct node *node, struct extent pages)
 {
+	const struct cached *known = &node->cached;
+	uint64_t page = (uint64_t)getpagesize();
+	struct extent last = {known->size_min / page * page, roundup(known->size_max, page)};
+
+	return size_due(node) > MIN(known->size_min, known->padded_from) ||
+	       (last.start < last.end && extents_overlap(pages, last)) ||
+	       tail_begins_before(node, ALL_BYTES.end);
+}
+
+bool raise_lock(struct client *client, struct node *node, struct extent pages)
+{
+	struct cache *cache = client->cache;
 	struct open_node *open = node->cached.open;
 
-	if (!open || !node->cached.jobs->queues[JOB_DROP].current || !node_is_mappable(node) ||
-	    !open->tail.was_read || !(raises || open->raise.at_risk.end))
+	/* Only a read can bring a page for a mapping to change. */
+	if (!open || !node_is_mappable(node) || !open->tail.was_read)
 		return true;
-	open->raise.wants_lock = true;
-	if (raises)
+	if (needs_lock(node, pages))
 		return await_lock(client, node) != LOCKING_FAILED;
+	if (!open->raise.at_risk.end)
+		return true;
 	node_unlock(client, node);
 
-	enum locking state =
-		client->cache->kernel->lock(client->cache->owner, node, &(bool){false});
+	enum locking state = cache->kernel->lock(cache->owner, node, &(bool){false});
 
 	node_lock(client, node);
 	return state != LOCKING_FAILED;
+}
+
+void raise_unlock(struct node *node, bool is_reachable)
+{
+	struct open_node *open = node->cached.open;
+
+	if (!open)
+		return;
+	if (!is_reachable || has_inode_lock(node))
+		open->raise.at_risk = NO_BYTES;
+	open->raise.wants_lock = false;
 }
 
 void raise_begins(struct node *node, uint64_t size)
@@ -136,16 +164,10 @@ void raise_begins(struct node *node, uint64_t size)
 		open->raise.answers[i].follows_raise = false;
 }
 
-void raise_ends(struct node *node, bool is_reachable)
+void raise_ends(struct node *node)
 {
-	struct open_node *open = node->cached.open;
-
-	if (!open)
-		return;
-	if (!is_reachable || has_inode_lock(node))
-		open->raise.at_risk = NO_BYTES;
-	open->raise.wants_lock = false;
-	open->raise.tid = 0;
+	if (node->cached.open)
+		node->cached.open->raise.tid = 0;
 }
 
 /* The raising thread sets the size before it waits for a page, which may be this read's. */

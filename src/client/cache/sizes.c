@@ -104,10 +104,6 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	uint32_t tid = (uint32_t)gettid();
 
 	node_lock(client, node);
-
-	bool is_reachable =
-		raise_lock(client, node, size_to_reach(node) > known->size_min && !known->size_pin);
-
 	/* A mapping may bring the page back, change it and have it written back at any moment. */
 	do
 		tail_drop(client, node);
@@ -127,16 +123,16 @@ void size_raise(struct client *client, struct node *node, struct span contents, 
 	node_unlock(client, node);
 	*stored = contents.length && contents.length == size &&
 	          kernel->store(client->cache->owner, node, contents);
-	if (raises && !*stored)
+	if (!raises)
+		return;
+	if (!*stored)
 		kernel->extend(client->cache->owner, node, size);
 	cache_thread_is_back(client, tid);
 	node_lock(client, node);
-	raise_ends(node, is_reachable);
-	if (raises) {
-		tail_drop(client, node);
-		known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
-		known->is_on_offer = true;
-	}
+	raise_ends(node);
+	tail_drop(client, node);
+	known->size_min = MAX(known->size_min, MIN(size, known->jobs->floor));
+	known->is_on_offer = true;
 	node_unlock(client, node);
 }
 
