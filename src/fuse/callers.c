@@ -116,7 +116,9 @@ static char state_of(uint32_t tid)
 
 bool caller_is_blocked(uint32_t tid)
 {
-	return state_of(tid) == 'D';
+	char state = state_of(tid);
+
+	return !state || state == 'D';
 }
 
 /* Any other sleep may be for a lock whose holder is waiting for us. "0" is an unknown one. */

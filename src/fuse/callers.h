@@ -27,7 +27,8 @@ bool caller_is_being_killed(uint32_t tid);
 bool caller_is_exiting(uint32_t tid);
 /* Whether it has CAP_DAC_OVERRIDE, in whichever user namespace. */
 bool caller_overrides_modes(uint32_t tid);
-/* Whether it sleeps as it does for a lock in the kernel. A wait for our reply is not such a sleep.
+/* Whether it may be asleep as it is for a lock in the kernel. A wait for our reply is not such a
+ * sleep.
  */
 bool caller_is_blocked(uint32_t tid);
 /* These two are for struct kernel_ops. */

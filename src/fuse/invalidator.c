@@ -71,6 +71,8 @@ int invalidator_start(struct mount *mount)
 	                                    .expire_name = kernel_expires_names(mount) ? expire_name
 	                                                                               : NULL};
 	if (!error)
+		error = workers_new(THREADS_MAX, &mount->lockers);
+	if (!error)
 		cache_set_kernel(mount->client, &mount->kernel, mount, mount->invalidators);
 	return error;
 }
@@ -80,4 +82,5 @@ void invalidator_stop(struct mount *mount)
 	if (mount->invalidators)
 		cache_set_kernel(mount->client, NULL, NULL, NULL);
 	workers_free(mount->invalidators);
+	workers_free(mount->lockers);
 }

@@ -80,6 +80,28 @@ static bool stat_as_cached(const struct mount *mount, int fd, struct statx *stat
 	       makedev(stat->stx_dev_major, stat->stx_dev_minor) == mount->device;
 }
 
+static void name_hidden_directory(char name[HIDDEN_NAME_LENGTH + 1])
+{
+	snprintf(name, HIDDEN_NAME_LENGTH + 1, "%0*d", HIDDEN_NAME_LENGTH, 0);
+}
+
+char *probe_hidden_path(const struct mount *mount, const struct node *node)
+{
+	char name[HIDDEN_NAME_LENGTH + 1];
+
+	name_hidden_directory(name);
+	return xasprintf("%s/%s/%llu", mount->directory, name,
+	                 (unsigned long long)node_number(node));
+}
+
+void probe_forget(const struct mount *mount, const struct node *node)
+{
+	char name[24];
+
+	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
+	fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name, strlen(name));
+}
+
 static void open_hidden_directory(struct work *work)
 {
 	struct asker *asker = container_of(work, struct asker, work);
@@ -88,7 +110,7 @@ static void open_hidden_directory(struct work *work)
 	struct statx stat;
 	int top = open(mount->directory, O_PATH | O_CLOEXEC);
 
-	snprintf(name, sizeof(name), "%0*d", HIDDEN_NAME_LENGTH, 0);
+	name_hidden_directory(name);
 	if (top >= 0 && stat_as_cached(mount, top, &stat))
 		asker->fd = openat(top, name, O_PATH | O_CLOEXEC);
 	if (top >= 0)
@@ -112,8 +134,8 @@ static bool shows_inode(const char *info_path, uint64_t ino)
 	return strstr(info, line);
 }
 
-/* No path leads to a mount that was moved, covered or lazily unmounted, but its files are open. */
-static int open_as_programs_have_it(const struct mount *mount, const struct node *node)
+int probe_open_as_programs_have_it(const struct mount *mount, const struct node *node,
+                                   bool writable)
 {
 	glob_t infos = {0};
 	int fd = -1;
@@ -126,6 +148,10 @@ static int open_as_programs_have_it(const struct mount *mount, const struct node
 		if (!shows_inode(path, node->ino))
 			continue;
 		memmove(suffix, suffix + 4, strlen(suffix + 4) + 1);
+		/* Such a link has the mode with which its file was opened. */
+		if (writable && (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_MODE, &stat) ||
+		                 !(stat.stx_mode & S_IWUSR)))
+			continue;
 		fd = open(path, O_PATH | O_CLOEXEC);
 		if (fd >= 0 && !(stat_as_cached(mount, fd, &stat) && stat.stx_ino == node->ino)) {
 			close(fd);
@@ -145,45 +171,22 @@ static bool await_asker(const struct asker *asker, uint64_t timeout_ns)
 	return asker->references == 1;
 }
 
-struct hidden_name {
-	char text[24];
-};
-
-static struct hidden_name hidden_name_of(const struct node *node)
-{
-	struct hidden_name name;
-
-	snprintf(name.text, sizeof(name.text), "%llu", (unsigned long long)node_number(node));
-	return name;
-}
-
 /* The mount's top directory can be locked by a link that waits for this very probe. */
-int probe_open(struct mount *mount, const struct node *node)
+static int open_node(struct mount *mount, const struct node *node, const char *name)
 {
-	struct hidden_name name = hidden_name_of(node);
 	struct asker *asker = start_asker(mount, open_hidden_directory, -1);
 	bool has_ended = await_asker(asker, LOOKUP_NS);
 	int fd = -ENOENT;
 
 	if ((!has_ended || asker->fd < 0) && !mount->client->closing)
-		fd = open_as_programs_have_it(mount, node);
+		fd = probe_open_as_programs_have_it(mount, node, false);
 	if (fd < 0 && !await_asker(asker, PROBE_NS))
 		fd = -ETIMEDOUT;
 	else if (fd < 0 && asker->fd >= 0 &&
-	         (fd = openat(asker->fd, name.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
+	         (fd = openat(asker->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
 		fd = -errno;
 	asker_put(asker);
 	return fd;
-}
-
-void probe_close(struct mount *mount, const struct node *node, int fd)
-{
-	struct hidden_name name = hidden_name_of(node);
-
-	close(fd);
-	/* The name would keep the kernel from forgetting the file. */
-	fuse_lowlevel_notify_inval_entry(mount->session, HIDDEN_DIRECTORY, name.text,
-	                                 strlen(name.text));
 }
 
 static bool is_same_id(uint32_t shown, uint32_t id)
@@ -205,11 +208,13 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 {
 	struct mount *mount = owner;
 	struct asker *asker = NULL;
+	char name[24];
 	bool is_lagging = false;
 
+	snprintf(name, sizeof(name), "%llu", (unsigned long long)node_number(node));
 	mount->probes++;
 
-	int fd = probe_open(mount, node);
+	int fd = open_node(mount, node, name);
 	uint64_t deadline_ns = monotonic_ns() + PROBE_NS;
 
 	for (struct attributes asked = {0}; fd >= 0 && monotonic_ns() < deadline_ns;) {
@@ -232,8 +237,10 @@ int probe_run(void *owner, struct node *node, const _Atomic uint64_t *size)
 	}
 	if (asker)
 		asker_put(asker);
-	if (fd >= 0)
-		probe_close(mount, node, fd);
+	if (fd >= 0) {
+		close(fd);
+		probe_forget(mount, node);
+	}
 	cache_thread_is_back(mount->client, (uint32_t)gettid());
 	mount->probes--;
 	return fd < 0 ? fd : is_lagging ? -ETIMEDOUT : 0;

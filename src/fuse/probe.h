@@ -8,9 +8,14 @@
 
 #include "fuse/state.h"
 
-/* On a worker. Returns an O_PATH descriptor of the file, or an error. */
-int probe_open(struct mount *mount, const struct node *node);
-void probe_close(struct mount *mount, const struct node *node, int fd);
+/* A path to the file for our own threads, while mount->probes is not 0. The caller frees it. */
+char *probe_hidden_path(const struct mount *mount, const struct node *node);
+/* After a walk by that path, which would keep the kernel from forgetting the file. */
+void probe_forget(const struct mount *mount, const struct node *node);
+/* No path leads to a mount that was moved, covered or lazily unmounted, but its files are open.
+ * Returns an O_PATH descriptor, or -ENOENT. */
+int probe_open_as_programs_have_it(const struct mount *mount, const struct node *node,
+                                   bool writable);
 /* For struct kernel_ops. */
 int probe_run(void *mount, struct node *node, const _Atomic uint64_t *size);
 /* On a reader, before a request is dispatched. Returns true if it was a probe's, and is answered.

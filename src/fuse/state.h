@@ -57,7 +57,8 @@ struct mount {
 	atomic_bool any_resting;
 	struct kernel_ops kernel;
 	struct workers *invalidators;
-	atomic_uint probes; /* threads at work in probe.c and locker.c */
+	struct workers *lockers; /* apart, since invalidators wait for them */
+	atomic_uint probes;      /* threads at work in probe.c and locker.c */
 	/* See follower.c. */
 	struct work follow;
 	struct timer follow_timer;
