@@ -54,7 +54,8 @@ struct node_jobs {
 	 * to lower its size. */
 	uint64_t floor;
 	_Atomic uint64_t ceiling;
-	uint64_t padded_from; /* of pages that are being dropped */
+	uint64_t padded_from;      /* of pages that are being dropped */
+	pthread_cond_t *lock_came; /* while a drop waits for the inode's lock */
 };
 
 /* The names that the kernel has gathered for its copy of an open directory. */

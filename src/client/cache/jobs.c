@@ -307,10 +307,12 @@ bool jobs_are_dropping(const struct node *node)
 
 bool job_await(struct client *client, struct job *job, struct cache_wait *wait, uint64_t timeout_ns)
 {
-	if (job)
-		wait_begin(wait, &job->waits, &node_shard(client, job->node->ino)->lock,
-		           timeout_ns);
-	return job;
+	if (!job)
+		return false;
+	wait_begin(wait, &job->waits, &node_shard(client, job->node->ino)->lock, timeout_ns);
+	if (wait->has_inode_lock && job->node->cached.jobs->lock_came)
+		pthread_cond_signal(job->node->cached.jobs->lock_came);
+	return true;
 }
 
 bool cache_await_drops(struct cache_wait *wait, struct node *node, uint64_t timeout_ns)

@@ -13,11 +13,12 @@
 #include <unistd.h>
 
 #include "client/cache/internal.h"
+#include "util/loop/thread.h"
 
 /* Nothing says who has the lock, and it may be a seek that waits for this very size. */
 #define STUCK_NS (500 * NS_PER_US)
 #define LOCK_MAX_NS NS_PER_S
-#define LOOK_EVERY_US 20
+#define LOOK_EVERY_NS (250 * NS_PER_US)
 
 static bool has_inode_lock(const struct node *node)
 {
@@ -85,8 +86,9 @@ static enum locking await_lock(struct client *client, struct node *node)
 	struct raise seen = {0};
 	uint64_t runtimes_ns[ARRAY_SIZE(seen.answers)] = {0}, began_ns = now_ns(client);
 	bool has_started = false, is_stuck = false;
+	pthread_cond_t lock_came = PTHREAD_COND_INITIALIZER;
 
-	node->cached.open->raise.wants_lock = true;
+	node->cached.jobs->lock_came = &lock_came;
 	while (node->cached.open && !has_inode_lock(node) && state != LOCKING_FAILED &&
 	       now_ns(client) < began_ns + LOCK_MAX_NS && !client->closing) {
 		if (node->cached.open->raise.answered_ns != seen.answered_ns)
@@ -101,9 +103,13 @@ static enum locking await_lock(struct client *client, struct node *node)
 			await_lanes(client);
 		state = cache->kernel->lock(cache->owner, node, &has_started);
 		is_stuck &= state == LOCKING_BLOCKED;
-		usleep(LOOK_EVERY_US);
 		node_lock(client, node);
+		if (!is_stuck && !has_inode_lock(node))
+			condition_wait_until(&lock_came, &node_shard(client, node->ino)->lock,
+			                     monotonic_ns() + LOOK_EVERY_NS);
 	}
+	node->cached.jobs->lock_came = NULL;
+	pthread_cond_destroy(&lock_came);
 	return state;
 }
 
@@ -126,7 +132,8 @@ bool raise_lock(struct client *client, struct node *node, struct extent pages)
 	/* Only a read can bring a page for a mapping to change. */
 	if (!open || !node_is_mappable(node) || !open->tail.was_read)
 		return true;
-	if (needs_lock(node, pages))
+	open->raise.wants_lock = needs_lock(node, pages);
+	if (open->raise.wants_lock)
 		return await_lock(client, node) != LOCKING_FAILED;
 	if (!open->raise.at_risk.end)
 		return true;
