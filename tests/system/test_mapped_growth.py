@@ -5,13 +5,14 @@ import ctypes
 import mmap
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import pairs
-from harness import USER, acting_as, assert_same, opened
+from harness import USER, acting_as, assert_same, opened, run
 from pairs import file_in, in_step
-from sharing import briefly_and_at_length, meanwhile, turns_for
+from sharing import briefly_and_at_length, give_to_user, meanwhile, turns_for
 
 pair, disk_lab = pairs.pair, pairs.disk_lab
 
@@ -163,6 +164,20 @@ def test_first_write_keeps_what_was_added_while_it_waited_for_a_cpu(pair, added,
         in_step(write_late, store, add)
         assert_same(file.stored.read_bytes()[HEADER:], added + record(1), "the records")
         file.a.unlink()
+
+
+@briefly_and_at_length(1)
+def test_first_write_keeps_what_was_added_when_only_a_bind_mount_is_writable(lab, seconds):
+    server = lab.server(directory=lab.disk())
+    give_to_user(server.directory)
+    mount, bound = lab.mount(server), lab.directory()
+    run(["mount", "--bind", mount.path, bound])
+    try:
+        run(["mount", "-o", "remount,bind,ro", mount.path])
+        pair = SimpleNamespace(a=bound, b=mount.path, stored=server.directory)
+        test_first_write_keeps_what_was_added_while_it_waited_for_a_cpu(pair, record(0), seconds)
+    finally:
+        run(["umount", "--lazy", bound])
 
 
 @briefly_and_at_length(1)
