@@ -180,6 +180,25 @@ def test_first_write_keeps_what_was_added_when_only_a_bind_mount_is_writable(lab
         run(["umount", "--lazy", bound])
 
 
+def test_writer_goes_on_while_each_append_has_a_large_mapping_written_back(pair):
+    """The appends outlast the writes, so a writer that they starve never ends."""
+    def store():
+        mapping[mmap.PAGESIZE::mmap.PAGESIZE] = os.urandom(size // mmap.PAGESIZE - 1)
+
+    def append():
+        os.write(log, b"a" * 10)
+        time.sleep(0.01)
+
+    size = 8 << 20
+    file = file_in(pair, bytes(size))
+    with (opened(file.a, os.O_RDWR) as fd, mmap.mmap(fd, size) as mapping,
+          opened(file.b, os.O_WRONLY | os.O_APPEND) as log, meanwhile(store, append)):
+        for number in range(RECORDS):
+            os.pwrite(fd, record(number), 0)
+            time.sleep(0.01)
+    assert_same(file.stored.read_bytes()[:RECORD], record(RECORDS - 1), "the last write")
+
+
 @briefly_and_at_length(1)
 @pytest.mark.parametrize("side", ["a", "b"], ids=["same mount", "other mount"])
 def test_zeros_that_are_stored_over_a_new_record_are_kept(pair, side, seconds):

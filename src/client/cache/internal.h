@@ -229,6 +229,8 @@ bool size_probe(struct client *client, struct node *node);
 
 /* raises.c */
 
+/* Those of these pages to drop first, so that writers are not locked out meanwhile. */
+struct extent raise_inner_pages(const struct node *node, struct extent pages);
 /* Before and after a drop of these pages. The first unlocks the node meanwhile, and returns false
  * if the file is out of our reach. */
 bool raise_lock(struct client *client, struct node *node, struct extent pages);

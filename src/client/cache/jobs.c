@@ -58,15 +58,35 @@ static void begin_drop(struct node *node, struct job *job)
 		known->open->reads = extent_without(known->open->reads, job->pages);
 }
 
+/* With the node's lock held, which it lets go of meanwhile. Returns what raise_lock() does. */
+static bool drop_pages(struct client *client, struct node *node, const struct job *job)
+{
+	struct extent inner = raise_inner_pages(node, job->pages);
+	struct extent rest = extent_without(job->pages, inner);
+
+	if (inner.end) {
+		node_unlock(client, node);
+		drop_in_kernel(client, node, inner);
+		node_lock(client, node);
+	}
+
+	bool is_reachable = raise_lock(client, node, rest);
+
+	node_unlock(client, node);
+	if (rest.end || (job->drops_attributes && !inner.end))
+		drop_in_kernel(client, node, rest);
+	node_lock(client, node);
+	return is_reachable;
+}
+
 /* Returns false if a reply with a smaller size has crossed the drop, as a probe's may, so that the
  * kernel's size could not be raised. */
 static bool run_drop(struct client *client, struct node *node, struct job *job)
 {
-	node_lock(client, node);
-
-	bool is_reachable = raise_lock(client, node, job->pages), stored;
 	uint64_t stamp = ++client->cache->clock;
+	bool stored;
 
+	node_lock(client, node);
 	begin_drop(node, job);
 
 	uint64_t size = node->cached.jobs->floor;
@@ -77,10 +97,9 @@ static bool run_drop(struct client *client, struct node *node, struct job *job)
 
 	/* A late truncation can zero a page that was read after the first drop. */
 	struct extent again = node->cached.may_be_truncating ? job->pages : NO_BYTES;
+	bool is_reachable = drop_pages(client, node, job);
 
 	node_unlock(client, node);
-	if (job->drops_attributes || job->pages.end)
-		drop_in_kernel(client, node, job->pages);
 	if (may_be_undone)
 		late_replies_await(client, node, true);
 	if (may_be_undone && (job->drops_attributes || again.end))

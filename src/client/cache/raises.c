@@ -51,12 +51,14 @@ void raise_note_answer(struct client *client, struct node *node, uint32_t tid)
 bool cache_await_raise(struct cache_wait *wait, struct node *node, uint32_t tid)
 {
 	struct client *client = wait->lane->client;
+	/* It waits once, or a stream of drops would keep the lock from programs. */
+	bool has_waited = wait->has_inode_lock;
 
 	wait->has_inode_lock = true;
 	node_lock(client, node);
 
 	struct raise *raise = node->cached.open ? &node->cached.open->raise : NULL;
-	bool waits = raise && raise->wants_lock &&
+	bool waits = raise && raise->wants_lock && !has_waited &&
 	             job_await(client, node->cached.jobs->queues[JOB_DROP].current, wait, 0);
 
 	if (raise && !waits && !raise->tid)
@@ -113,14 +115,32 @@ static enum locking await_lock(struct client *client, struct node *node)
 	return state;
 }
 
+/* Only a read can bring a page for a mapping to change. */
+static bool may_need_lock(const struct node *node)
+{
+	return node->cached.open && node_is_mappable(node) && node->cached.open->tail.was_read;
+}
+
+/* Where the kernel's size may end. It is empty if that is surely at the end of a page. */
+static struct extent last_pages(const struct node *node)
+{
+	uint64_t page = (uint64_t)getpagesize();
+
+	return (struct extent){node->cached.size_min / page * page,
+	                       roundup(node->cached.size_max, page)};
+}
+
+struct extent raise_inner_pages(const struct node *node, struct extent pages)
+{
+	return may_need_lock(node)
+	               ? extent_common(pages, (struct extent){0, last_pages(node).start})
+	               : NO_BYTES;
+}
+
 static bool needs_lock(const struct node *node, struct extent pages)
 {
-	const struct cached *known = &node->cached;
-	uint64_t page = (uint64_t)getpagesize();
-	struct extent last = {known->size_min / page * page, roundup(known->size_max, page)};
-
-	return size_due(node) > MIN(known->size_min, known->padded_from) ||
-	       (last.start < last.end && extents_overlap(pages, last)) ||
+	return node->cached.jobs->floor > node->cached.size_min ||
+	       extent_common(pages, last_pages(node)).end ||
 	       tail_begins_before(node, ALL_BYTES.end);
 }
 
@@ -129,8 +149,7 @@ bool raise_lock(struct client *client, struct node *node, struct extent pages)
 	struct cache *cache = client->cache;
 	struct open_node *open = node->cached.open;
 
-	/* Only a read can bring a page for a mapping to change. */
-	if (!open || !node_is_mappable(node) || !open->tail.was_read)
+	if (!may_need_lock(node))
 		return true;
 	open->raise.wants_lock = needs_lock(node, pages);
 	if (open->raise.wants_lock)
