@@ -27,9 +27,7 @@ bool caller_is_being_killed(uint32_t tid);
 bool caller_is_exiting(uint32_t tid);
 /* Whether it has CAP_DAC_OVERRIDE, in whichever user namespace. */
 bool caller_overrides_modes(uint32_t tid);
-/* Whether it may be asleep as it is for a lock in the kernel. A wait for our reply is not such a
- * sleep.
- */
+/* Whether it is in uninterruptible sleep, as for a lock in the kernel, or /proc does not say. */
 bool caller_is_blocked(uint32_t tid);
 /* These two are for struct kernel_ops. */
 bool caller_awaits_page(uint32_t tid);

@@ -70,7 +70,7 @@ void cache_show(struct client *client, struct node *node, enum showing how, uint
 struct cache_wait {
 	struct client_lane *lane;
 	void (*done)(struct cache_wait *wait);
-	bool has_inode_lock;   /* its thread has, of the node that it waits for */
+	bool has_inode_lock;   /* the caller's thread has locked the awaited inode */
 	bool is_futile;        /* a probe could not reach the file, so there is no use in another */
 	pthread_mutex_t *lock; /* of the list that it is in */
 	struct list link;
@@ -80,8 +80,8 @@ struct cache_wait {
 
 /* Until the kernel has acted on all that it has been told of the node. 0 is no timeout. */
 bool cache_await_drops(struct cache_wait *wait, struct node *node, uint64_t timeout_ns);
-/* Before a reply frees the inode's lock: until a raise of the size that wants the lock has ended.
- */
+/* For a call whose thread has the inode's lock: until the drop that needs that lock has ended. The
+ * caller asks again afterwards. */
 bool cache_await_raise(struct cache_wait *wait, struct node *node, uint32_t tid);
 /* For a reply that gave this size: until the kernel has it or a newer one. The caller asks again
  * after each wait, until the deadline. */

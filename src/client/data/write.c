@@ -282,7 +282,7 @@ void client_write(const struct requester *from, struct file *file, uint64_t offs
 	io_call_init(&write->io, file, offset, bytes.length);
 	write->route = route;
 	write->flags = flags & (WRITE_BEHIND | WRITE_CONTINUES);
-	/* Asynchronous direct I/O does not keep it, unless it extends the file. */
+	/* Asynchronous direct I/O keeps the inode's lock only if it extends the file. */
 	call->wait.has_inode_lock =
 		route == WRITE_THROUGH_CACHE ||
 		(route == WRITE_ROUND_CACHE && (flags & (WRITE_BEHIND | WRITE_APPEND)));

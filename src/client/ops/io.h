@@ -10,7 +10,7 @@ void client_flush(const struct requester *from, struct file *file, uint64_t lock
 bool flush_awaits_absent_server(const struct call *call);
 void client_fsync(const struct requester *from, struct file *file, bool data_only);
 void client_fsync_directory(const struct requester *from, struct node *node, bool data_only);
-/* For a thread that has the inode's lock: keeps it while the cache wants that, and fails. */
+/* Keeps a thread that has the inode's lock waiting while a drop needs the lock. Gives -ENODATA. */
 void client_lend_inode_lock(const struct requester *from, struct node *node);
 
 void client_fallocate(const struct requester *from, struct file *file, uint32_t mode,
